@@ -1,0 +1,22 @@
+"""The module, and the cast that stands between two type systems."""
+
+from terrace.ir import Dialect, Effects, Op, Trait, codecs
+from terrace.ir.fields import Body, Operands, Prop, Results, prop
+from terrace.ir.types import Type
+
+dialect = Dialect("builtin")
+
+
+@dialect.op("module", traits=Trait.ISOLATED | Trait.SYMBOL_TABLE | Trait.NO_TERMINATOR)
+class Module(Op):
+    """A whole program: functions and globals. `str(module)` is its text."""
+
+    body: Body
+    sym_name: Prop[str | None] = prop(codecs.STRING, default=None)
+    sym_visibility: Prop[str | None] = prop(codecs.STRING, default=None)
+
+
+@dialect.op("unrealized_conversion_cast", effects=Effects.PURE)
+class UnrealizedCast(Op):
+    inputs: Operands[Type]
+    outputs: Results[Type]

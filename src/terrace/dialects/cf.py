@@ -1,0 +1,28 @@
+"""Branches between blocks, and assertions."""
+
+from terrace.ir import Dialect, Effects, Op, Trait, codecs
+from terrace.ir.fields import Operand, Operands, Prop, Successor, prop
+from terrace.ir.types import IntegerType, Type
+
+dialect = Dialect("cf")
+
+
+@dialect.op("assert", effects=Effects.FAULT)
+class Assert(Op):
+    condition: Operand[IntegerType]
+    msg: Prop[str] = prop(codecs.STRING)
+
+
+@dialect.op("br", effects=Effects.PURE, traits=Trait.TERMINATOR)
+class Branch(Op):
+    dest: Successor
+    dest_operands: Operands[Type]
+
+
+@dialect.op("cond_br", effects=Effects.PURE, traits=Trait.TERMINATOR)
+class CondBranch(Op):
+    condition: Operand[IntegerType]
+    true_dest: Successor
+    true_operands: Operands[Type]
+    false_dest: Successor
+    false_operands: Operands[Type]

@@ -1,0 +1,66 @@
+"""Mathematical functions, on scalars and element by element."""
+
+from terrace.dialects import arith
+from terrace.ir import Dialect
+from terrace.ir.fields import Operand, Result, same_type_as, typed_like
+from terrace.ir.types import Type
+
+dialect = Dialect("math")
+
+AbsF = dialect.row(arith.FloatUnary, "absf")
+Ceil = dialect.row(arith.FloatUnary, "ceil")
+Floor = dialect.row(arith.FloatUnary, "floor")
+Round = dialect.row(arith.FloatUnary, "round")
+RoundEven = dialect.row(arith.FloatUnary, "roundeven")
+Trunc = dialect.row(arith.FloatUnary, "trunc")
+Sqrt = dialect.row(arith.FloatUnary, "sqrt")
+Rsqrt = dialect.row(arith.FloatUnary, "rsqrt")
+Cbrt = dialect.row(arith.FloatUnary, "cbrt")
+Exp = dialect.row(arith.FloatUnary, "exp")
+Exp2 = dialect.row(arith.FloatUnary, "exp2")
+ExpM1 = dialect.row(arith.FloatUnary, "expm1")
+Log = dialect.row(arith.FloatUnary, "log")
+Log2 = dialect.row(arith.FloatUnary, "log2")
+Log10 = dialect.row(arith.FloatUnary, "log10")
+Log1p = dialect.row(arith.FloatUnary, "log1p")
+Sin = dialect.row(arith.FloatUnary, "sin")
+Cos = dialect.row(arith.FloatUnary, "cos")
+Tan = dialect.row(arith.FloatUnary, "tan")
+Asin = dialect.row(arith.FloatUnary, "asin")
+Acos = dialect.row(arith.FloatUnary, "acos")
+Atan = dialect.row(arith.FloatUnary, "atan")
+Sinh = dialect.row(arith.FloatUnary, "sinh")
+Cosh = dialect.row(arith.FloatUnary, "cosh")
+Tanh = dialect.row(arith.FloatUnary, "tanh")
+Asinh = dialect.row(arith.FloatUnary, "asinh")
+Acosh = dialect.row(arith.FloatUnary, "acosh")
+Atanh = dialect.row(arith.FloatUnary, "atanh")
+Erf = dialect.row(arith.FloatUnary, "erf")
+Erfc = dialect.row(arith.FloatUnary, "erfc")
+PowF = dialect.row(arith.FloatBinary, "powf")
+Atan2 = dialect.row(arith.FloatBinary, "atan2")
+CopySign = dialect.row(arith.FloatBinary, "copysign")
+AbsI = dialect.row(arith.Unary, "absi")
+Ctlz = dialect.row(arith.Unary, "ctlz")
+Cttz = dialect.row(arith.Unary, "cttz")
+CtPop = dialect.row(arith.Unary, "ctpop")
+IPowI = dialect.row(arith.IntegerBinary, "ipowi")
+
+
+@dialect.op("fma")
+class Fma(arith.Elementwise):
+    """`a * b + c`, rounded once."""
+
+    a: Operand[Type]
+    b: Operand[Type] = typed_like("a")
+    c: Operand[Type] = typed_like("a")
+    result: Result[Type] = same_type_as("a")
+
+
+@dialect.op("fpowi")
+class FPowI(arith.Elementwise):
+    """A float to an integer power."""
+
+    lhs: Operand[Type]
+    rhs: Operand[Type]
+    result: Result[Type] = same_type_as("lhs")

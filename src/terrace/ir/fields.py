@@ -1,0 +1,373 @@
+"""Declare an op once, as a class whose annotated fields are its parts.
+
+    @dialect.op("insert", effects=Effects.PARTIAL)
+    class Insert(Op):
+        scalar: Operand[Type] = element_of("dest")
+        dest: Operand[RankedTensorType]
+        indices: Operands[IndexType]
+        result: Result[RankedTensorType] = same_type_as("dest")
+
+The constructor takes the fields in order: values for operands, Python values for properties,
+types for results (unless a rule gives them), then regions and blocks. Operands are declared in
+the order that the generic form lists them. A trailing underscore is not part of a name.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    overload,
+)
+
+from terrace.ir.codecs import Codec
+from terrace.ir.core import AnyValue, Block, Operation, Region, Value
+from terrace.ir.types import Type, element_type
+
+T = TypeVar("T", bound=Type)
+P = TypeVar("P")
+REQUIRED: Any = object()
+
+
+class TypeRule(NamedTuple):
+    """A field's type follows from that of the operand or result field `source`."""
+
+    source: str
+    derive: Callable[[Any], Type]
+
+
+@dataclass
+class Field:
+    name: str = ""
+    position: int = 0
+    """Among the fields of its kind."""
+    constraint: Any = Type
+    """The class, or union of classes, in the annotation's brackets."""
+    default: Any = REQUIRED
+    rule: TypeRule | None = None
+    codec: Codec[Any] | None = None
+    arity: ClassVar[Literal["one", "optional", "many"]] = "one"
+
+
+class OperandField(Field):
+    def values(self, op: Operation) -> tuple[Value[Any], ...]:
+        return tuple([use.value for use in op.uses(self)])
+
+    def assign(self, op: Operation, values: Sequence[AnyValue]) -> None:
+        start, operands, segments = sum(op.segments[: self.position]), op.operands, [*op.segments]
+        operands[start : start + segments[self.position]] = values
+        segments[self.position] = len(values)
+        op.set_operands(operands, segments)
+
+
+class Operand(OperandField, Generic[T]):
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> Value[T]: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else op.slots[sum(op.segments[: self.position])].value
+
+    def __set__(self, op: Operation, value: AnyValue) -> None:
+        op.use(self).set(value)
+
+
+class OptionalOperand(OperandField, Generic[T]):
+    arity = "optional"
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> Value[T] | None: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else next(iter(self.values(op)), None)
+
+    def __set__(self, op: Operation, value: AnyValue | None) -> None:
+        self.assign(op, [value] if value else [])
+
+
+class Operands(OperandField, Generic[T]):
+    arity = "many"
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> tuple[Value[T], ...]: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else self.values(op)
+
+    def __set__(self, op: Operation, values: Sequence[AnyValue]) -> None:
+        self.assign(op, values)
+
+
+class ResultField(Field):
+    def values(self, op: Operation) -> tuple[Value[Any], ...]:
+        """Fields of any length share equally what the single ones leave."""
+        fields = op.schema.results
+        if len(fields) == 1:
+            return op.values
+        varying = sum(field.arity != "one" for field in fields)
+        share = (len(op.values) - len(fields) + varying) // max(varying, 1)
+        sizes = [1 if field.arity == "one" else share for field in fields]
+        start = sum(sizes[: self.position])
+        return op.values[start : start + sizes[self.position]]
+
+
+class Result(ResultField, Generic[T]):
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> Value[T]: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else self.values(op)[0]
+
+    def __set__(self, op: Operation, type: Type) -> None:
+        self.values(op)[0].retype(type)
+
+
+class OptionalResult(ResultField, Generic[T]):
+    arity = "optional"
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> Value[T] | None: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else next(iter(self.values(op)), None)
+
+    def __set__(self, op: Operation, type: Type | None) -> None:
+        for value, new in zip(self.values(op), [type] if type else [], strict=True):
+            value.retype(new)
+
+
+class Results(ResultField, Generic[T]):
+    arity = "many"
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> tuple[Value[T], ...]: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else self.values(op)
+
+    def __set__(self, op: Operation, types: Sequence[Type]) -> None:
+        for value, new in zip(self.values(op), types, strict=True):
+            value.retype(new)
+
+
+class Prop(Field, Generic[P]):
+    """A declared attribute, held as a hashable Python value."""
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> P: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else op.properties.get(self.name, self.default)
+
+    def __set__(self, op: Operation, value: P) -> None:
+        if value == self.default:
+            op.properties.pop(self.name, None)
+        else:
+            op.properties[self.name] = value
+
+
+class RegionField(Field):
+    pass
+
+
+class Body(RegionField):
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> Region: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else op.regions[self.position]
+
+    def __set__(self, op: Operation, region: Region) -> None:
+        region.parent = op
+        op.regions = (*op.regions[: self.position], region, *op.regions[self.position + 1 :])
+
+
+class Bodies(RegionField):
+    """Any number of regions, after the single ones."""
+
+    arity = "many"
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> tuple[Region, ...]: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else op.regions[self.position :]
+
+    def __set__(self, op: Operation, regions: Sequence[Region]) -> None:
+        for region in regions:
+            region.parent = op
+        op.regions = (*op.regions[: self.position], *regions)
+
+
+class SuccessorField(Field):
+    pass
+
+
+class Successor(SuccessorField):
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> Block: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else op.successors[self.position]
+
+    def __set__(self, op: Operation, block: Block) -> None:
+        op.successors[self.position] = block
+
+
+class Successors(SuccessorField):
+    """Any number of blocks, after the single ones."""
+
+    arity = "many"
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> list[Block]: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self if op is None else op.successors[self.position :]
+
+    def __set__(self, op: Operation, blocks: Sequence[Block]) -> None:
+        op.successors[self.position :] = blocks
+
+
+def prop(codec: Codec[Any], *, default: Any = REQUIRED, kw_only: bool = False) -> Any:
+    """A property. With a default, it may be left out."""
+    return Field(codec=codec, default=default)
+
+
+def optional(*, default: Any) -> Any:
+    """An operand or result field that the constructor may leave out: None, or `()`."""
+    return Field(default=default)
+
+
+def by_keyword(kw_only: Literal[True] = True) -> Any:
+    """A required field that follows optional ones."""
+    return Field()
+
+
+def typed_like(source: str, derive: Callable[[Any], Type] = lambda type: type) -> Any:
+    """An operand whose type follows from another field's."""
+    return Field(rule=TypeRule(source, derive))
+
+
+def element_of(source: str) -> Any:
+    """An operand of the element type of another field."""
+    return typed_like(source, element_type)
+
+
+def same_type_as(
+    source: str, derive: Callable[[Any], Type] = lambda type: type, init: Literal[False] = False
+) -> Any:
+    """A result whose type follows from an operand's; it is not given to the constructor."""
+    return Field(rule=TypeRule(source, derive))
+
+
+def always(type: Type, init: Literal[False] = False) -> Any:
+    """A result of one fixed type; it is not given to the constructor."""
+    return same_type_as("", lambda _: type)
+
+
+class Schema:
+    """The fields of an op class, by kind, each in declared order."""
+
+    def __init__(self, fields: dict[str, Field]) -> None:
+        self.fields = fields
+        """By their Python names."""
+        self.operands = [f for f in fields.values() if isinstance(f, OperandField)]
+        self.results = [f for f in fields.values() if isinstance(f, ResultField)]
+        self.properties = [f for f in fields.values() if f.codec]
+        self.regions = [f for f in fields.values() if isinstance(f, RegionField)]
+        self.successors = [f for f in fields.values() if isinstance(f, SuccessorField)]
+        for kind in self.operands, self.results, self.regions, self.successors:
+            for position, field in enumerate(kind):
+                field.position = position
+        self.parameters = [
+            name for name, f in fields.items() if not (isinstance(f, ResultField) and f.rule)
+        ]
+
+
+def _listed(field: Field, given: Any) -> Iterable[Any]:
+    return given if field.arity == "many" else () if given is None else (given,)
+
+
+@dataclass_transform(
+    eq_default=False,
+    field_specifiers=(prop, optional, by_keyword, typed_like, element_of, same_type_as, always),
+)
+class _Declared(Operation):
+    __slots__ = ()
+    schema = Schema({})
+
+    def __init_subclass__(cls) -> None:
+        declared: dict[str, Field] = {}
+        for name, annotation in inspect.get_annotations(cls).items():
+            kind = get_origin(annotation) or annotation
+            if isinstance(kind, type) and issubclass(kind, Field):
+                spec = cls.__dict__.get(name, Field())
+                constraint = (*get_args(annotation), Type)[0]
+                declared[name] = kind(
+                    name.rstrip("_"), 0, constraint, spec.default, spec.rule, spec.codec
+                )
+        if declared:
+            inherited = {name: type(f)(**vars(f)) for name, f in cls.schema.fields.items()}
+            cls.schema = Schema(inherited | declared)
+            for name, field in cls.schema.fields.items():
+                setattr(cls, name, field)
+
+    def __init__(self, *args: Any, **given: Any) -> None:
+        schema = self.schema
+        given.update(zip(schema.parameters, args, strict=False))
+        assert len(args) <= len(schema.parameters) and given.keys() <= schema.fields.keys()
+        operands: list[AnyValue] = []
+        segments: list[int] = []
+        types: list[Type] = []
+        properties: dict[str, Any] = {}
+        regions: list[Region] = []
+        successors: list[Block] = []
+        for name, field in schema.fields.items():
+            if field.rule and isinstance(field, ResultField):
+                source, derive = field.rule
+                like = _listed(schema.fields[source], given[source]) if source else None
+                types += [derive(None)] if like is None else [derive(v.type) for v in like]
+                continue
+            value = given.setdefault(name, field.default)
+            assert value is not REQUIRED, f"{self.name} needs its {name}"
+            if field.codec:
+                if value != field.default:
+                    properties[field.name] = value
+            elif isinstance(field, OperandField):
+                operands += _listed(field, value)
+                segments.append(len(operands) - sum(segments))
+            elif isinstance(field, ResultField):
+                types += _listed(field, value)
+            elif isinstance(field, RegionField):
+                regions += _listed(field, value)
+            else:
+                successors += _listed(field, value)
+        self.assemble(operands, segments, types, properties, regions, successors)
+
+
+class Op(_Declared):
+    """The base of every declared op."""
+
+    __slots__ = ()
+    syntax: ClassVar[str | None] = None
+    """The custom form, which drives both the parser and the printer."""

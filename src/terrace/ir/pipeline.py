@@ -1,0 +1,150 @@
+"""Passes, and pipelines as tables whose order is checked."""
+
+import gc
+import time
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from terrace.errors import CompilerBugError, Error, Remark
+from terrace.ir.core import Operation
+from terrace.target import CpuTarget, host
+
+OptionsT = TypeVar("OptionsT")
+
+
+@dataclass(frozen=True)
+class NoOptions:
+    pass
+
+
+@dataclass
+class Context:
+    """What one compilation tells every pass, and what the passes report back."""
+
+    chosen_target: CpuTarget | None = None
+    strict: bool = False
+    """Keep the source's order and rounding of floating-point operations."""
+    entry: str | None = None
+    """The function that will be called, if a whole program is being compiled."""
+    remarks: list[Remark] = field(default_factory=list[Remark])
+
+    @property
+    def target(self) -> CpuTarget:
+        return self.chosen_target or host()
+
+
+@dataclass(frozen=True, eq=False)
+class Pass(Generic[OptionsT]):
+    """A transformation of a module. `options` is a frozen dataclass whose fields have defaults."""
+
+    name: str
+    run: Callable[[Any, OptionsT, Context], None]
+    options: type[OptionsT]
+    reassociates: bool
+    """It may change floating-point results, within the contract, unless the context is strict."""
+
+    def __call__(
+        self, module: Operation, options: OptionsT | None = None, context: Context | None = None
+    ) -> None:
+        self.run(module, options or self.options(), context or Context())
+
+
+PASSES: dict[str, Pass[Any]] = {}
+"""Every pass defined so far, by its flag."""
+
+
+def define_pass(
+    name: str, options: type[OptionsT] = NoOptions, *, reassociates: bool = False
+) -> Callable[[Callable[[Any, OptionsT, Context], None]], Pass[OptionsT]]:
+    """Turn `function(module, options, context)` into the pass that `--name` runs."""
+
+    def register(run: Callable[[Any, OptionsT, Context], None]) -> Pass[OptionsT]:
+        PASSES[name] = made = Pass(name, run, options, reassociates)
+        return made
+
+    return register
+
+
+@dataclass(frozen=True)
+class Step:
+    """A row of a pipeline. Dropping an optional one may cost speed, never correctness."""
+
+    pass_: Pass[Any]
+    options: Any = None
+    optional: bool = False
+    after: Mapping[Pass[Any], str] = field(default_factory=dict[Pass[Any], str])
+    """The passes that must come earlier if they are there at all, each with its reason."""
+
+    @property
+    def name(self) -> str:
+        return self.pass_.name
+
+
+class Observer:
+    """Is told of each step. Subclasses print the IR, run it, time it or show progress."""
+
+    def before(self, step: Step, module: Operation) -> None:
+        pass
+
+    def after(self, step: Step, module: Operation, seconds: float) -> None:
+        pass
+
+
+@contextmanager
+def collector_paused() -> Generator[None]:
+    """IR is many small linked objects, which the cyclic collector would scan over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+class Pipeline:
+    def __init__(self, *steps: Step) -> None:
+        self.steps = steps
+        passes = [step.pass_ for step in steps]
+        for position, step in enumerate(steps):
+            for earlier, reason in step.after.items():
+                if earlier in passes and earlier not in passes[:position]:
+                    raise ValueError(f"{step.name} must come after {earlier.name}: {reason}")
+
+    def run(
+        self,
+        module: Operation,
+        context: Context,
+        observers: Sequence[Observer] = (),
+        verify_each: bool = True,
+    ) -> None:
+        """Transform `module` in place."""
+        with collector_paused():
+            for step in self.steps:
+                for observer in observers:
+                    observer.before(step, module)
+                start = time.perf_counter()
+                _run_step(step, module, context, verify_each)
+                for observer in observers:
+                    observer.after(step, module, time.perf_counter() - start)
+
+
+def _run_step(step: Step, module: Operation, context: Context, verified: bool) -> None:
+    from terrace.ir.verifier import verify
+
+    fix = "this is a fault in terrace: please report it, with the program"
+    try:
+        step.pass_(module, step.options, context)
+    except (Error, MemoryError):
+        raise
+    except Exception as cause:
+        message = f"the pass {step.name} failed: {type(cause).__name__}: {cause}"
+        raise CompilerBugError(message, fix=fix) from cause
+    try:
+        if verified:
+            verify(module)
+    except Error as cause:
+        message = f"the pass {step.name} made invalid IR: {cause.message}"
+        raise CompilerBugError(message, cause.location, fix, cause.notes) from cause

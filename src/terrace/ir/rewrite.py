@@ -1,0 +1,101 @@
+"""The one rewrite driver: it applies rules, and deletes dead ops, until nothing changes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Literal, TypeVar
+
+from terrace.errors import CompilerBugError
+from terrace.ir.builder import Builder
+from terrace.ir.core import AnyValue, Effects, Operation, OpT, Trait, Value
+
+Outcome = AnyValue | Sequence[AnyValue] | Literal[True] | None
+"""What replaces the op's results; True if the rule changed or erased it; None if untouched."""
+Rule = Callable[[Any, Builder], Outcome]
+RuleT = TypeVar("RuleT", bound=Rule)
+
+_REWRITES_PER_OP = 200
+_UNSEEN = Effects.PARTIAL | Effects.READ | Effects.ALLOCATE
+
+
+class Rules:
+    """Rewrites by op class, tried in order of definition. A rule for a base class serves all."""
+
+    def __init__(self, *included: "Rules") -> None:
+        self._included = included
+        self._rules: list[tuple[type[Operation], Rule]] = []
+
+    def rule(self, *kinds: type[OpT]) -> Callable[[RuleT], RuleT]:
+        """Register a function of an op and a builder that inserts just before it."""
+
+        def register(rule: RuleT) -> RuleT:
+            self._rules += ((kind, rule) for kind in kinds)
+            return rule
+
+        return register
+
+    def matching(self, kind: type[Operation]) -> list[Rule]:
+        own = [rule for base, rule in self._rules if issubclass(kind, base)]
+        return [rule for rules in self._included for rule in rules.matching(kind)] + own
+
+
+def is_dead(op: Operation) -> bool:
+    """Whether erasing `op` could change nothing that anybody sees."""
+    return (
+        not any(value.uses for value in op.values)
+        and Trait.TERMINATOR not in op.traits
+        and "sym_name" not in op.properties
+        and op.all_effects() in _UNSEEN
+    )
+
+
+def erase_dead(root: Operation) -> None:
+    for op in reversed(root.walk()[1:]):
+        if op.block and is_dead(op):
+            op.erase()
+
+
+def rewrite(root: Operation, rules: Rules) -> bool:
+    """Rewrite the ops inside `root` to a fixed point, and tell whether anything changed."""
+    pending = dict.fromkeys(reversed(root.walk()[1:]))  # A stack without repeats.
+    budget = _REWRITES_PER_OP * (len(pending) + 1)
+    by_class: dict[type[Operation], list[Rule]] = {}
+    changed = False
+
+    def revisit(ops: Iterable[Operation | None]) -> None:
+        for op in ops:
+            if op is not None and op is not root:
+                pending.setdefault(op)
+
+    while pending:
+        op, _ = pending.popitem()
+        if (block := op.block) is None:
+            continue
+        if (kind := type(op)) not in by_class:
+            by_class[kind] = rules.matching(kind)
+        dead = is_dead(op)
+        if not dead and not by_class[kind]:
+            continue
+        used = [use.value for inner in (op.walk() if op.regions else (op,)) for use in inner.slots]
+        previous, following, b = op.previous, op.next, Builder.before(op)
+        outcome: Outcome = None
+        for rule in () if dead else by_class[kind]:
+            if (outcome := rule(op, b)) is not None:
+                if (budget := budget - 1) < 0:
+                    raise op.error(f"is rewritten for ever by {rule}", kind=CompilerBugError)
+                break
+        if not dead and outcome is None:
+            continue
+        changed = True
+        revisit([block.parent, *(use.op for value in op.values for use in value.uses)])
+        if dead:
+            op.erase()
+        elif outcome is not None and outcome is not True:
+            op.replace([outcome] if isinstance(outcome, Value) else outcome)
+        # What the rule added lies between the op's old neighbours.
+        new = following.previous if following and following.block is block else block.last
+        while new is not None and new is not previous:
+            revisit(reversed(new.walk()))
+            new = new.previous
+        # An operand may now be dead, or have one user left that can absorb it.
+        revisit(next(iter(value.uses)).op for value in used if len(value.uses) == 1)
+        revisit(value.producer for value in used if len(value.uses) <= 1)
+    return changed

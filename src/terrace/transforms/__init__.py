@@ -1,0 +1,1 @@
+"""The passes. Each computes a plan as data, then rewrites."""
