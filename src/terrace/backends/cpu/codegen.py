@@ -1,0 +1,113 @@
+"""LLVM IR as text to optimized machine code, through llvmlite.
+
+The IR arrives vectorized and register-tiled, so only LLVM's function simplification runs
+(inlining of `alwaysinline`, SROA, instcombine, GVN, LICM, full unrolling of tiny loops). No
+vectorizer or partial unroller second-guesses the tiles, or spends time on them.
+
+Run as a script, this file is a compile server for `batch`. It imports nothing of terrace, so
+that such a process starts quickly.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import pickle
+import sys
+import threading
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+llvm: Any = importlib.import_module("llvmlite.binding")  # It has no type annotations.
+
+LOCK = threading.RLock()
+"""Held around every use of LLVM, so that a forked child never inherits LLVM's own lock taken."""
+
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+
+class Machine(NamedTuple):
+    """The part of a `CpuTarget` that decides the instructions."""
+
+    triple: str
+    cpu: str
+    features: str
+
+
+def object_code(ir: str, machine: Machine, optimize: bool = True) -> bytes:
+    """A position-independent ELF object. Invalid IR raises RuntimeError."""
+    with _module(ir, machine, optimize) as module:
+        return target_machine(machine, optimize).emit_object(module)
+
+
+def assembly(ir: str, machine: Machine) -> str:
+    with _module(ir, machine, optimize=True) as module:
+        return target_machine(machine, True).emit_assembly(module)
+
+
+def optimized_ir(ir: str, machine: Machine) -> str:
+    with _module(ir, machine, optimize=True) as module:
+        return str(module)
+
+
+@functools.cache
+def initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@functools.cache
+def target_machine(machine: Machine, optimize: bool) -> Any:
+    initialize()
+    return llvm.Target.from_triple(machine.triple).create_target_machine(
+        machine.cpu, machine.features, opt=2 if optimize else 0, reloc="pic", codemodel="small"
+    )
+
+
+@contextlib.contextmanager
+def _module(ir: str, machine: Machine, optimize: bool) -> Generator[Any]:
+    # A context of its own, or LLVM would keep every type and constant until the process ends.
+    with LOCK, llvm.create_context() as context:
+        target = target_machine(machine, optimize)
+        # The layout must be known while parsing, since it gives the default alignments.
+        header = f'target datalayout = "{target.target_data}" target triple = "{machine.triple}" '
+        with llvm.parse_assembly(header + ir, context) as module:
+            module.verify()
+            _simplify(module, target, optimize)
+            yield module
+
+
+def _simplify(module: Any, target: Any, optimize: bool) -> None:
+    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+        with (
+            llvm.create_pass_builder(target, options) as builder,
+            llvm.create_new_module_pass_manager() as passes,
+        ):
+            passes.add_always_inliner_pass()
+            passes.add_global_dead_code_eliminate_pass()
+            passes.run(module, builder)
+        for function in module.functions if optimize else ():
+            if not function.is_declaration:
+                # A builder keeps callbacks into its last run, so each run needs a new one.
+                with (
+                    llvm.create_pass_builder(target, options) as builder,
+                    builder.getFunctionPassManager() as passes,
+                ):
+                    passes.run(function, builder)
+
+
+def _serve() -> None:
+    """Say that we are ready, then answer each pickled (IR, machine) with its object code."""
+    answer = b""
+    with contextlib.suppress(EOFError):
+        while True:
+            pickle.dump(answer, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            ir, machine = pickle.load(sys.stdin.buffer)
+            answer = object_code(ir, Machine(*machine))
+
+
+if __name__ == "__main__":
+    _serve()

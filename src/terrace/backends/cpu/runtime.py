@@ -1,0 +1,85 @@
+"""The native runtime that compiled programs link against: one per process.
+
+It is the thread pool (`pool.ll`) and the conversions that LLVM calls on CPUs that have no
+instruction for them (`conversions.ll`). Host code starts a launch with
+
+    i32 @terrace_launch(ptr %task, ptr %arguments, i64 %tasks, i64 %scratch_bytes, i32 %threads)
+
+which runs tasks 0 to `tasks` - 1 on at most `threads` threads, the calling one among them, and
+returns when all have finished and their writes are visible. `task` is
+
+    i32 (ptr %arguments, i64 %begin, i64 %end, ptr %scratch)
+
+It runs the tasks of a non-empty range [begin, end) in rising order, and returns 0, or the
+positive fault site of the first one that failed. `scratch` is `scratch_bytes` of the running
+thread's own memory, aligned to 64 bytes, with arbitrary contents. A task starts no launch.
+
+The launch returns 0, `OUT_OF_MEMORY`, or the fault site of the lowest failing task, whatever the
+timing. Tasks after a failing one may or may not have run. No tasks (`tasks` <= 0) is fine, and
+so are launches from several threads at once, and after `fork`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from importlib import resources
+
+from terrace import system, target
+from terrace.backends.cpu import codegen, jit
+
+LAUNCH = "terrace_launch"
+LAUNCH_DECLARATION = f"declare i32 @{LAUNCH}(ptr, ptr, i64, i64, i32)"
+
+OUT_OF_MEMORY = -1
+"""The status of a launch whose scratch memory could not be allocated."""
+
+MAX_THREADS = 1024
+"""A launch that asks for more gets this many."""
+
+_CONVERSIONS = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2", "__truncsfbf2", "__truncdfbf2")
+_PAUSE = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
+}
+
+
+def load(
+    objects: Iterable[bytes], exports: Iterable[str], imports: Mapping[str, int] | None = None
+) -> jit.Library:
+    """Link `objects`, compiled for this machine, with the runtime. See `jit.Library`."""
+    with codegen.LOCK:
+        runtime = _runtime()
+    provided = {name: runtime.address(name) for name in (LAUNCH, *_CONVERSIONS)}
+    return jit.Library(objects, exports, {**provided, **(imports or {})})
+
+
+def source(architecture: str) -> str:
+    """The runtime as one LLVM module."""
+    files = resources.files("terrace.backends.cpu")
+    return f"""{(files / "pool.ll").read_text()}
+{(files / "conversions.ll").read_text()}
+@futex_syscall = internal constant i64 {system.FUTEX_SYSCALL[architecture]}
+@futex_wait = internal constant i64 {system.FUTEX_WAIT}
+@futex_wake = internal constant i64 {system.FUTEX_WAKE}
+
+define internal void @pause() alwaysinline {{
+  {_PAUSE[architecture]}
+  ret void
+}}
+"""
+
+
+@functools.cache
+def _runtime() -> jit.Library:
+    host = target.host()
+    objects = jit.compile_objects([source(host.architecture)], host)
+    library = jit.Library(objects, [LAUNCH, "terrace_start", "terrace_forked", *_CONVERSIONS], {})
+    # Workers run this code until the process ends, which is after Python has freed its modules.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+    if ctypes.CFUNCTYPE(ctypes.c_int)(library.address("terrace_start"))():
+        raise MemoryError("cannot create the thread pool's thread-local storage")
+    os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library.address("terrace_forked")))
+    return library

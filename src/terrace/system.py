@@ -1,0 +1,110 @@
+"""Everything that is particular to the operating system, which is Linux."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import mmap
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+ALIGNMENT = 64
+"""Bytes in a cache line, and in the widest vector."""
+
+HUGE_PAGE = 2 << 20
+
+FUTEX_SYSCALL = {"x86_64": 202, "aarch64": 98}
+FUTEX_WAIT = 128  # Both with FUTEX_PRIVATE_FLAG.
+FUTEX_WAKE = 129
+
+NATIVE_LIBRARIES = ("libm.so.6", "libc.so.6", "libgcc_s.so.1")
+"""Where generated code finds `sin`, `memcpy` and `__divti3`, beside the running program."""
+
+
+def cache_bytes(level: int, default: int, cpus: Path = Path("/sys/devices/system/cpu")) -> int:
+    """The size of a core's data cache at `level`, or `default` where the kernel does not say."""
+    for cache in sorted((cpus / "cpu0" / "cache").glob("index*")):
+        if _read(cache / "level") == str(level) and _read(cache / "type") != "Instruction":
+            kibibytes = _read(cache / "size").removesuffix("K")
+            if kibibytes.isdigit() and int(kibibytes) > 0:
+                return int(kibibytes) << 10
+    return default
+
+
+def usable_cores() -> int:
+    """How many threads can run at once, given this process's affinity and its CPU quota."""
+    return min([len(os.sched_getaffinity(0)), *cpu_quotas()])
+
+
+def cpu_quotas(
+    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
+) -> Iterator[int]:
+    """The limits, in whole cores, of this process's control groups and of their ancestors."""
+    for line in _read(membership).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        path = Path(group.lstrip("/"))
+        for folder in (root / controllers / ancestor for ancestor in (path, *path.parents)):
+            if controllers:  # Version 1.
+                limit = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+            else:
+                limit = _read(folder / "cpu.max").split()
+            if len(limit) == 2 and all(part.isdigit() and int(part) > 0 for part in limit):
+                yield math.ceil(int(limit[0]) / int(limit[1]))
+
+
+def allocate(size: int) -> NDArray[np.uint8]:
+    """`size` uninitialized bytes, aligned to `ALIGNMENT` and freed with the last view of them.
+
+    A large block is aligned to huge pages and asks for them, which spares a kernel that strides
+    through it most of its TLB misses. That takes a system call and the pages fault in afresh, so
+    keep such a block between calls.
+    """
+    if size < HUGE_PAGE:
+        alignment, block = ALIGNMENT, np.empty(size + ALIGNMENT, np.uint8)
+    else:
+        try:
+            pages = mmap.mmap(-1, size + HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except (OSError, OverflowError) as error:
+            raise MemoryError(f"cannot allocate {size} bytes") from error
+        advise_huge_pages(pages)
+        alignment, block = HUGE_PAGE, np.frombuffer(pages, np.uint8)
+    start = -block.ctypes.data % alignment
+    return block[start : start + size]
+
+
+def advise_huge_pages(pages: mmap.mmap) -> None:
+    """Ask for huge pages. A kernel that has none only costs speed."""
+    with contextlib.suppress(OSError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+
+
+def native_symbol(name: str) -> int | None:
+    """The address of a function of the C library, libm or the compiler's support library."""
+    for library in _native_libraries():
+        with contextlib.suppress(AttributeError):
+            return ctypes.cast(library[name], ctypes.c_void_p).value
+    return None
+
+
+@functools.cache
+def _native_libraries() -> list[ctypes.CDLL]:
+    libraries = [ctypes.CDLL(None)]
+    for name in NATIVE_LIBRARIES:
+        with contextlib.suppress(OSError):
+            libraries.append(ctypes.CDLL(name))
+    return libraries
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

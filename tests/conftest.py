@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep tests, and the processes that they start, out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TERRACE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("TERRACE_CACHE_MB", raising=False)
+        yield
