@@ -1,0 +1,247 @@
+"""Checks a call's arguments, and turns them into arrays that a compiled function can trust.
+
+Each array comes out as a plain, aligned `numpy.ndarray` of the parameter's dtype and shape. It is
+row-major, or has the strides that its memref type asks for. One that the function may write is
+writable, and shares memory with no tensor argument.
+"""
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrace.dialects import func
+from terrace.errors import InputError, Location, UnsupportedError
+from terrace.ir.types import (
+    BF16,
+    DYNAMIC,
+    BufferType,
+    IntegerType,
+    MemRefType,
+    ShapedType,
+    TensorType,
+    Type,
+    dtype_of,
+    element_type,
+)
+
+Array = NDArray[Any]
+
+
+class Parameter:
+    """One argument of the entry function."""
+
+    def __init__(self, index: int, type: Type, function: func.Func, donated: bool) -> None:
+        self.index, self.type, self.location = index, type, function.location
+        self.title = f"argument {index} of @{function.sym_name}"
+        self.dtype = _dtype(type, self.title, self.location)
+        self.is_donated, self.is_buffer = donated, isinstance(type, BufferType)
+        self.shape: tuple[int, ...] | None = None  # Any rank will do.
+        if isinstance(type, ShapedType) or element_type(type) is type:
+            self.shape = type.shape if isinstance(type, ShapedType) else ()
+        self.strides: tuple[int, ...] | None = None  # Row-major.
+        if isinstance(type, MemRefType) and type.layout is not None:
+            self.strides = type.strided.strides
+
+    def error(self, problem: str, fix: str) -> InputError:
+        return InputError(f"{self.title} is {self.type}, but {problem}", self.location, fix)
+
+    def view(self, given: object) -> Array:
+        """`given` as an array of the right shape and kind, in whatever layout and byte order."""
+        if isinstance(given, np.ndarray | np.generic):
+            array: Array = np.asarray(given)  # pyright: ignore[reportUnknownArgumentType]
+        elif isinstance(given, bool | int | float | complex) and self.shape == ():
+            return self._number(given)
+        elif hasattr(given, "__dlpack__"):
+            array = self._from_dlpack(given)
+        else:
+            raise self.error(
+                f"got a Python {type(given).__name__}",
+                f"pass an array, such as numpy.asarray(x, dtype={self.dtype.name!r})",
+            )
+        if self.shape is not None and (
+            array.ndim != len(self.shape)
+            or any(
+                want not in (DYNAMIC, n) for want, n in zip(self.shape, array.shape, strict=True)
+            )
+        ):
+            wanted = str(self.shape).replace(str(DYNAMIC), "any")
+            raise self.error(
+                f"got an array of shape {array.shape}", f"pass an array of shape {wanted}"
+            )
+        return self._typed(array)
+
+    def _typed(self, array: Array) -> Array:
+        dtype, element = array.dtype, element_type(self.type)
+        if dtype.newbyteorder("=") == self.dtype:
+            return array
+        signless = isinstance(element, IntegerType) and not element.signedness and element.width > 1
+        if dtype.kind == "u" and dtype.itemsize == self.dtype.itemsize:
+            if signless:
+                return array.view(self.dtype.newbyteorder(dtype.byteorder))
+            if element is BF16:
+                return array.astype(np.uint16, copy=False).view(self.dtype)
+        name = "ml_dtypes.bfloat16" if element is BF16 else repr(self.dtype.name)
+        raise self.error(f"got an array of {dtype}", f"convert it with x.astype({name})")
+
+    def _number(self, number: complex) -> Array:
+        element = element_type(self.type)
+        if self.dtype.kind in "biu":
+            if not isinstance(number, int):
+                raise self.error(f"got the {type(number).__name__} {number}", "pass an integer")
+            width = element.width if isinstance(element, IntegerType) else 64
+            half, signless = 1 << width - 1, element is IntegerType(width)
+            low = 0 if self.dtype.kind != "i" else -half
+            high = 2 * half if signless or self.dtype.kind == "u" else half
+            if not low <= number < high:
+                raise self.error(f"got {number}", f"pass a number from {low} to {high - 1}")
+            return np.array(number - 2 * half if low and number >= half else number, self.dtype)
+        if isinstance(number, complex) and self.dtype.kind != "c":
+            raise self.error(f"got the complex {number}", "pass a real number")
+        if isinstance(number, int) and abs(number) > sys.float_info.max:
+            raise self.error("got an integer too large for any float", "pass a float")
+        with np.errstate(over="ignore"):
+            return np.array(number + 0.0 if isinstance(number, int) else number).astype(self.dtype)
+
+    def _from_dlpack(self, tensor: Any) -> Array:
+        try:
+            if str(getattr(tensor, "dtype", "")) == "torch.bfloat16":  # NumPy cannot import these.
+                bits = np.from_dlpack(tensor.view(sys.modules["torch"].int16))
+                return bits.view(dtype_of(BF16))
+            return np.from_dlpack(tensor)
+        except (BufferError, RuntimeError, TypeError, ValueError) as cause:
+            raise self.error(
+                f"NumPy cannot read the {type(tensor).__name__} that it got: {cause}",
+                "pass a tensor in the CPU's memory, such as x.detach().cpu() in PyTorch",
+            ) from None
+
+    def accepts(self, array: Array) -> bool:
+        """Whether an array from `view` can be used where it lies."""
+        flags = array.flags
+        if array.dtype != self.dtype or not flags.aligned:
+            return False
+        if (self.is_donated or self.is_buffer) and not flags.writeable:
+            return False
+        if self.strides is None:
+            return flags.c_contiguous
+        return all(
+            size < 2 or (step % array.itemsize == 0 if want == DYNAMIC else step == want * width)
+            for want, step, size in zip(self.strides, array.strides, array.shape, strict=True)
+            for width in [array.itemsize]
+        )
+
+    def copy(self, array: Array) -> Array:
+        """A copy that this parameter accepts."""
+        if self.strides is None or not array.size:
+            return np.array(array, self.dtype, order="C")
+        strides, last = list(self.strides), [size - 1 for size in array.shape]
+        span = 1 + sum(abs(s) * n for s, n in zip(strides, last, strict=True) if s != DYNAMIC)
+        for dim in reversed(range(array.ndim)):
+            if strides[dim] == DYNAMIC:
+                strides[dim], span = span, span * array.shape[dim]
+        first = sum(-s * n for s, n in zip(strides, last, strict=True) if s < 0)
+        width = self.dtype.itemsize
+        memory = np.zeros(span * width, np.uint8)
+        copy = np.ndarray(
+            array.shape, self.dtype, memory, first * width, [s * width for s in strides]
+        )
+        copy[...] = array
+        return copy
+
+
+class StandIn(NamedTuple):
+    """A copy that the function got in place of a memref argument that it could not use."""
+
+    parameter: Parameter
+    original: Array
+    copy: Array
+
+    def write_back(self) -> None:
+        if self.original.flags.writeable:
+            self.original[...] = self.copy
+        elif self.copy.tobytes() != self.original.astype(self.copy.dtype).tobytes():
+            raise self.parameter.error(
+                "the function wrote to it, and the array is read-only", "pass a writable copy"
+            )
+
+
+class Signature:
+    """What the entry function takes and returns."""
+
+    def __init__(self, function: func.Func, donate: Sequence[int] = ()) -> None:
+        self.name, self.location = function.sym_name, function.location
+        self.type = function.function_type
+        tensors = [i for i, type in enumerate(self.type.inputs) if isinstance(type, TensorType)]
+        for index in donate:
+            if not hasattr(index, "__index__") or operator.index(index) not in tensors:
+                raise InputError(
+                    f"cannot donate {index!r}: @{self.name} has no tensor argument there",
+                    self.location,
+                    f"donate some of the positions {tensors}" if tensors else "donate nothing",
+                )
+        self.parameters = [
+            Parameter(index, type, function, index in donate)
+            for index, type in enumerate(self.type.inputs)
+        ]
+        for index, type in enumerate(self.type.results):
+            _dtype(type, f"result {index} of @{self.name}", self.location)
+        self._written = [p for p in self.parameters if p.is_donated or p.is_buffer]
+
+    def __str__(self) -> str:
+        return f"@{self.name}{self.type}"
+
+    def bind(self, arguments: Sequence[Any]) -> tuple[list[Array], list[StandIn]]:
+        """The arrays to call with, and those of them to write back afterwards."""
+        if len(arguments) != (count := len(self.parameters)):
+            raise InputError(
+                f"@{self.name} takes {count} argument{'s' * (count != 1)}, "
+                f"but got {len(arguments)}",
+                self.location,
+                f"pass {', '.join(map(str, self.type.inputs)) or 'none'}",
+            )
+        arrays: list[Array] = list(arguments)
+        copies: list[StandIn] = []
+        for p in self.parameters:
+            array = given = arguments[p.index]
+            if type(given) is not np.ndarray or array.shape != p.shape or array.dtype != p.dtype:
+                arrays[p.index] = array = p.view(given)
+            if not p.accepts(array):
+                arrays[p.index] = p.copy(array)
+                if p.is_buffer:
+                    copies.append(StandIn(p, array, arrays[p.index]))
+        if self._written:
+            self._separate(arrays, copies)
+        return arrays, copies
+
+    def _separate(self, arrays: list[Array], copies: list[StandIn]) -> None:
+        """Copy each tensor that overlaps a written argument. Memrefs keep sharing their memory."""
+        for written in self._written:
+            for other in self.parameters:
+                if other is written or (other.is_buffer and written.is_buffer):
+                    continue
+                if np.may_share_memory(arrays[written.index], arrays[other.index]):
+                    tensor = other if written.is_buffer else written
+                    arrays[tensor.index] = tensor.copy(arrays[tensor.index])
+        originals = {p.index: arrays[p.index] for p in self._written if p.is_buffer and copies}
+        originals |= {copy.parameter.index: copy.original for copy in copies}
+        for parameter, original, _ in copies:
+            for index, array in originals.items():
+                writable = original.flags.writeable or array.flags.writeable
+                if index != parameter.index and writable and np.shares_memory(original, array):
+                    raise parameter.error(
+                        f"its array has another layout and overlaps argument {index}, so a copy "
+                        "would hide the writes of each from the other",
+                        "pass separate arrays, or arrays with the layouts that the types name",
+                    )
+
+
+def _dtype(type: Type, title: str, location: Location) -> np.dtype[Any]:
+    try:
+        if isinstance(type, MemRefType):
+            _ = type.strided
+        return dtype_of(element_type(type))
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{title} is {type}: {error.message}", location, error.fix) from None
