@@ -52,7 +52,8 @@ class Value(Generic[T_co]):
     __slots__ = ("index", "name", "owner", "type", "uses")
 
     def __init__(self, type: T_co, owner: "Operation | Block", index: int) -> None:
-        self.type, self.owner, self.index = type, owner, index
+        self.type: T_co = type
+        self.owner, self.index = owner, index
         self.uses: dict[Use, None] = {}  # An ordered set.
         self.name: str | None = None  # As in the source, without the %.
 
