@@ -1,0 +1,125 @@
+"""Rules for constants, and for the ops of `arith` and `math` that work element by element."""
+
+from typing import Any
+
+import numpy as np
+
+from terrace.dialects import arith
+from terrace.errors import UnsupportedError
+from terrace.interpreter import floats, integers
+from terrace.interpreter.floats import Function
+from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.values import compute, partly, require_equal, select
+from terrace.ir import Operation
+from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
+from terrace.ir.types import FloatType, TensorType, Type, dtype_of, element_type
+
+
+@rule(arith.Constant)
+def constant(op: arith.Constant) -> Run:
+    if isinstance(op.value, IntegerAttr | FloatAttr):
+        value = scalar_array(op.value)[()]
+    elif isinstance(op.value, Elements):
+        value = op.value.array()
+    else:
+        raise UnsupportedError("holds a kind of constant that cannot be run", fix="use dense<...>")
+    return lambda _: value
+
+
+def scalar_function(name: str, type: Type, op: Operation) -> Function:
+    """What the op of this name, without its dialect, computes from values that may be undefined."""
+    if name in floats.FUNCTIONS:
+        function = floats.FUNCTIONS[name]
+        return lambda *operands: compute(function, *operands)
+    function, kind = integers.function(name, type), integers.integers(type)
+    if name in integers.DIVISIONS:
+        return lambda x, y: compute(function, x, np.asarray(y)[()])
+
+    def shift(x: Any, y: Any) -> Any:
+        return partly(function(x, y), kind.unsigned(y) >= kind.width, op)
+
+    chosen = shift if name in integers.SHIFTS else function
+    return lambda *operands: compute(chosen, *operands)
+
+
+def conversion(source: Type, target: Type, op: Operation, *, unsigned: bool = False) -> Function:
+    """Convert a number. A float that no integer of the type can hold gives an undefined one."""
+    dtype = dtype_of(target)
+    if isinstance(source, FloatType) and isinstance(target, FloatType):
+        return lambda x: floats.rounded(x, dtype)
+    if not isinstance(source, FloatType):
+        kind = integers.integers(source)
+        read = kind.unsigned if unsigned else kind.signed
+        if isinstance(target, FloatType):
+            return lambda x: floats.rounded(read(x), dtype)
+        wrap = integers.integers(target).wrap
+        return lambda x: wrap(read(x))
+    kind = integers.integers(target)
+    low = 0.0 if unsigned else -(2.0 ** (kind.width - 1))
+
+    def truncate(x: Any) -> Any:
+        whole = np.trunc(x.astype(np.float64))
+        held = (whole >= low) & (whole < low + 2.0**kind.width)
+        bits = np.where(held, whole, 0).astype(np.uint64 if unsigned else np.int64)[()]
+        return partly(kind.wrap(bits), ~held, op)
+
+    return truncate
+
+
+def _elementwise(op: Operation, function: Function) -> Run:
+    tensors = [i for i, value in enumerate(op.operands) if isinstance(value.type, TensorType)]
+
+    def run(_: Frame, *operands: Any) -> Any:
+        for other in tensors[1:]:
+            require_equal("its operands", operands[tensors[0]].shape, operands[other].shape)
+        return function(*operands)
+
+    return run if len(tensors) > 1 else lambda _, *operands: function(*operands)
+
+
+def _tainting(op: Operation, function: Function) -> Run:
+    return _elementwise(op, lambda *operands: compute(function, *operands))
+
+
+@rule(arith.Elementwise)
+def arithmetic(op: Operation) -> Run:
+    name = op.name.partition(".")[2]
+    if name not in floats.FUNCTIONS and name not in integers.NAMES:
+        raise UnsupportedError("cannot be run", fix="expand it first, for example with mlir-opt")
+    return _elementwise(op, scalar_function(name, element_type(op.operands[0].type), op))
+
+
+@rule(arith.Cast)
+def cast(op: arith.Cast) -> Run:
+    source, target = element_type(op.operand.type), element_type(op.result.type)
+    return _tainting(op, conversion(source, target, op, unsigned="ui" in op.name))
+
+
+@rule(arith.Bitcast)
+def bitcast(op: arith.Cast) -> Run:
+    dtype = dtype_of(element_type(op.result.type))
+    return _tainting(op, lambda x: x.view(dtype))
+
+
+@rule(arith.CmpI)
+def compare_integers(op: arith.CmpI) -> Run:
+    return _tainting(op, integers.comparison(op.predicate, element_type(op.lhs.type)))
+
+
+@rule(arith.CmpF)
+def compare_floats(op: arith.CmpF) -> Run:
+    return _tainting(op, floats.comparison(op.predicate))
+
+
+@rule(arith.Select)
+def choose(op: arith.Select) -> Run:
+    def run(_: Frame, condition: Any, if_true: Any, if_false: Any) -> Any:
+        if isinstance(condition, np.bool_) and not isinstance(if_true, np.ndarray):
+            return if_true if condition else if_false
+        return select(condition, if_true, if_false)
+
+    if element_type(op.result.type) is op.result.type:
+        return run
+    if element_type(op.condition.type) is op.condition.type:
+        return lambda _, condition, if_true, if_false: if_true if condition else if_false
+    return _elementwise(op, select)

@@ -1,0 +1,149 @@
+"""Rules for branches, loops and calls."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from terrace.dialects import cf, func, scf, tensor
+from terrace.errors import ExecutionError
+from terrace.interpreter.externals import call_external
+from terrace.interpreter.integers import integers
+from terrace.interpreter.machine import Frame, Jump, Run, located, rule
+from terrace.interpreter.slices import Slicer
+from terrace.interpreter.values import Grid, Trap, fill_in
+
+
+@rule(cf.Assert)
+def check(op: cf.Assert) -> Run:
+    def run(_: Frame, condition: Any) -> None:
+        if not np.asarray(condition).all():
+            raise ExecutionError(f"assertion failed: {op.msg}", op.location)
+
+    return run
+
+
+@rule(cf.Branch)
+def branch(op: cf.Branch) -> Run:
+    return lambda _, *operands: Jump(op.dest, operands)
+
+
+@rule(cf.CondBranch)
+def branch_if(op: cf.CondBranch) -> Run:
+    count = len(op.true_operands)
+    return lambda _, condition, *rest: (
+        Jump(op.true_dest, rest[:count]) if condition else Jump(op.false_dest, rest[count:])
+    )
+
+
+def call_function(frame: Frame, callee: func.FunctionLike, arguments: Sequence[Any]) -> list[Any]:
+    if callee.is_external:
+        return call_external(frame.machine, callee, arguments)
+    return list(Frame(frame.machine, frame.thread).run_scope(callee.body, arguments))
+
+
+@rule(func.Call)
+def call(op: func.Call) -> Run:
+    def run(frame: Frame, *arguments: Any) -> list[Any]:
+        callee = frame.machine.lookup(op, op.callee)
+        assert isinstance(callee, func.FunctionLike)
+        return call_function(frame, callee, arguments)
+
+    return run
+
+
+def trips(lower: Any, upper: Any, step: Any) -> range:
+    if int(step) <= 0:
+        raise Trap(f"has the step {step}, which is not positive")
+    return range(int(lower), int(upper), int(step))
+
+
+def points(ranges: Sequence[range]) -> "itertools.product[tuple[Any, ...]]":
+    """Every combination of indices, the last varying fastest."""
+    return itertools.product(*(map(np.int64, each) for each in ranges))
+
+
+@rule(scf.For)
+def loop(op: scf.For) -> Run:
+    body, kind = op.body, integers(op.lower.type)
+    unsigned = op.properties.get("unsignedCmp")
+
+    def run(frame: Frame, lower: Any, upper: Any, step: Any, *carried: Any) -> list[Any]:
+        read = kind.unsigned if unsigned else kind.signed
+        bounds = (read(np.asarray(bound)) for bound in (lower, upper, step))
+        for index in trips(*bounds):
+            number = kind.wrap(np.uint64(index)) if unsigned else kind.dtype.type(index)
+            carried = frame.run(body, (number, *carried))
+        return list(carried)
+
+    return run
+
+
+@rule(scf.If)
+def conditional(op: scf.If) -> Run:
+    def run(frame: Frame, condition: Any) -> list[Any]:
+        region = op.regions[0 if condition else 1]
+        return list(frame.run(region)) if region.blocks else []
+
+    return run
+
+
+@rule(scf.While)
+def repeat(op: scf.While) -> Run:
+    def run(frame: Frame, *carried: Any) -> list[Any]:
+        while True:
+            condition, *passed = frame.run(op.before, carried)
+            if not condition:
+                return passed
+            carried = frame.run(op.after, passed)
+
+    return run
+
+
+@rule(scf.ExecuteRegion)
+def execute_region(op: scf.ExecuteRegion) -> Run:
+    return lambda frame: list(frame.run(op.region))
+
+
+@rule(scf.IndexSwitch)
+def index_switch(op: scf.IndexSwitch) -> Run:
+    cases = dict(zip(op.cases, op.case_regions, strict=True))
+    return lambda frame, index: list(frame.run(cases.get(int(index), op.default_region)))
+
+
+@rule(scf.Forall)
+def forall(op: scf.Forall) -> Run:
+    """Every trip sees the outputs as they were before the loop."""
+    static = (*op.staticLowerBound, *op.staticUpperBound, *op.staticStep)
+    first_output, rank = len(op.slots) - len(op.outputs), op.rank
+
+    def run(frame: Frame, *operands: Any) -> list[Any]:
+        bounds, outputs = fill_in(static, operands), operands[first_output:]
+        results = frame.values[op] = [Grid(output) for output in outputs]
+        for point in points([trips(*bounds[dim::rank]) for dim in range(rank)]):
+            frame.run_scope(op.body, (*point, *outputs))
+        del frame.values[op]
+        return [result.value() for result in results]
+
+    return run
+
+
+@rule(scf.InParallel)
+def in_parallel(op: scf.InParallel) -> Run:
+    loop = op.parent
+    assert isinstance(loop, scf.Forall)
+    inserts = [
+        (insert, Slicer(insert, insert.source.type.shape), insert.dest.index - loop.rank)
+        for insert in op.find(tensor.ParallelInsertSlice)
+    ]
+
+    def run(frame: Frame) -> None:
+        for insert, slicer, position in inserts:
+            source, dest, *numbers = (frame.values[value] for value in insert.operands)
+            try:
+                frame.values[loop][position][slicer.key_for(source, dest, numbers)] = source
+            except Trap as fault:
+                raise located(insert, fault) from None
+
+    return run

@@ -1,0 +1,157 @@
+"""Floating-point functions that give the same bits for a scalar, a vector and a whole tensor."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+Function = Callable[..., Any]
+DType = np.dtype[Any]
+
+
+def _to_odd(rounded: Any, error: Any) -> Any:
+    """Make the last bit of an inexact number 1, so that rounding it again gives no false tie."""
+    even = rounded.view(f"u{rounded.dtype.itemsize}") & 1 == 0
+    inexact = ((error > 0) | (error < 0)) & np.isfinite(rounded)
+    toward = np.copysign(np.inf, error).astype(rounded.dtype)
+    return np.where(even & inexact, np.nextafter(rounded, toward), rounded)[()]
+
+
+def rounded(x: Any, dtype: DType) -> Any:
+    """Convert a float or an integer to a float type, rounding once."""
+    if dtype.kind == "f" or (x.dtype.itemsize <= 4 and x.dtype.kind not in "iu"):
+        return x.astype(dtype)
+    # Conversions to bf16 go through f32, which would round twice.
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+        high, low = (x >> 32).astype(np.float64) * 2.0**32, (x & 0xFFFFFFFF).astype(np.float64)
+        x = _to_odd(high + low, high - (high + low) + low)
+    wide = x.astype(np.float64)
+    single = wide.astype(np.float32)
+    return _to_odd(single, wide - single).astype(dtype)
+
+
+def in_double(function: Function) -> Function:
+    """Compute in f64 and round to the first operand's type."""
+
+    def run(*operands: Any) -> Any:
+        # NumPy picks other routines for scalars and for some strides. Dense rows always get one.
+        spread = np.broadcast_arrays(*operands) if len(operands) > 1 else operands
+        rows = [np.array(x, np.float64, order="C").reshape(-1) for x in spread]
+        return rounded(function(*rows), operands[0].dtype).reshape(spread[0].shape)[()]
+
+    return run
+
+
+def each(function: Callable[..., float]) -> Function:
+    """Apply a function of Python floats to rows."""
+    return lambda *rows: np.fromiter(map(function, *rows), np.float64, len(rows[0]))
+
+
+def _double_fma(a: float, b: float, c: float) -> float:
+    if not (a and b and math.isfinite(a) and math.isfinite(b)):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    try:
+        return float(exact)
+    except OverflowError:
+        return math.inf if exact > 0 else -math.inf
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    if a.dtype == np.float64:
+        return in_double(each(_double_fma))(a, b, c)
+    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)  # Exact.
+    total = product + addend
+    share = total - product
+    error = (product - (total - share)) + (addend - share)
+    return rounded(_to_odd(total, error), a.dtype)
+
+
+def _extreme(*, largest: bool, skips_nan: bool) -> Function:
+    """A maximum or minimum in which -0 is less than +0."""
+
+    def run(x: Any, y: Any) -> Any:
+        beats = x > y if largest else x < y
+        tie = (x == y) & (np.signbit(x) != largest)
+        return np.where(beats | tie | np.isnan(y if skips_nan else x), x, y)[()]
+
+    return run
+
+
+def _round_away(x: Any) -> Any:
+    whole = np.trunc(x)
+    return np.copysign(whole + np.sign(x) * (np.abs(x - whole) >= 0.5), x)
+
+
+def _rsqrt(x: Any) -> Any:
+    return 1 / np.sqrt(x)
+
+
+maximum = _extreme(largest=True, skips_nan=False)
+minimum = _extreme(largest=False, skips_nan=False)
+
+FUNCTIONS: dict[str, Function] = {
+    "addf": np.add,
+    "subf": np.subtract,
+    "mulf": np.multiply,
+    "divf": np.divide,
+    "negf": np.negative,
+    "absf": np.abs,
+    "copysign": np.copysign,
+    "ceil": np.ceil,
+    "floor": np.floor,
+    "trunc": np.trunc,
+    "roundeven": np.rint,
+    "sqrt": np.sqrt,
+    "isnan": np.isnan,
+    "isinf": np.isinf,
+    "isfinite": np.isfinite,
+    "maximumf": maximum,
+    "minimumf": minimum,
+    "maxnumf": _extreme(largest=True, skips_nan=True),
+    "minnumf": _extreme(largest=False, skips_nan=True),
+    "fma": fma,
+    "remf": in_double(np.fmod),
+    "round": in_double(_round_away),
+    "rsqrt": in_double(_rsqrt),
+    "erf": in_double(each(math.erf)),
+    "erfc": in_double(each(math.erfc)),
+    "powf": in_double(np.power),
+    "fpowi": in_double(np.power),
+    **{
+        name: in_double(getattr(np, name))
+        for name in ("cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p")
+    },
+    **{
+        name: in_double(getattr(np, name)) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+    **{
+        f"a{name}": in_double(getattr(np, f"arc{name}"))
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+    },
+}
+"""By the name of the op, without its dialect."""
+
+_RELATIONS: dict[str, Function] = {
+    "eq": np.equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "ne": lambda x, y: (x < y) | (x > y),
+    "rd": lambda x, y: (x == x) & (y == y),  # As in "ord".
+    "no": lambda x, y: np.False_,  # As in "uno".
+}
+
+
+def comparison(predicate: str) -> Function:
+    if predicate in ("true", "false"):
+        return lambda x, y: np.full(np.broadcast(x, y).shape, predicate == "true")[()]
+    holds = _RELATIONS[predicate[1:]]
+    if predicate[0] == "o":
+        return holds
+    return lambda x, y: holds(x, y) | np.isnan(x) | np.isnan(y)

@@ -1,0 +1,189 @@
+"""Rules for launches. Blocks run in turn, and so do a block's threads between barriers."""
+
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from terrace.dialects import gpu
+from terrace.errors import UnsupportedError
+from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.memory import Buffer, allocate
+from terrace.interpreter.values import Shape, Trap, checked_shape
+from terrace.ir import AnyValue, Operation, Region
+from terrace.ir.types import MemRefType
+
+TOKEN = object()
+"""Everything happens at once, so an asynchronous op's token says nothing."""
+
+
+@dataclass
+class Thread:
+    """Where in a launch a frame runs. `places` is by the name of the op that asks."""
+
+    places: dict[str, Shape]
+    wait: Callable[[], None] = lambda: None
+
+
+class _Abandoned(BaseException):
+    """Unwinds a waiting thread after another has failed."""
+
+
+class _Coroutine:
+    """A function on a stack of its own, which runs only while `resume` waits for it."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._go, self._paused = threading.Semaphore(0), threading.Semaphore(0)
+        self._function, self._abandoned = function, False
+        self._error: BaseException | None = None
+        self.is_done = False
+        threading.Thread(target=self._main, daemon=True).start()
+
+    def _main(self) -> None:
+        try:
+            self._sleep()
+            with np.errstate(all="ignore"):
+                self._function()
+        except BaseException as error:
+            self._error = error
+        self.is_done = True
+        self._paused.release()
+
+    def _sleep(self) -> None:
+        self._go.acquire()
+        if self._abandoned:
+            raise _Abandoned
+
+    def pause(self) -> None:
+        self._paused.release()
+        self._sleep()
+
+    def resume(self) -> None:
+        self._go.release()
+        self._paused.acquire()
+        if self._error:
+            raise self._error
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        self._go.release()
+
+
+def _in_step(threads: Sequence[Thread], run: Callable[[Thread], None]) -> None:
+    """Run each thread up to its next barrier, in turn, until all have finished."""
+    waiting: list[_Coroutine] = []
+    try:
+        for thread in threads:
+            waiting.append(_Coroutine(lambda thread=thread: run(thread)))
+            thread.wait = waiting[-1].pause
+        while waiting:
+            for coroutine in waiting:
+                coroutine.resume()
+            waiting = [coroutine for coroutine in waiting if not coroutine.is_done]
+    finally:
+        for coroutine in waiting:
+            coroutine.abandon()
+
+
+def _coordinates(sizes: Shape) -> list[Shape]:
+    return [point[::-1] for point in itertools.product(*map(range, sizes[::-1]))]
+
+
+def _attributions(arguments: Sequence[AnyValue], op: Operation) -> list[Buffer]:
+    types = [argument.typed(MemRefType).type for argument in arguments]
+    return [allocate(type, checked_shape(type.shape), "stack", op) for type in types]
+
+
+def _launch(
+    frame: Frame,
+    op: gpu.Launching,
+    owner: gpu.Launch | gpu.Func,
+    count: int,
+    arguments: Callable[[Thread], Sequence[Any]],
+) -> Any:
+    """Run a body whose first `count` arguments are followed by workgroup and private buffers."""
+
+    def sizes(*values: AnyValue | None) -> Shape:
+        return checked_shape(frame.values[value] if value else 1 for value in values)
+
+    grid, block = sizes(op.grid_x, op.grid_y, op.grid_z), sizes(op.block_x, op.block_y, op.block_z)
+    cluster = sizes(op.cluster_x, op.cluster_y, op.cluster_z)
+    body: Region = owner.body
+    attributions, split = body.entry.arguments[count:], owner.workgroup_attributions
+    captured = {value: frame.values[value] for value in owner.captures()}
+    may_wait = any(inner.name in ("gpu.barrier", "func.call") for inner in owner.walk())
+    shared: list[Buffer] = []
+
+    def run(thread: Thread) -> None:
+        inner = Frame(frame.machine, thread)
+        inner.values.update(captured.items())
+        private = _attributions(attributions[split:], owner)
+        inner.run_scope(body, [*arguments(thread), *shared, *private])
+
+    for block_id in _coordinates(grid):
+        shared[:] = _attributions(attributions[:split], owner)
+        threads = [Thread(_places(grid, block, cluster, block_id, t)) for t in _coordinates(block)]
+        if may_wait and len(threads) > 1:
+            _in_step(threads, run)
+        else:
+            for thread in threads:
+                run(thread)
+    return TOKEN
+
+
+def _places(
+    grid: Shape, block: Shape, cluster: Shape, block_id: Shape, thread_id: Shape
+) -> dict[str, Shape]:
+    return {
+        "block_id": block_id,
+        "thread_id": thread_id,
+        "grid_dim": grid,
+        "block_dim": block,
+        "cluster_id": tuple(b // c for b, c in zip(block_id, cluster, strict=True)),
+        "cluster_dim_blocks": cluster,
+        "cluster_dim": tuple(g // c for g, c in zip(grid, cluster, strict=True)),
+        "cluster_block_id": tuple(b % c for b, c in zip(block_id, cluster, strict=True)),
+        "global_id": tuple(b * n + t for b, n, t in zip(block_id, block, thread_id, strict=True)),
+    }
+
+
+@rule(gpu.Launch)
+def launch(op: gpu.Launch) -> Run:
+    count = 18 if op.cluster_x else 12
+
+    def arguments(thread: Thread) -> list[Any]:
+        return [np.int64(n) for place in thread.places.values() for n in place][:count]
+
+    return lambda frame, *_: _launch(frame, op, op, count, arguments)
+
+
+@rule(gpu.LaunchFunc)
+def launch_func(op: gpu.LaunchFunc) -> Run:
+    def run(frame: Frame, *_: Any) -> Any:
+        kernel = frame.machine.lookup(op, *op.kernel)
+        if not isinstance(kernel, gpu.Func):
+            raise UnsupportedError("launches a kernel that is not a gpu.func")
+        given = [frame.values[value] for value in op.kernel_operands]
+        return _launch(frame, op, kernel, len(given), lambda _: given)
+
+    return run
+
+
+def _thread(frame: Frame) -> Thread:
+    if frame.thread is None:
+        raise Trap("runs outside a launch")
+    return frame.thread
+
+
+@rule(gpu.Coordinate)
+def coordinate(op: gpu.Coordinate) -> Run:
+    name, axis = op.name.removeprefix("gpu."), "xyz".index(op.dimension)
+    return lambda frame: np.int64(_thread(frame).places[name][axis])
+
+
+@rule(gpu.Barrier)
+def barrier(op: gpu.Barrier) -> Run:
+    return lambda frame: _thread(frame).wait()

@@ -1,0 +1,177 @@
+"""Rules for tensors. A result is a view of its source wherever NumPy can make one."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from terrace.dialects import tensor
+from terrace.interpreter.lanes import tabulate
+from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.slices import Slicer, collapsed
+from terrace.interpreter.values import (
+    Trap,
+    broadcast,
+    cell,
+    checked_indices,
+    checked_shape,
+    fill_in,
+    fits,
+    listed,
+    move,
+    require_equal,
+    reshape,
+    take,
+    undefined,
+    updated,
+)
+from terrace.ir import Operation
+from terrace.ir.types import RankedTensorType, Type, element_type
+
+
+def _typed(value: Any, type: Type) -> Any:
+    """A tensor, known to have the static sizes of a type."""
+    if isinstance(type, RankedTensorType) and not fits(value.shape, type.shape + _inner(type)):
+        raise Trap(f"has sizes that disagree: a tensor of {listed(value.shape)} is no {type}")
+    return value
+
+
+def _inner(type: Type) -> tuple[int, ...]:
+    return cell(element_type(type))[1]
+
+
+@rule(tensor.Empty)
+def empty(op: tensor.Empty) -> Run:
+    type = op.result.type
+    return lambda _, *sizes: undefined(checked_shape(fill_in(type.shape, sizes)), type.element, op)
+
+
+@rule("tensor.dim", "memref.dim")
+def dim(op: Operation) -> Run:
+    def run(_: Frame, source: Any, index: Any) -> Any:
+        if not 0 <= int(index) < len(source.shape):
+            raise Trap(f"asks for dimension {index}, but the rank is {len(source.shape)}")
+        return np.int64(source.shape[index])
+
+    return run
+
+
+@rule("tensor.rank", "memref.rank")
+def rank(op: Operation) -> Run:
+    return lambda _, source: np.int64(len(source.shape))
+
+
+@rule(tensor.Cast)
+def cast(op: tensor.Cast) -> Run:
+    return lambda _, source: _typed(source, op.result.type)
+
+
+@rule(tensor.Extract)
+def extract(op: tensor.Extract) -> Run:
+    return lambda _, source, *indices: take(source, checked_indices(indices, source.shape))
+
+
+@rule(tensor.Insert)
+def insert(op: tensor.Insert) -> Run:
+    return lambda _, x, dest, *indices: updated(dest, checked_indices(indices, dest.shape), x)
+
+
+@rule(tensor.ExtractSlice)
+def extract_slice(op: tensor.ExtractSlice) -> Run:
+    slicer, inner = Slicer(op, op.result.type.shape), _inner(op.result.type)
+
+    def run(_: Frame, source: Any, *numbers: Any) -> Any:
+        key, shape = slicer.key(source.shape, numbers)
+        return broadcast(take(source, key), shape + inner)
+
+    return run
+
+
+@rule(tensor.InsertSlice)
+def insert_slice(op: tensor.InsertSlice) -> Run:
+    slicer = Slicer(op, op.source.type.shape)
+    return lambda _, x, dest, *numbers: updated(dest, slicer.key_for(x, dest, numbers), x)
+
+
+@rule(tensor.CollapseShape)
+def collapse_shape(op: tensor.CollapseShape) -> Run:
+    groups, inner = op.reassociation, _inner(op.result.type)
+    return lambda _, source: reshape(source, collapsed(source.shape, groups) + inner)
+
+
+@rule(tensor.ExpandShape)
+def expand_shape(op: tensor.ExpandShape) -> Run:
+    groups, inner = op.reassociation, _inner(op.result.type)
+
+    def run(_: Frame, source: Any, *sizes: Any) -> Any:
+        shape = checked_shape(fill_in(op.static_output_shape, sizes))
+        require_equal("its source and its result", source.shape, collapsed(shape, groups) + inner)
+        return _typed(reshape(source, shape + inner), op.result.type)
+
+    return run
+
+
+@rule(tensor.Reshape)
+def reshape_to(op: tensor.Reshape) -> Run:
+    def run(_: Frame, source: Any, sizes: Any) -> Any:
+        shape = checked_shape(np.asarray(sizes)) + _inner(op.result.type)
+        require_equal("the element counts", (math.prod(source.shape),), (math.prod(shape),))
+        return _typed(reshape(source, shape), op.result.type)
+
+    return run
+
+
+@rule(tensor.Pad)
+def pad(op: tensor.Pad) -> Run:
+    type, body = op.result.type, op.region.entry
+    is_uniform = not any(argument.uses for argument in body.arguments)
+
+    def run(frame: Frame, source: Any, *numbers: Any) -> Any:
+        amounts = checked_shape(fill_in((*op.static_low, *op.static_high), numbers))
+        spans = list(zip(amounts, source.shape, amounts[type.rank :], strict=False))
+        shape = tuple(map(sum, spans))
+        middle = tuple(slice(low, low + size) for low, size, _ in spans)
+        if not any(amounts) or 0 in shape:
+            border = undefined(shape, type.element, op)
+        elif is_uniform:
+            border = broadcast(frame.run(op.region)[0], shape + _inner(type))
+        else:
+            added = updated(np.broadcast_to(np.True_, shape), middle, np.False_)
+            border = tabulate(frame, op, shape, type.element, added)
+        return _typed(updated(border, middle, source), type)
+
+    return run
+
+
+@rule(tensor.Concat)
+def concat(op: tensor.Concat) -> Run:
+    def run(_: Frame, *inputs: Any) -> Any:
+        others = [x.shape[: op.dim] + x.shape[op.dim + 1 :] for x in inputs]
+        for shape in others:
+            require_equal("the other dimensions of its inputs", others[0], shape)
+        return _typed(move(lambda *parts: np.concatenate(parts, op.dim), *inputs), op.result.type)
+
+    return run
+
+
+@rule(tensor.Generate)
+def generate(op: tensor.Generate) -> Run:
+    type = op.result.type
+    return lambda frame, *sizes: tabulate(
+        frame, op, checked_shape(fill_in(type.shape, sizes)), type.element
+    )
+
+
+@rule("tensor.from_elements", "vector.from_elements")
+def from_elements(op: tensor.FromElements) -> Run:
+    type = op.result.type
+    if not type.size:
+        return lambda _: undefined(type.shape, type.element, op)
+    shape = type.shape + _inner(type)
+    return lambda _, *elements: move(lambda *each: np.array(each).reshape(shape), *elements)
+
+
+@rule(tensor.Splat)
+def splat(op: tensor.Splat) -> Run:
+    type = op.result.type
+    return lambda _, x, *sizes: broadcast(x, checked_shape(fill_in(type.shape, sizes)) + x.shape)

@@ -1,0 +1,101 @@
+"""Rules for the ops that move vectors from and to tensors and buffers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from terrace.dialects import vector
+from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.memory import Buffer
+from terrace.interpreter.values import (
+    Shape,
+    broadcast,
+    cell,
+    checked_indices,
+    reshape,
+    take,
+    transpose,
+    updated,
+)
+from terrace.ir.affine import Dim
+
+
+class _Transfer:
+    """A transfer as a box of its base, with dimensions in the base's order, as its mask has."""
+
+    def __init__(self, op: vector.TransferRead | vector.TransferWrite, shape: Shape) -> None:
+        results = op.permutation_map.results
+        walks = {e.position: axis for axis, e in enumerate(results) if isinstance(e, Dim)}
+        self.rank, self.inner = op.base.type.rank, cell(op.base.type.element)[1]
+        self.dims = sorted(walks)
+        self.box = tuple(shape[walks[dim]] for dim in self.dims)
+        self.in_bounds = [op.in_bounds[walks[dim]] for dim in self.dims]
+        self.to_box = [*(walks[dim] for dim in self.dims), *range(len(results), len(shape))]
+        """The vector's axes in the order of the box."""
+
+    def locate(self, whole: Shape, indices: Sequence[Any], mask: Any) -> tuple[Any, Any]:
+        """A key for the base, and which elements of the box it stands for; None means all."""
+        key: list[Any] = list(map(int, indices))
+        chosen = None if mask is None else np.asarray(mask).reshape(self.box)
+        if chosen is not None and chosen.all():
+            chosen = None
+        for axis, (dim, size) in enumerate(zip(self.dims, self.box, strict=True)):
+            if not self.in_bounds[axis] and key[dim] + size > whole[dim]:
+                inside = np.arange(size) < whole[dim] - key[dim]
+                inside = inside.reshape(-1, *[1] * (len(self.box) - axis - 1))
+                chosen = np.broadcast_to(inside if chosen is None else chosen & inside, self.box)
+        if chosen is None:
+            checked_indices(key, whole)
+            last = key.copy()
+            for dim, size in zip(self.dims, self.box, strict=True):
+                key[dim], last[dim] = slice(key[dim], key[dim] + size), key[dim] + size - 1
+            checked_indices(last, whole)
+            return tuple(key), None
+        if not chosen.any():
+            return None, chosen
+        for dim, steps in zip(self.dims, np.nonzero(chosen), strict=True):
+            key[dim] = key[dim] + steps
+        return checked_indices(key, whole), chosen
+
+
+@rule(vector.TransferRead)
+def transfer_read(op: vector.TransferRead) -> Run:
+    shape = op.result.type.shape
+    transfer = _Transfer(op, shape)
+    order = sorted(range(len(transfer.to_box)), key=transfer.to_box.__getitem__)
+    is_plain = transfer.to_box == list(range(len(shape)))
+    unspread = tuple(size if axis in transfer.to_box else 1 for axis, size in enumerate(shape))
+
+    def run(_: Frame, base: Any, *operands: Any) -> Any:
+        padding, mask = (*operands[transfer.rank :], None)[:2]
+        key, chosen = transfer.locate(base.shape, operands[: transfer.rank], mask)
+        if chosen is None:
+            box = take(base, key)
+        else:
+            box = broadcast(padding, transfer.box + transfer.inner)
+            if key is not None:
+                box = updated(box, chosen, take(base, key))
+        return box if is_plain else broadcast(reshape(transpose(box, order), unspread), shape)
+
+    return run
+
+
+@rule(vector.TransferWrite)
+def transfer_write(op: vector.TransferWrite) -> Run:
+    transfer = _Transfer(op, op.value.type.shape)
+    is_plain = transfer.to_box == sorted(transfer.to_box)
+
+    def run(_: Frame, value: Any, base: Any, *operands: Any) -> Any:
+        mask = (*operands[transfer.rank :], None)[0]
+        key, chosen = transfer.locate(base.shape, operands[: transfer.rank], mask)
+        if key is None:
+            return base
+        box = value if is_plain else transpose(value, transfer.to_box)
+        part = box if chosen is None else take(box, chosen)
+        if not isinstance(base, Buffer):
+            return updated(base, key, part)
+        base[key] = part
+        return None
+
+    return run
