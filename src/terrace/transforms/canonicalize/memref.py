@@ -1,0 +1,150 @@
+"""Casts, views and copies of buffers."""
+
+from collections.abc import Sequence
+
+from terrace.dialects import linalg, memref, vector
+from terrace.dialects.mixed import Slice, static_part
+from terrace.ir import AnyValue, Builder, Operation, Value
+from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type
+from terrace.transforms.canonicalize import slices
+from terrace.transforms.canonicalize.rules import CANONICAL
+
+
+def _cast(b: Builder, value: AnyValue, type: Type) -> AnyValue:
+    return value if value.type is type else b.add(memref.Cast(value, type)).result
+
+
+def _is_strided(type: Type) -> bool:
+    return isinstance(type, MemRefType) and isinstance(type.layout, StridedLayout | None)
+
+
+def _numbers(type: MemRefType) -> tuple[int, ...]:
+    return *type.shape, *type.strided.strides, type.strided.offset
+
+
+def _uncast(value: AnyValue) -> Value[MemRefType] | None:
+    """The source of a cast that only forgets sizes, strides or an offset."""
+    op = value.owner
+    if not (
+        isinstance(op, memref.Cast) and _is_strided(op.source.type) and _is_strided(value.type)
+    ):
+        return None
+    source, vague = op.source.typed(MemRefType), value.typed(MemRefType).type
+    # The identity promises contiguous rows even where its strides are not known.
+    if vague.layout is None and source.type.layout is not None and not vague.is_static:
+        return None
+    return source if slices.is_refinement(_numbers(source.type), _numbers(vague)) else None
+
+
+def _times(x: int, y: int) -> int:
+    return 0 if 0 in (x, y) else DYNAMIC if DYNAMIC in (x, y) else x * y
+
+
+def _view_type(whole: MemRefType, part: Slice, kept: Sequence[int]) -> MemRefType:
+    offsets, sizes, steps = map(static_part, part)
+    strides = whole.strided.strides
+    terms = [whole.strided.offset, *map(_times, offsets, strides)]
+    layout = StridedLayout(
+        tuple(_times(steps[dim], strides[dim]) for dim in kept),
+        DYNAMIC if DYNAMIC in terms else sum(terms),
+    )
+    return MemRefType(tuple(sizes[dim] for dim in kept), whole.element, layout, whole.space)
+
+
+def _kept(op: memref.SubView) -> list[int] | None:
+    """The dimensions that a subview keeps. Among those of size 1, the strides tell."""
+    if not (_is_strided(op.source.type) and _is_strided(op.result.type)):
+        return None
+    full = _view_type(op.source.type, op.slice, range(op.source.type.rank))
+    wanted = list(zip(op.result.type.shape, op.result.type.strided.strides, strict=True))
+    kept: list[int] = []
+    for dim, found in enumerate(zip(full.shape, full.strided.strides, strict=True)):
+        if wanted[len(kept) : len(kept) + 1] == [found]:
+            kept.append(dim)
+        elif found[0] != 1:
+            return None
+    return kept if len(kept) == len(wanted) else None
+
+
+def _view(b: Builder, whole: Value[MemRefType], part: Slice, kept: Sequence[int]) -> AnyValue:
+    return b.add(memref.SubView(whole, *part.fields(), _view_type(whole.type, part, kept))).result
+
+
+@CANONICAL.rule(memref.Cast)
+def drop_buffer_cast(op: memref.Cast, b: Builder) -> AnyValue | None:
+    """A cast to the same type is nothing, and a cast need not first forget what it knew."""
+    if op.source.type is op.result.type:
+        return op.source
+    source, wanted = _uncast(op.source), op.result.type
+    if source is None or (isinstance(wanted, MemRefType) and not _is_strided(wanted)):
+        return None
+    if isinstance(wanted, MemRefType):
+        pairs = zip(_numbers(source.type), _numbers(wanted), strict=True)
+        if not all(x == y or DYNAMIC in (x, y) for x, y in pairs):
+            return None
+    return _cast(b, source, wanted)
+
+
+@CANONICAL.rule(memref.Load, memref.Store, memref.Dealloc)
+@CANONICAL.rule(vector.TransferRead, vector.TransferWrite, linalg.Fill)
+def access_before_cast(op: Operation, b: Builder) -> bool | None:
+    """An access works as well on the buffer of which more is known."""
+    for use in op.slots:
+        is_stored = isinstance(op, memref.Store) and use.index == 0
+        if not is_stored and (source := _uncast(use.value)):
+            use.set(source)
+            return True
+    return None
+
+
+@CANONICAL.rule(memref.Copy)
+def simplify_copy(op: memref.Copy, b: Builder) -> Sequence[AnyValue] | bool | None:
+    """A copy onto itself does nothing, and a copy needs no cast of a layout."""
+    source, target = op.source.producer, op.target.producer
+    if op.source is op.target:
+        return ()
+    if isinstance(source, memref.SubView) and isinstance(target, memref.SubView):
+        same_view = source.source is target.source and op.source.type is op.target.type
+        if same_view and slices.same_slice(source.slice, target.slice):
+            return ()
+    for use in op.slots:
+        precise = _uncast(use.value)
+        if precise and precise.type.shape == use.value.typed(MemRefType).type.shape:
+            use.set(precise)
+            return True
+    return None
+
+
+@CANONICAL.rule(memref.SubView)
+def fold_subview(op: memref.SubView, b: Builder) -> AnyValue | None:
+    """Constant offsets, sizes and strides are written into the op; a cast is looked through."""
+    source = _uncast(op.source) or op.source
+    part = slices.with_constants(op.slice, source.type.shape)
+    if part is None and (source is op.source or not slices.may_fit(op.slice, source.type.shape)):
+        return None
+    if (kept := _kept(op)) is None:
+        return None
+    return _cast(b, _view(b, source, part or op.slice, kept), op.result.type)
+
+
+@CANONICAL.rule(memref.SubView)
+def drop_whole_subview(op: memref.SubView, b: Builder) -> AnyValue | None:
+    if op.source.type.rank != op.result.type.rank or not slices.is_whole(op.slice, op.source):
+        return None
+    return _cast(b, op.source, op.result.type) if _kept(op) is not None else None
+
+
+@CANONICAL.rule(memref.SubView)
+def merge_subviews(op: memref.SubView, b: Builder) -> AnyValue | None:
+    """A subview of a subview that has no other user is one subview."""
+    outer = op.source.producer
+    if not isinstance(outer, memref.SubView) or len(op.source.uses) > 1:
+        return None
+    if outer.block is not op.block or (first := _kept(outer)) is None:
+        return None
+    if (second := _kept(op)) is None:
+        return None
+    part = slices.nested(b, outer.slice, first, op.slice)
+    if not slices.may_fit(part, outer.source.type.shape):
+        return None
+    return _cast(b, _view(b, outer.source, part, [first[dim] for dim in second]), op.result.type)

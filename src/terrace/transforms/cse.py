@@ -1,0 +1,132 @@
+"""Common subexpression elimination, and one copy of each constant at the top of its function.
+
+An op is replaced by an equal one that dominates it. Ops with regions are equal if their bodies are
+the same but for names. A read equals an earlier one of its block only if nothing was written in
+between. A repeated assertion goes, as the first would have stopped the program. Nothing is shared
+between a `gpu.launch` and the code round it, since that would undo sinking.
+"""
+
+from collections import ChainMap
+from collections.abc import Hashable
+
+from terrace.dialects import arith, bufferization, cf, gpu, linalg, tensor
+from terrace.ir import AnyValue, Block, Effects, Operation, Region, Trait
+from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.rewrite import erase_dead
+
+Known = ChainMap[Hashable, Operation]
+
+_REPEATABLE = Effects.PARTIAL | Effects.FAULT | Effects.READ
+_CLOBBERING = Effects.WRITE | Effects.FREE | Effects.OUTPUT
+
+
+@define_pass("cse")
+def cse(module: Operation, options: NoOptions, context: Context) -> None:
+    """Replace each op by an equal one that dominates it, and delete dead ops."""
+    erase_dead(module)
+    hoist_constants(module)
+    for region in module.regions:
+        _visit_region(region, ChainMap())
+
+
+def _is_sealed(op: Operation) -> bool:
+    """Whether the op's regions are to share nothing new with what is outside."""
+    return Trait.ISOLATED in op.traits or isinstance(op, gpu.Launch) or op.effects == Effects.ANY
+
+
+def hoist_constants(root: Operation) -> bool:
+    """Leave one of each constant, at the top of its function. Tell whether any were merged."""
+    merged = False
+    scopes = [region for region in root.regions if region.blocks]
+    for scope in scopes:
+        constants: dict[Hashable, Operation] = {}
+        pending = [op for block in reversed(scope.blocks) for op in reversed(block)]
+        while pending:
+            op = pending.pop()
+            if isinstance(op, arith.Constant):
+                if (first := constants.setdefault(_key(op), op)) is not op:
+                    op.replace(first.values)
+                    merged = True
+            elif op.regions and _is_sealed(op):
+                scopes += (region for region in op.regions if region.blocks)
+            else:
+                blocks = [block for region in op.regions for block in region.blocks]
+                pending += (inner for block in reversed(blocks) for inner in reversed(block))
+        for op in reversed(constants.values()):
+            scope.entry.insert(op.detach(), before=scope.entry.first)
+    return merged
+
+
+def _visit_region(region: Region, outer: Known) -> None:
+    if len(region.blocks) == 1:
+        _visit_block(region.entry, outer.new_child())
+        return
+    known: dict[Block | None, Known] = {None: outer}
+    for block, dominator in _dominator_order(region):
+        known[block] = known[dominator].new_child()
+        _visit_block(block, known[block])
+
+
+def _dominator_order(region: Region) -> list[tuple[Block, Block | None]]:
+    return [(block, None if block is region.entry else region.entry) for block in region.blocks]
+
+
+def _visit_block(block: Block, known: Known) -> None:
+    reads: dict[Hashable, Operation] = {}
+    local: dict[Hashable, Operation] = {}
+    for op in block:
+        for region in op.regions:
+            _visit_region(region, ChainMap() if _is_sealed(op) else known)
+        effects = op.all_effects()
+        if effects & _CLOBBERING:
+            reads.clear()
+        if effects not in _REPEATABLE or (op is block.last and Trait.TERMINATOR in op.traits):
+            continue
+        if isinstance(op, arith.Constant | bufferization.ToBuffer):  # A buffer may be written to.
+            continue
+        # An empty tensor stays in its block: a task's scratch must not become the whole loop's.
+        table = reads if Effects.READ in effects else local if type(op) is tensor.Empty else known
+        if (first := table.setdefault(_key(op), op)) is not op:
+            op.replace(first.values)
+
+
+def _key(op: Operation) -> Hashable:
+    if isinstance(op, cf.Assert):
+        return op.condition
+    if isinstance(op, linalg.LoopIndex):
+        return op.enclosing(linalg.Structured), op.dim
+    operands = frozenset(op.operands) if Trait.COMMUTATIVE in op.traits else tuple(op.operands)
+    return _signature(op), operands, _bodies(op) if op.regions else ()
+
+
+def _signature(op: Operation) -> Hashable:
+    types = tuple([value.type for value in op.values])
+    return (
+        op.name,
+        op.segments,
+        types,
+        *map(frozenset, (op.properties.items(), op.attributes.items())),
+    )
+
+
+def _bodies(op: Operation) -> Hashable:
+    """All that is inside an op, with numbers in place of the values and blocks defined there."""
+    ops = op.walk()
+    blocks = [block for inner in ops for region in inner.regions for block in region.blocks]
+    defined = [
+        *blocks,
+        *(x for b in blocks for x in b.arguments),
+        *(x for o in ops for x in o.values),
+    ]
+    numbers: dict[AnyValue | Block | None, int] = {x: i for i, x in enumerate(defined)}
+    return (
+        tuple(len(region.blocks) for inner in ops for region in inner.regions),
+        tuple(tuple(argument.type for argument in block.arguments) for block in blocks),
+        tuple(
+            (
+                _signature(inner),
+                *(numbers.get(x, x) for x in (inner.block, *inner.operands, *inner.successors)),
+            )
+            for inner in ops[1:]
+        ),
+    )
