@@ -1,0 +1,73 @@
+"""A big copy becomes a parallel loop of smaller ones, since one core cannot fill the memory bus."""
+
+from terrace.analysis.provenance import Provenance, element_bytes
+from terrace.dialects import arith, memref, scf
+from terrace.dialects.mixed import Index, Slice, dynamic_part, static_part
+from terrace.ir import AnyValue, Block, Builder, Region
+from terrace.ir.types import DYNAMIC, INDEX, MemRefType, StridedLayout, dynamic_product
+from terrace.transforms import nests
+
+PIECE_BYTES = 256 * 1024
+"""Enough that handing a piece to a worker costs little beside copying it."""
+
+
+def split_copy(copy: memref.Copy, provenance: Provenance) -> scf.Forall | None:
+    """Replace a copy that may be big by a loop over its pieces, if its buffers cannot overlap."""
+    buffers = [copy.source, copy.target]
+    types = [buffer.type for buffer in buffers if isinstance(buffer.type, MemRefType)]
+    if len(types) < 2 or not all(isinstance(t.layout, StridedLayout | None) for t in types):
+        return None
+    width = element_bytes(types[0].element)
+    if not width or any(t.is_static and t.size * width < 2 * PIECE_BYTES for t in types):
+        return None
+    if not provenance.independent(copy.source, copy.target):
+        return None
+
+    b = Builder.before(copy)
+    if types[0].rank > 1 and all(type.layout is None for type in types):
+        buffers = [_flattened(b, buffer) for buffer in buffers]
+    model = max(buffers, key=lambda buffer: buffer.typed(MemRefType).type.is_static)
+    rank = model.typed(MemRefType).type.rank
+    sizes = [nests.buffer_size(b, model, axis) for axis in range(rank)]
+    # A step is 1 in the outer dimensions, whose slices fill a piece, and covers the inner ones.
+    slices = [nests.maximum(b, nests.product(b, sizes[axis + 1 :]), 1) for axis in range(rank)]
+    steps = [nests.ceil_divide(b, PIECE_BYTES // width, elements) for elements in slices]
+
+    block = Block([INDEX] * rank)
+    dynamic, zeros = (dynamic_part(sizes), dynamic_part(steps)), (0,) * rank
+    static = static_part(sizes), static_part(steps)
+    loop = b.add(scf.Forall((), *dynamic, zeros, *static, (), Region(block)))
+    b = b.inside(block)
+    spans = [_span(b, *axis) for axis in zip(block.arguments, sizes, steps, strict=True)]
+    piece = Slice.dense([offset for offset, _ in spans], [size for _, size in spans])
+    b.add(memref.Copy(_view(b, buffers[0], piece), _view(b, buffers[1], piece)))
+    b.add(scf.InParallel(Region(Block())))
+    copy.erase()
+    return loop
+
+
+def _flattened(b: Builder, buffer: AnyValue) -> AnyValue:
+    type = buffer.typed(MemRefType).type
+    groups = (tuple(range(type.rank)),)
+    return b.add(memref.CollapseShape(buffer, groups, type.with_shape([type.size]))).result
+
+
+def _span(b: Builder, start: AnyValue, size: Index, step: Index) -> tuple[Index, Index]:
+    """The offset and the size of a piece in one dimension."""
+    known_size, known_step = arith.constant_int(size), arith.constant_int(step)
+    if known_size is not None and known_step is not None and known_step >= known_size:
+        return 0, known_size
+    if known_step == 1 or (known_step and known_size and known_size % known_step == 0):
+        return start, known_step
+    return start, nests.minimum(b, nests.subtract(b, size, start), step)
+
+
+def _view(b: Builder, buffer: AnyValue, piece: Slice) -> AnyValue:
+    type = buffer.typed(MemRefType).type
+    strides, offset = type.strided.strides, type.strided.offset
+    for start, stride in zip(static_part(piece.offsets), strides, strict=True):
+        shift = dynamic_product(start, stride) if start else 0
+        offset = DYNAMIC if DYNAMIC in (offset, shift) else offset + shift
+    layout = StridedLayout(strides, offset)
+    result = MemRefType(static_part(piece.sizes), type.element, layout, type.space)
+    return b.add(memref.SubView(buffer, *piece.fields(), result)).result
