@@ -1,0 +1,138 @@
+"""Makes the temporaries of static size views of one allocation, which they share by lifetime.
+
+An internal function allocates nothing of static size. What it returns, and its own arena, become
+arguments: each caller allocates them, and so places them in its arena in turn.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from terrace.analysis.aliases import ARENA, CHOICES, LOOPS, Aliases
+from terrace.analysis.provenance import element_bytes
+from terrace.dialects import arith, func, memref
+from terrace.errors import Note, Remark
+from terrace.ir import AnyValue, Builder, Operation
+from terrace.ir.attributes import UNIT
+from terrace.ir.types import I8, MemRefType
+from terrace.transforms.memory import edit, placement
+from terrace.transforms.memory.lifetimes import Lifetimes, carried
+from terrace.transforms.memory.noalias import NOALIAS
+from terrace.transforms.memory.placement import Lifetime
+
+ALIGNMENT = 64
+"""A cache line, and the widest vector."""
+_LARGEST = 2**48
+"""No machine has more, and sums of sizes must stay within 64 bits."""
+
+
+def byte_size(type: MemRefType) -> int | None:
+    each = element_bytes(type.element)
+    return type.size * each if each and type.is_static else None
+
+
+def is_sequential(op: Operation) -> bool:
+    """Whether only plain loops and branches stand between `op` and its function."""
+    return all(isinstance(outer, LOOPS | CHOICES) for outer in _inside_function(op))
+
+
+def _inside_function(op: Operation) -> list[Operation]:
+    ancestors = list(op.ancestors())
+    depth = next(i for i, outer in enumerate(ancestors) if isinstance(outer, func.FunctionLike))
+    return ancestors[:depth]
+
+
+def fits_arena(op: memref.Alloc) -> bool:
+    type = op.result.type
+    size = byte_size(type)
+    is_plain = type.layout is None and type.space is None and (op.alignment or 1) <= ALIGNMENT
+    return is_plain and size is not None and size < _LARGEST and is_sequential(op)
+
+
+class Buffer(NamedTuple):
+    op: memref.Alloc
+    life: Lifetime
+    """Its size is rounded up to the alignment, and 0 if it is not known."""
+    place: str
+    """`arena`, `result` or `heap`."""
+
+
+class ArenaPlan:
+    """Where the allocations of one function go."""
+
+    def __init__(self, aliases: Aliases, has_arena: bool) -> None:
+        self.function = aliases.function
+        lifetimes, repeated = Lifetimes(aliases), carried(aliases)
+        self.buffers: list[Buffer] = []
+        self.handed_up: list[memref.Alloc] = []
+        """The results that a caller could allocate."""
+        for op in lifetimes.allocations:
+            size = -(-(byte_size(op.result.type) or 0) // ALIGNMENT) * ALIGNMENT
+            is_bounded = op.result not in repeated and op.result not in aliases.escaped
+            is_fixed = has_arena and is_bounded and fits_arena(op)
+            place = "result" if op.result in lifetimes.returned else "arena" if is_fixed else "heap"
+            self.buffers.append(Buffer(op, Lifetime(size, *lifetimes.span(op)), place))
+            self.handed_up += [op] if is_fixed and place == "result" else []
+        self.temporaries = [buffer for buffer in self.buffers if buffer.place == "arena"]
+        lives = [buffer.life for buffer in self.temporaries]
+        self.offsets = placement.place(lives)
+        self.size = placement.extent(lives, self.offsets)
+        self.least = placement.peak(lives)[0]
+
+    def allocate_here(self) -> None:
+        if self.temporaries:
+            start = self.function.body.entry.first
+            assert start
+            b = Builder(self.function.body.entry, start, self.function.location)
+            arena = b.add(memref.Alloc([], MemRefType((self.size,), I8), alignment=ALIGNMENT))
+            arena.attributes[ARENA] = UNIT
+            self._make_views(arena.result)
+
+    def allocate_in_callers(self, calls: Sequence[func.Call]) -> None:
+        for op in self.handed_up:
+            op.replace([self._parameter(op.result.type, calls)])
+        if self.temporaries:
+            arena = self._parameter(MemRefType((self.size,), I8), calls)
+            self.function.set_argument_attribute(arena.index, ARENA, UNIT)
+            self._make_views(arena)
+
+    def _parameter(self, type: MemRefType, calls: Sequence[func.Call]) -> AnyValue:
+        parameter = edit.append_parameter(self.function, type)
+        self.function.set_argument_attribute(parameter.index, NOALIAS, UNIT)
+        for call in calls:
+            buffer = Builder.before(call).add(memref.Alloc([], type, alignment=ALIGNMENT))
+            edit.append_operands(call, [buffer.result])
+        return parameter
+
+    def _make_views(self, arena: AnyValue) -> None:
+        for (op, _, _), offset in zip(self.temporaries, self.offsets, strict=True):
+            b = Builder.before(op)
+            view = b.add(memref.View(arena, arith.constant(b, offset), [], op.result.type))
+            view.result.name = op.result.name
+            op.replace([view.result])
+
+    def remark(self) -> Remark:
+        """The peak, with a note for each buffer that is alive then, largest first."""
+        most, step = placement.peak([buffer.life for buffer in self.buffers])
+        alive = [buffer for buffer in self.buffers if buffer.life.first <= step <= buffer.life.last]
+        alive.sort(key=lambda buffer: -buffer.life.size)
+        return Remark(
+            "memory",
+            self.function.location,
+            f"@{self.function.sym_name} has at most {most} bytes of static size alive at once; "
+            f"{len(self.temporaries)} temporaries share an arena of {self.size} bytes",
+            tuple(Note(op.location, f"{op.result.type} is alive then") for op, _, _ in alive),
+            data={
+                "function": self.function.sym_name,
+                "peak_bytes": most,
+                "arena_bytes": self.size,
+                "arena_live_bytes": self.least,
+                "temporaries": len(self.temporaries),
+                "result_bytes": sum(b.life.size for b in self.buffers if b.place == "result"),
+                "heap_allocations": sum(b.place == "heap" for b in self.buffers),
+                "dynamic_allocations": sum(not b.op.result.type.is_static for b in self.buffers),
+                "alive": [
+                    {"type": str(op.result.type), "bytes": byte_size(op.result.type), "place": at}
+                    for op, _, at in alive
+                ],
+            },
+        )

@@ -1,0 +1,112 @@
+"""Marks the buffer arguments of internal functions that every call keeps apart.
+
+`llvm.noalias` promises that memory which is reached through the argument, and which the function
+writes by any route, is reached through that argument alone. So two arguments may overlap if
+neither is written, but not in `call @f(%x, %x)` where the second is the destination.
+"""
+
+from collections.abc import Mapping
+
+from terrace.analysis.aliases import LOOPS, Aliases, ModuleAliases, is_buffer, is_view
+from terrace.dialects import func, linalg, memref
+from terrace.ir import AnyValue, Effects, Trait, Use
+from terrace.ir.attributes import UNIT
+from terrace.transforms.memory.boundary import Convention
+from terrace.transforms.memory.lifetimes import spread
+
+NOALIAS = "llvm.noalias"
+
+_Memory = AnyValue | None
+"""A value whose memory no other such value shares; None stands for all other memory."""
+
+
+def mark_noalias(
+    aliases: ModuleAliases, convention: Mapping[func.FunctionLike, Convention]
+) -> None:
+    calls = aliases.calls
+    written: dict[func.FunctionLike, set[int]] = {}
+    worldly: set[func.FunctionLike] = set()
+    sources = {function: graph.sources() for function, graph in aliases.of.items()}
+    for group in calls.groups:
+        for function in group:
+            stores = (v for v in sources[function] for u in v.uses if _writes(u, aliases, written))
+            touched = spread(stores, sources[function])
+            written[function] = {a.index for a in function.body.entry.arguments if a in touched}
+        if any(_reaches_out(aliases, function, worldly) for function in group):
+            worldly.update(group)
+    for function in reversed([function for group in calls.groups for function in group]):
+        if convention[function] is not Convention.INTERNAL or function in calls.recursive:
+            continue
+        apart = [a.index for a in function.body.entry.arguments if is_buffer(a)]
+        for call in calls.callers[function]:
+            caller = call.enclosing(func.FunctionLike)
+            assert caller
+            users: dict[_Memory, set[int]] = {}
+            for index, operand in enumerate(call.operands):
+                for memory in _memories(operand, aliases, aliases.of[caller], sources[caller]):
+                    users.setdefault(memory, set()).add(index)
+            shared = [u for u in users.values() if len(u) > 1 and u & written[function]]
+            shared += [users.get(None, set())] if function in worldly else []
+            apart = [index for index in apart if not any(index in indices for indices in shared)]
+        for index in apart if calls.callers[function] else ():
+            function.set_argument_attribute(index, NOALIAS, UNIT)
+
+
+def _writes(
+    use: Use, aliases: ModuleAliases, written: Mapping[func.FunctionLike, set[int]]
+) -> bool:
+    match op := use.op:
+        case func.Call():
+            callee = aliases.calls.callee.get(op)
+            return callee not in written or use.index in written[callee]
+        case memref.Copy():
+            return use is op.use(memref.Copy.target)
+        case linalg.Structured():
+            return use.index >= len(op.inputs)
+        case _:
+            passes_on = is_view(op) or isinstance(op, LOOPS) or Trait.TERMINATOR in op.traits
+            return not passes_on and Effects.WRITE in op.own_effects()
+
+
+def _is_constant(value: AnyValue, aliases: ModuleAliases, function: func.FunctionLike) -> bool:
+    if not isinstance(value.owner, memref.GetGlobal):
+        return False
+    symbol = aliases.calls.lookup(function, value.owner.name_)
+    return isinstance(symbol, memref.Global) and symbol.constant
+
+
+def _reaches_out(
+    aliases: ModuleAliases, function: func.FunctionLike, worldly: set[func.FunctionLike]
+) -> bool:
+    """Whether it may touch memory that is not constant, not its own and not an argument's."""
+    graph = aliases.of[function]
+    for op in function.walk():
+        if isinstance(op, func.Call):
+            if op not in aliases.calls.callee or aliases.calls.callee[op] in worldly:
+                return True
+        elif not op.regions and not isinstance(op, memref.Allocation):
+            if op.own_effects() is Effects.ANY:
+                return True
+            for value in op.values:
+                if value in graph.origins and not _is_constant(value, aliases, function):
+                    return True
+    return False
+
+
+def _memories(
+    operand: AnyValue,
+    aliases: ModuleAliases,
+    graph: Aliases,
+    sources: Mapping[AnyValue, list[AnyValue]],
+) -> set[_Memory]:
+    """The memory that an operand may point into, apart from constants."""
+    found: set[_Memory] = set()
+    function = graph.function
+    for value in spread([graph.base(operand)], sources) & graph.origins:
+        if isinstance(value.owner, memref.Allocation):
+            found.update([value, None] if value in graph.escaped else [value])
+        elif value.owner is function.body.entry:
+            found.add(value if function.argument_attribute(value.index, NOALIAS) else None)
+        elif not _is_constant(value, aliases, function):
+            found.add(None)
+    return found
