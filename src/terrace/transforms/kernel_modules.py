@@ -33,7 +33,7 @@ class KernelModule:
         users: list[tuple[func.FunctionLike, Sequence[memref.Global]]] = [(kernel, shared)]
         for symbol in self._host.closure([kernel]):
             name = symbol_name(symbol) or ""
-            if symbol in shared or name in self._names:
+            if symbol in shared or name in self._names or isinstance(symbol, gpu.Module):
                 continue
             if _same_declaration(symbol, self._symbols.lookup(name)):
                 self._names[name] = name  # An external function is known by its name alone.

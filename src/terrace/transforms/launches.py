@@ -22,6 +22,7 @@ from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import INDEX
 from terrace.transforms import nests
+from terrace.transforms.indices import add, multiply
 from terrace.transforms.scratch import promote_allocations
 from terrace.transforms.split_copies import split_copy
 
@@ -158,7 +159,7 @@ def _launch(loop: Operation) -> gpu.Launch:
     counts = [nests.trip_count(b, each) for each in bounds]
     *outer, y, x = [1, 1, *counts] if len(counts) < 2 else counts
     one = arith.constant(b, 1)
-    grid = [arith.as_value(b, size) for size in (x, y, nests.product(b, outer))]
+    grid = [arith.as_value(b, size) for size in (x, y, multiply(b, *outer))]
     block = Block([INDEX] * 12)
     launch = b.add(gpu.Launch((), grid[0], grid[1], grid[2], one, one, one, body=Region(block)))
 
@@ -166,7 +167,7 @@ def _launch(loop: Operation) -> gpu.Launch:
     block_x, block_y, block_z = block.arguments[:3]
     trips: list[Index] = [*nests.unravel(b, block_z, outer), block_y, block_x]
     indices = [
-        arith.as_value(b, nests.add(b, nests.multiply(b, trip, step), lower))
+        arith.as_value(b, add(b, multiply(b, trip, step), lower))
         for trip, (lower, _, step) in zip(trips[len(trips) - len(bounds) :], bounds, strict=True)
     ]
     _move_body(loop, b, indices)

@@ -21,7 +21,8 @@ from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.affine import AffineMap, Const, Dim, Expr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import DYNAMIC, MemRefType, TensorType
-from terrace.transforms.nests import buffer_size, loop_nest
+from terrace.transforms.indices import size_of
+from terrace.transforms.nests import loop_nest
 
 
 @define_pass("convert-linalg-to-loops")
@@ -79,7 +80,7 @@ def _extent(b: Builder, op: linalg.Structured, loop: int) -> Index:
             kind=UnsupportedError,
         )
     operand, axis, _ = min(found, key=lambda entry: entry[2] == DYNAMIC)
-    return buffer_size(b, operand, axis)
+    return size_of(b, operand, axis)
 
 
 def _apply(b: Builder, expr: Expr, indices: Sequence[AnyValue]) -> AnyValue:

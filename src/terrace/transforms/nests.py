@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from terrace.dialects import arith, memref, scf
+from terrace.dialects import arith, scf
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Builder, Region
-from terrace.ir.types import DYNAMIC, INDEX, MemRefType
+from terrace.ir.types import INDEX
 
 Bounds = tuple[Index, Index, Index]
 """A loop's lower bound, upper bound and step."""
@@ -21,11 +21,6 @@ def loop_nest(b: Builder, bounds: Sequence[Bounds]) -> tuple[Builder, list[AnyVa
         b = Builder.before(b.inside(block).add(scf.Yield()))
         indices += block.arguments
     return b, indices
-
-
-def buffer_size(b: Builder, buffer: AnyValue, axis: int) -> Index:
-    size = buffer.typed(MemRefType).type.shape[axis]
-    return b.add(memref.Dim(buffer, arith.constant(b, axis))).result if size == DYNAMIC else size
 
 
 def _binary(
@@ -45,21 +40,12 @@ def _binary(
     return build
 
 
-add = _binary(arith.AddI, lambda x, y: x + y, 0)
 subtract = _binary(arith.SubI, lambda x, y: x - y, 0)
-multiply = _binary(arith.MulI, lambda x, y: x * y, 1)
 maximum = _binary(arith.MaxSI, max)
 minimum = _binary(arith.MinSI, min)
 ceil_divide = _binary(arith.CeilDivSI, lambda x, y: -(-x // y), 1)
 _quotient = _binary(arith.DivUI, lambda x, y: x // y, 1)
 _remainder = _binary(arith.RemUI, lambda x, y: x % y)
-
-
-def product(b: Builder, factors: Sequence[Index]) -> Index:
-    total: Index = 1
-    for factor in factors:
-        total = multiply(b, factor, total)
-    return total
 
 
 def trip_count(b: Builder, bounds: Bounds) -> Index:

@@ -42,7 +42,9 @@ def outline_launch(launch: gpu.Launch, name: str, first: Sequence[AnyValue] = ()
 
     Its arguments are `first`, in that order and used or not, then the other captured values.
     """
-    _refuse_nesting(launch, [launch])
+    if outer := launch.enclosing(gpu.Launch):
+        _refuse_nesting(outer, [launch])
+    _refuse_nesting(launch, launch.find(gpu.Launching)[1:])
     if inner := next((value for value in first if launch.defines(value)), None):
         raise launch.error(
             f"defines {describe(inner)} itself, so that cannot be an argument of its kernel",
@@ -77,10 +79,15 @@ class _Outliner:
         functions = [op for op in self.symbols.block if isinstance(op, func.FunctionLike)]
         launches = {function: function.find(gpu.Launch) for function in functions}
         for launch in (launch for found in launches.values() for launch in found):
-            _refuse_nesting(launch, [launch, *self.reach.functions([launch])])
+            # mlir-opt 22 outlines a launch that stands right in another, and so do we in its
+            # place. Nothing can run the result, so that is an error if we compile a program.
+            refused = gpu.Launching if self.context.entry else gpu.LaunchFunc
+            _refuse_nesting(launch, [op for op in launch.find(refused) if op is not launch])
+            for callee in self.reach.functions([launch]):
+                _refuse_nesting(launch, callee.find(gpu.Launching))
         for function, found in launches.items():
             following = function.next
-            for number, launch in enumerate(found):
+            for number, launch in _inner_first(found):
                 self._outline(launch, function.sym_name, number, following)
                 self.module.attributes["gpu.container_module"] = UNIT
 
@@ -124,11 +131,18 @@ class _Outliner:
         return self.homes[name]
 
 
-def _refuse_nesting(launch: gpu.Launch, code: Sequence[Operation]) -> None:
-    pairs = [(launch, op) for root in code for op in root.find(gpu.Launching) if op is not launch]
-    if outer := launch.enclosing(gpu.Launch):
-        pairs.append((outer, launch))
-    for outer, inner in pairs:
+def _inner_first(launches: Sequence[gpu.Launch]) -> list[tuple[int, gpu.Launch]]:
+    """Number the launches of a function as they begin, and list them as they end."""
+
+    def end(entry: tuple[int, gpu.Launch]) -> tuple[int, int]:
+        number, launch = entry
+        return number + len(launch.find(gpu.Launch)), -number
+
+    return sorted(enumerate(launches), key=end)
+
+
+def _refuse_nesting(outer: gpu.Launch, nested: Sequence[gpu.Launching]) -> None:
+    for inner in nested:
         raise inner.error(
             "runs inside another launch, but a kernel cannot start a kernel",
             note=Note(outer.location, "this is the outer launch"),

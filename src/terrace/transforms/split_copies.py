@@ -6,6 +6,7 @@ from terrace.dialects.mixed import Index, Slice, dynamic_part, static_part
 from terrace.ir import AnyValue, Block, Builder, Region
 from terrace.ir.types import DYNAMIC, INDEX, MemRefType, StridedLayout, dynamic_product
 from terrace.transforms import nests
+from terrace.transforms.indices import multiply, sizes_of
 
 PIECE_BYTES = 256 * 1024
 """Enough that handing a piece to a worker costs little beside copying it."""
@@ -27,10 +28,10 @@ def split_copy(copy: memref.Copy, provenance: Provenance) -> scf.Forall | None:
     if types[0].rank > 1 and all(type.layout is None for type in types):
         buffers = [_flattened(b, buffer) for buffer in buffers]
     model = max(buffers, key=lambda buffer: buffer.typed(MemRefType).type.is_static)
-    rank = model.typed(MemRefType).type.rank
-    sizes = [nests.buffer_size(b, model, axis) for axis in range(rank)]
+    sizes = sizes_of(b, model)
+    rank = len(sizes)
     # A step is 1 in the outer dimensions, whose slices fill a piece, and covers the inner ones.
-    slices = [nests.maximum(b, nests.product(b, sizes[axis + 1 :]), 1) for axis in range(rank)]
+    slices = [nests.maximum(b, multiply(b, *sizes[axis + 1 :]), 1) for axis in range(rank)]
     steps = [nests.ceil_divide(b, PIECE_BYTES // width, elements) for elements in slices]
 
     block = Block([INDEX] * rank)
