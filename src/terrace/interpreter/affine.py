@@ -15,7 +15,7 @@ from terrace.ir.affine import AffineMap, Binary, Dim, Expr, Symbol
 Function = Callable[[Sequence[Any]], Any]
 _DIVISIONS: dict[str, Callable[[Any, Any], Any]] = {
     "mod": operator.mod,
-    "floordiv": operator.floordiv,
+    "floordiv": np.floor_divide,
     "ceildiv": lambda x, y: -(-x // y),
 }
 

@@ -1,5 +1,6 @@
 """Rules for constants, and for the ops of `arith` and `math` that work element by element."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,8 @@ import numpy as np
 from terrace.dialects import arith
 from terrace.errors import UnsupportedError
 from terrace.interpreter import floats, integers
-from terrace.interpreter.floats import Function
 from terrace.interpreter.machine import Frame, Run, rule
-from terrace.interpreter.values import compute, partly, require_equal, select
+from terrace.interpreter.values import Function, compute, partly, require_equal, select
 from terrace.ir import Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
 from terrace.ir.types import FloatType, TensorType, Type, dtype_of, element_type
@@ -23,7 +23,11 @@ def constant(op: arith.Constant) -> Run:
         value = op.value.array()
     else:
         raise UnsupportedError("holds a kind of constant that cannot be run", fix="use dense<...>")
-    return lambda _: value
+
+    def run(_: Frame) -> Any:
+        return value
+
+    return run
 
 
 def scalar_function(name: str, type: Type, op: Operation) -> Function:
@@ -33,7 +37,11 @@ def scalar_function(name: str, type: Type, op: Operation) -> Function:
         return lambda *operands: compute(function, *operands)
     function, kind = integers.function(name, type), integers.integers(type)
     if name in integers.DIVISIONS:
-        return lambda x, y: compute(function, x, np.asarray(y)[()])
+
+        def run(x: Any, y: Any) -> Any:
+            return compute(function, x, np.asarray(y)[()])
+
+        return run
 
     def shift(x: Any, y: Any) -> Any:
         return partly(function(x, y), kind.unsigned(y) >= kind.width, op)
@@ -46,14 +54,26 @@ def conversion(source: Type, target: Type, op: Operation, *, unsigned: bool = Fa
     """Convert a number. A float that no integer of the type can hold gives an undefined one."""
     dtype = dtype_of(target)
     if isinstance(source, FloatType) and isinstance(target, FloatType):
-        return lambda x: floats.rounded(x, dtype)
+
+        def run(x: Any) -> Any:
+            return floats.rounded(x, dtype)
+
+        return run
     if not isinstance(source, FloatType):
         kind = integers.integers(source)
         read = kind.unsigned if unsigned else kind.signed
         if isinstance(target, FloatType):
-            return lambda x: floats.rounded(read(x), dtype)
+
+            def convert(x: Any) -> Any:
+                return floats.rounded(read(x), dtype)
+
+            return convert
         wrap = integers.integers(target).wrap
-        return lambda x: wrap(read(x))
+
+        def apply(x: Any) -> Any:
+            return wrap(read(x))
+
+        return apply
     kind = integers.integers(target)
     low = 0.0 if unsigned else -(2.0 ** (kind.width - 1))
 
@@ -74,7 +94,10 @@ def _elementwise(op: Operation, function: Function) -> Run:
             require_equal("its operands", operands[tensors[0]].shape, operands[other].shape)
         return function(*operands)
 
-    return run if len(tensors) > 1 else lambda _, *operands: function(*operands)
+    def run_unchecked(_: Frame, *operands: Any) -> Any:
+        return function(*operands)
+
+    return run if len(tensors) > 1 else run_unchecked
 
 
 def _tainting(op: Operation, function: Function) -> Run:
@@ -98,7 +121,7 @@ def cast(op: arith.Cast) -> Run:
 @rule(arith.Bitcast)
 def bitcast(op: arith.Cast) -> Run:
     dtype = dtype_of(element_type(op.result.type))
-    return _tainting(op, lambda x: x.view(dtype))
+    return _tainting(op, operator.methodcaller("view", dtype))
 
 
 @rule(arith.CmpI)
@@ -121,5 +144,9 @@ def choose(op: arith.Select) -> Run:
     if element_type(op.result.type) is op.result.type:
         return run
     if element_type(op.condition.type) is op.condition.type:
-        return lambda _, condition, if_true, if_false: if_true if condition else if_false
+
+        def apply(_: Frame, condition: Any, if_true: Any, if_false: Any) -> Any:
+            return if_true if condition else if_false
+
+        return apply
     return _elementwise(op, select)

@@ -7,7 +7,15 @@ import numpy as np
 from terrace.errors import InputError
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.values import Array, cell, fits, listed
-from terrace.ir.types import BF16, ShapedType, Type, VectorType, element_type
+from terrace.ir.types import (
+    BF16,
+    BufferType,
+    MemRefType,
+    ShapedType,
+    Type,
+    VectorType,
+    element_type,
+)
 
 
 def checked_array(given: Any, type: Type, what: str) -> Array:
@@ -21,6 +29,12 @@ def checked_array(given: Any, type: Type, what: str) -> Array:
     if array.dtype != dtype or (outer is not None and not fits(array.shape, outer + inner)):
         raise InputError(f"{what} is {array.dtype}{listed(array.shape)}, but {type} is wanted")
     return array
+
+
+def ranked(type: Type, value: Any) -> MemRefType:
+    """A buffer type, given the shape of a value if it has none."""
+    assert isinstance(type, BufferType)
+    return type if isinstance(type, MemRefType) else MemRefType(value.shape, type.element)
 
 
 def exported(value: Any) -> Array:

@@ -3,33 +3,42 @@
 from typing import Any
 
 from terrace.dialects import bufferization
+from terrace.interpreter.boundary import ranked
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer, holding
 from terrace.interpreter.values import checked_shape, fill_in, require_equal, undefined
-from terrace.ir.types import BufferType, MemRefType, Type
-
-
-def _ranked(type: Type, value: Any) -> MemRefType:
-    assert isinstance(type, BufferType)
-    return type if isinstance(type, MemRefType) else MemRefType(value.shape, type.element)
 
 
 @rule(bufferization.AllocTensor)
 def alloc_tensor(op: bufferization.AllocTensor) -> Run:
     type = op.result.type
     if op.copy:
-        return lambda _, copy, *hint: copy
-    return lambda _, *sizes: undefined(checked_shape(fill_in(type.shape, sizes)), type.element, op)
+
+        def apply(_: Frame, copy: Any, *hint: Any) -> Any:
+            return copy
+
+        return apply
+
+    def run(_: Frame, *sizes: Any) -> Any:
+        return undefined(checked_shape(fill_in(type.shape, sizes)), type.element, op)
+
+    return run
 
 
 @rule(bufferization.ToTensor)
 def to_tensor(op: bufferization.ToTensor) -> Run:
-    return lambda _, buffer: buffer[...]
+    def run(_: Frame, buffer: Any) -> Any:
+        return buffer[...]
+
+    return run
 
 
 @rule(bufferization.ToBuffer)
 def to_buffer(op: bufferization.ToBuffer) -> Run:
-    return lambda _, tensor: holding(tensor, _ranked(op.result.type, tensor), "tensor", op)
+    def run(_: Frame, tensor: Any) -> Any:
+        return holding(tensor, ranked(op.result.type, tensor), "tensor", op)
+
+    return run
 
 
 @rule(bufferization.MaterializeInDestination)
@@ -47,7 +56,7 @@ def materialize(op: bufferization.MaterializeInDestination) -> Run:
 @rule(bufferization.Clone)
 def clone(op: bufferization.Clone) -> Run:
     def run(frame: Frame, source: Buffer) -> Buffer:
-        copy = holding(source[...], _ranked(op.result.type, source), "heap", op)
+        copy = holding(source[...], ranked(op.result.type, source), "heap", op)
         frame.machine.heap[copy.allocation] = None
         return copy
 

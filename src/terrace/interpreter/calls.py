@@ -1,6 +1,5 @@
 """Calling a module's functions from outside, and running one op alone."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,13 +7,14 @@ import numpy as np
 
 from terrace.dialects import func
 from terrace.errors import ExecutionError, InputError, UnsupportedError
-from terrace.interpreter.boundary import checked_array, exported
+from terrace.interpreter.boundary import checked_array, exported, ranked
 from terrace.interpreter.machine import Frame, Machine, located, prepare
 from terrace.interpreter.memory import Buffer, borrowing, holding
 from terrace.interpreter.values import Array, Trap, undefined
 from terrace.ir import AnyValue, Operation
 from terrace.ir.symbols import SymbolTable
-from terrace.ir.types import BufferType, MemRefType, ShapedType
+from terrace.ir.types import BufferType, ShapedType
+from terrace.printing import write_out
 
 
 class Interpreter:
@@ -28,11 +28,11 @@ class Interpreter:
         self,
         module: Operation,
         externals: Mapping[str, Callable[..., Any]] | None = None,
-        write: Callable[[str], object] | None = None,
+        write: Callable[[str], object] = write_out,
         check_leaks: bool = False,
     ) -> None:
         self._symbols, self._check_leaks = SymbolTable(module), check_leaks
-        self._machine = Machine(externals, write or (lambda text: sys.stdout.write(text)))
+        self._machine = Machine(externals, write)
 
     def call(self, entry: str, arguments: Sequence[Any]) -> list[Array]:
         """Results belong to the caller. An array given for a memref is modified in place."""
@@ -50,9 +50,8 @@ class Interpreter:
             if not isinstance(type, BufferType):
                 values.append(array[()])
                 continue
-            ranked = type if isinstance(type, MemRefType) else MemRefType(array.shape, type.element)
-            if (buffer := borrowing(array, ranked, "argument", None)) is None:
-                buffer = holding(array, ranked, "argument", None)
+            if (buffer := borrowing(array, ranked(type, array), "argument", None)) is None:
+                buffer = holding(array, ranked(type, array), "argument", None)
                 buffer.allocation.bytes.flags.writeable = array.flags.writeable
                 copied.append((array, buffer))
             values.append(buffer.view(buffer.shape, buffer.strides, buffer.offset))
@@ -72,7 +71,7 @@ class Interpreter:
         except Trap as fault:
             raise located(function.find(func.Return)[-1], fault) from None
         except RecursionError:
-            raise function.error("nests its calls too deeply", kind=ExecutionError) from None
+            raise function.error("nests its regions too deeply", kind=ExecutionError) from None
         returned = {result.allocation for result in results if isinstance(result, Buffer)}
         for allocation in self._machine.heap if self._check_leaks else ():
             if allocation not in returned and allocation.made_by:
@@ -116,7 +115,7 @@ def evaluate(
         values = [imported(*pair) for pair in zip(op.operands, operands, strict=True)]
         with np.errstate(all="ignore"):
             given = prepare(op)(frame, *values)
-        results: Any = given if type(given) is list else [given][: len(op.values)]
+        results: Any = given if given.__class__ is list else [given][: len(op.values)]
         return [np.asarray(result) for result in results]
     except (Trap, UnsupportedError, MemoryError) as fault:
         raise located(op, fault) from None

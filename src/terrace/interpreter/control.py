@@ -8,11 +8,17 @@ import numpy as np
 
 from terrace.dialects import cf, func, scf, tensor
 from terrace.errors import ExecutionError
+from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.externals import call_external
 from terrace.interpreter.integers import integers
+from terrace.interpreter.lanes import branch_on_lanes
 from terrace.interpreter.machine import Frame, Jump, Run, located, rule
 from terrace.interpreter.slices import Slicer
 from terrace.interpreter.values import Grid, Trap, fill_in
+
+_DEEPEST_CALL = 10_000
+_CALLS_A_STACK = 20
+"""Python limits the depth of each thread's stack, so deep calls move on to new ones."""
 
 
 @rule(cf.Assert)
@@ -26,21 +32,33 @@ def check(op: cf.Assert) -> Run:
 
 @rule(cf.Branch)
 def branch(op: cf.Branch) -> Run:
-    return lambda _, *operands: Jump(op.dest, operands)
+    def run(_: Frame, *operands: Any) -> Any:
+        return Jump(op.dest, operands)
+
+    return run
 
 
 @rule(cf.CondBranch)
 def branch_if(op: cf.CondBranch) -> Run:
     count = len(op.true_operands)
-    return lambda _, condition, *rest: (
-        Jump(op.true_dest, rest[:count]) if condition else Jump(op.false_dest, rest[count:])
-    )
+
+    def run(_: Frame, condition: Any, *rest: Any) -> Any:
+        return Jump(op.true_dest, rest[:count]) if condition else Jump(op.false_dest, rest[count:])
+
+    return run
 
 
 def call_function(frame: Frame, callee: func.FunctionLike, arguments: Sequence[Any]) -> list[Any]:
     if callee.is_external:
         return call_external(frame.machine, callee, arguments)
-    return list(Frame(frame.machine, frame.thread).run_scope(callee.body, arguments))
+    inner = Frame(frame.machine, frame.thread, frame.depth + 1)
+    if inner.depth > _DEEPEST_CALL:
+        raise Trap(f"nests calls too deeply: more than {_DEEPEST_CALL}")
+    if inner.depth % _CALLS_A_STACK:
+        return list(inner.run_scope(callee.body, arguments))
+    results: list[Any] = []
+    Coroutine(lambda: results.extend(inner.run_scope(callee.body, arguments))).resume()
+    return results
 
 
 @rule(func.Call)
@@ -83,6 +101,8 @@ def loop(op: scf.For) -> Run:
 @rule(scf.If)
 def conditional(op: scf.If) -> Run:
     def run(frame: Frame, condition: Any) -> list[Any]:
+        if condition.shape:
+            return branch_on_lanes(frame, op, condition)
         region = op.regions[0 if condition else 1]
         return list(frame.run(region)) if region.blocks else []
 
@@ -103,13 +123,20 @@ def repeat(op: scf.While) -> Run:
 
 @rule(scf.ExecuteRegion)
 def execute_region(op: scf.ExecuteRegion) -> Run:
-    return lambda frame: list(frame.run(op.region))
+    def run(frame: Frame) -> Any:
+        return list(frame.run(op.region))
+
+    return run
 
 
 @rule(scf.IndexSwitch)
 def index_switch(op: scf.IndexSwitch) -> Run:
     cases = dict(zip(op.cases, op.case_regions, strict=True))
-    return lambda frame, index: list(frame.run(cases.get(int(index), op.default_region)))
+
+    def run(frame: Frame, index: Any) -> Any:
+        return list(frame.run(cases.get(int(index), op.default_region)))
+
+    return run
 
 
 @rule(scf.Forall)

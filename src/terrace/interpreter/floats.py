@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-Function = Callable[..., Any]
+from terrace.interpreter.values import Function, where
+
 DType = np.dtype[Any]
 
 
@@ -16,7 +17,7 @@ def _to_odd(rounded: Any, error: Any) -> Any:
     even = rounded.view(f"u{rounded.dtype.itemsize}") & 1 == 0
     inexact = ((error > 0) | (error < 0)) & np.isfinite(rounded)
     toward = np.copysign(np.inf, error).astype(rounded.dtype)
-    return np.where(even & inexact, np.nextafter(rounded, toward), rounded)[()]
+    return where(even & inexact, np.nextafter(rounded, toward), rounded)
 
 
 def rounded(x: Any, dtype: DType) -> Any:
@@ -35,11 +36,11 @@ def rounded(x: Any, dtype: DType) -> Any:
 def in_double(function: Function) -> Function:
     """Compute in f64 and round to the first operand's type."""
 
-    def run(*operands: Any) -> Any:
+    def run(first: Any, *others: Any) -> Any:
         # NumPy picks other routines for scalars and for some strides. Dense rows always get one.
-        spread = np.broadcast_arrays(*operands) if len(operands) > 1 else operands
+        spread: Any = np.broadcast_arrays(first, *others) if others else [first]
         rows = [np.array(x, np.float64, order="C").reshape(-1) for x in spread]
-        return rounded(function(*rows), operands[0].dtype).reshape(spread[0].shape)[()]
+        return rounded(function(*rows), first.dtype).reshape(spread[0].shape)[()]
 
     return run
 
@@ -77,7 +78,7 @@ def _extreme(*, largest: bool, skips_nan: bool) -> Function:
     def run(x: Any, y: Any) -> Any:
         beats = x > y if largest else x < y
         tie = (x == y) & (np.signbit(x) != largest)
-        return np.where(beats | tie | np.isnan(y if skips_nan else x), x, y)[()]
+        return where(beats | tie | np.isnan(y if skips_nan else x), x, y)
 
     return run
 
@@ -136,7 +137,7 @@ FUNCTIONS: dict[str, Function] = {
 }
 """By the name of the op, without its dialect."""
 
-_RELATIONS: dict[str, Function] = {
+_RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": np.equal,
     "gt": np.greater,
     "ge": np.greater_equal,
@@ -150,8 +151,16 @@ _RELATIONS: dict[str, Function] = {
 
 def comparison(predicate: str) -> Function:
     if predicate in ("true", "false"):
-        return lambda x, y: np.full(np.broadcast(x, y).shape, predicate == "true")[()]
+
+        def apply(x: Any, y: Any) -> Any:
+            return np.full(np.broadcast(x, y).shape, predicate == "true")[()]
+
+        return apply
     holds = _RELATIONS[predicate[1:]]
     if predicate[0] == "o":
         return holds
-    return lambda x, y: holds(x, y) | np.isnan(x) | np.isnan(y)
+
+    def run(x: Any, y: Any) -> Any:
+        return holds(x, y) | np.isnan(x) | np.isnan(y)
+
+    return run

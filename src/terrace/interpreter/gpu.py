@@ -1,7 +1,6 @@
 """Rules for launches. Blocks run in turn, and so do a block's threads between barriers."""
 
 import itertools
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from terrace.dialects import gpu
 from terrace.errors import UnsupportedError
+from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer, allocate
 from terrace.interpreter.values import Shape, Trap, checked_shape
@@ -28,56 +28,12 @@ class Thread:
     wait: Callable[[], None] = lambda: None
 
 
-class _Abandoned(BaseException):
-    """Unwinds a waiting thread after another has failed."""
-
-
-class _Coroutine:
-    """A function on a stack of its own, which runs only while `resume` waits for it."""
-
-    def __init__(self, function: Callable[[], None]) -> None:
-        self._go, self._paused = threading.Semaphore(0), threading.Semaphore(0)
-        self._function, self._abandoned = function, False
-        self._error: BaseException | None = None
-        self.is_done = False
-        threading.Thread(target=self._main, daemon=True).start()
-
-    def _main(self) -> None:
-        try:
-            self._sleep()
-            with np.errstate(all="ignore"):
-                self._function()
-        except BaseException as error:
-            self._error = error
-        self.is_done = True
-        self._paused.release()
-
-    def _sleep(self) -> None:
-        self._go.acquire()
-        if self._abandoned:
-            raise _Abandoned
-
-    def pause(self) -> None:
-        self._paused.release()
-        self._sleep()
-
-    def resume(self) -> None:
-        self._go.release()
-        self._paused.acquire()
-        if self._error:
-            raise self._error
-
-    def abandon(self) -> None:
-        self._abandoned = True
-        self._go.release()
-
-
 def _in_step(threads: Sequence[Thread], run: Callable[[Thread], None]) -> None:
     """Run each thread up to its next barrier, in turn, until all have finished."""
-    waiting: list[_Coroutine] = []
+    waiting: list[Coroutine] = []
     try:
         for thread in threads:
-            waiting.append(_Coroutine(lambda thread=thread: run(thread)))
+            waiting.append(Coroutine(lambda thread=thread: run(thread)))
             thread.wait = waiting[-1].pause
         while waiting:
             for coroutine in waiting:
@@ -157,7 +113,10 @@ def launch(op: gpu.Launch) -> Run:
     def arguments(thread: Thread) -> list[Any]:
         return [np.int64(n) for place in thread.places.values() for n in place][:count]
 
-    return lambda frame, *_: _launch(frame, op, op, count, arguments)
+    def run(frame: Frame, *_: Any) -> Any:
+        return _launch(frame, op, op, count, arguments)
+
+    return run
 
 
 @rule(gpu.LaunchFunc)
@@ -181,9 +140,16 @@ def _thread(frame: Frame) -> Thread:
 @rule(gpu.Coordinate)
 def coordinate(op: gpu.Coordinate) -> Run:
     name, axis = op.name.removeprefix("gpu."), "xyz".index(op.dimension)
-    return lambda frame: np.int64(_thread(frame).places[name][axis])
+
+    def run(frame: Frame) -> Any:
+        return np.int64(_thread(frame).places[name][axis])
+
+    return run
 
 
 @rule(gpu.Barrier)
 def barrier(op: gpu.Barrier) -> Run:
-    return lambda frame: _thread(frame).wait()
+    def run(frame: Frame) -> Any:
+        return _thread(frame).wait()
+
+    return run

@@ -4,16 +4,13 @@ An `i1` is held as a bool, and any other width sign-extended to the next standar
 """
 
 import operator
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from terrace.interpreter.values import Trap
+from terrace.interpreter.values import Function, Trap
 from terrace.ir.types import IntegerType, Type, dtype_of
-
-Function = Callable[..., Any]
 
 
 class Integers:
@@ -66,32 +63,32 @@ def _upward(x: Any, y: Any) -> Any:
 def _power(x: Any, y: Any) -> Any:
     if ((x == 0) & (y < 0)).any():
         raise Trap("raises zero to a negative power, which divides an integer by zero")
-    return np.where((y >= 0) | (np.abs(x) == 1), np.power(x, np.where(y < 0, y & 1, y)), 0)[()]
+    return np.where((y >= 0) | (np.abs(x) == 1), x ** np.maximum(y, y & 1), 0)[()]
 
 
 _ON_SIGNED: dict[str, Function] = {
     "addi": operator.add,
     "subi": operator.sub,
     "muli": operator.mul,
-    "andi": operator.and_,
-    "ori": operator.or_,
-    "xori": operator.xor,
+    "andi": np.bitwise_and,
+    "ori": np.bitwise_or,
+    "xori": np.bitwise_xor,
     "maxsi": np.maximum,
     "minsi": np.minimum,
     "absi": np.abs,
-    "shli": operator.lshift,
-    "shrsi": operator.rshift,
+    "shli": np.left_shift,
+    "shrsi": np.right_shift,
     "divsi": _dividing(_toward_zero),
     "remsi": _dividing(np.fmod),
-    "floordivsi": _dividing(operator.floordiv),
+    "floordivsi": _dividing(np.floor_divide),
     "ceildivsi": _dividing(_upward),
     "ipowi": _power,
 }
 _ON_UNSIGNED: dict[str, Function] = {
     "maxui": np.maximum,
     "minui": np.minimum,
-    "shrui": operator.rshift,
-    "divui": _dividing(operator.floordiv),
+    "shrui": np.right_shift,
+    "divui": _dividing(np.floor_divide),
     "remui": _dividing(operator.mod),
     "ceildivui": _dividing(_upward),
     "ctpop": np.bitwise_count,
@@ -129,4 +126,8 @@ def comparison(predicate: str, type: Type) -> Function:
     if predicate in ("eq", "ne"):
         return holds
     read = integers(type).signed if predicate[0] == "s" else integers(type).unsigned
-    return lambda x, y: holds(read(x), read(y))
+
+    def run(x: Any, y: Any) -> Any:
+        return holds(read(x), read(y))
+
+    return run

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from terrace.dialects import affine, arith, cf, linalg, memref, tensor
+from terrace.dialects import affine, arith, cf, linalg, memref, scf, tensor
 from terrace.interpreter.machine import Frame
-from terrace.interpreter.values import Grid, Shape, broadcast, undefined
+from terrace.interpreter.values import Grid, Shape, broadcast, take, undefined
 from terrace.ir import Operation, Region, Trait
 from terrace.ir.types import FloatType, IndexType, IntegerType, Type
 
@@ -23,7 +23,9 @@ def _works_on_lanes(op: Operation) -> bool:
     if not all(isinstance(value.type, _SCALAR) for value in op.values):
         return False
     if isinstance(op, tensor.Dim | memref.Dim):
-        return isinstance(op.index.owner, arith.Constant) or op.index.block is not op.block
+        return isinstance(op.index.owner, arith.Constant)
+    if isinstance(op, scf.If):
+        return all(runs_on_lanes(region) for region in op.regions if region.blocks)
     if Trait.TERMINATOR in op.traits:
         return not op.successors and all(isinstance(v.type, _SCALAR) for v in op.operands)
     return Trait.ELEMENTWISE in op.traits or isinstance(op, _PER_LANE)
@@ -50,3 +52,29 @@ def tabulate(frame: Frame, op: Operation, shape: Shape, element: Type, wanted: A
     for index in [tuple(indices.T)] if runs_on_lanes(body) else map(tuple, indices):
         grid[index] = frame.run(body, index)[0]
     return grid.value()
+
+
+def branch_on_lanes(frame: Frame, op: scf.If, condition: Any) -> list[Any]:
+    """Run each region on the lanes that take it, and on no other: the rest might trap there."""
+    captures = op.captures()
+    varying: dict[Any, Any] = {v: frame.values[v] for v in captures if isinstance(v.type, _SCALAR)}
+    if owner := op.enclosing(linalg.Structured):
+        indices = (inner.dim for inner in op.find(linalg.LoopIndex))
+        varying |= {dim: frame.values[owner][dim] for dim in indices}
+    shape = np.broadcast_shapes(condition.shape, *(value.shape for value in varying.values()))
+    taken = np.broadcast_to(np.asarray(condition), shape)
+    results = [Grid(undefined(shape, value.type, op)) for value in op.values]
+    for region, chosen in zip(op.regions, (taken, ~taken), strict=True):
+        if region.blocks and chosen.any():
+            picked = {
+                k: take(broadcast(v, shape), chosen) if v.shape else v for k, v in varying.items()
+            }
+            inner = Frame(frame.machine, frame.thread)
+            inner.values.update(
+                (value, picked.get(value, frame.values[value])) for value in captures
+            )
+            if owner:
+                inner.values[owner] = picked
+            for result, value in zip(results, inner.run(region), strict=True):
+                result[chosen] = value
+    return [result.value() for result in results]

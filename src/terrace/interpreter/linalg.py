@@ -41,7 +41,8 @@ class Nest:
         self.point: Shape = ()
         """The current trip of the ordered loops."""
 
-    def index(self, dim: int) -> Any:
+    def __getitem__(self, dim: int) -> Any:
+        """The index of one loop on the current trip."""
         if dim not in self.lanes:
             return np.int64(self.point[self.ordered.index(dim)])
         shape = [self.sizes[dim] if lane == dim else 1 for lane in self.lanes]
@@ -49,7 +50,7 @@ class Nest:
 
     def key(self, map: AffineMap, shape: Shape) -> tuple[Any, ...]:
         """The elements that a map picks on the current trip."""
-        indices = [self.index(dim) if dim in map.used_dims else 0 for dim in range(map.dims)]
+        indices = [self[dim] if dim in map.used_dims else 0 for dim in range(map.dims)]
         return checked_indices(map_function(map)(indices), shape)
 
     def spread(self, value: Any, map: AffineMap) -> Any:
@@ -106,7 +107,7 @@ def _check_bounds(map: AffineMap, shape: Shape, sizes: Sequence[int]) -> None:
 
 def _is_one_to_one(map: AffineMap, shape: Shape, nest: Nest) -> bool:
     """Whether different lanes pick different elements, whatever the ordered loops do."""
-    if map.used_dims != set(nest.lanes):
+    if map.used_dims != frozenset(nest.lanes):
         return False
     touched = np.zeros(shape[: len(map.results)], np.bool_)
     touched[nest.key(map, shape)] = True
@@ -209,13 +210,13 @@ class _Access:
         if map is None:
             return
         self.map, self.is_read = map, read
+        self.shape: Shape = whole.shape
         is_buffer = isinstance(whole, Buffer)
         varies = not map.used_dims.isdisjoint(nest.ordered)
         if (is_buffer and live) or (varies and (written or not _is_linear(map))):
             self.is_indexed = True
             if written and not is_buffer:
                 self.whole = Grid(whole)
-            self.shape: Shape = whole.shape
         elif read and not _is_linear(map):
             self.held = take(whole, nest.key(map, whole.shape))
         elif read:
@@ -250,7 +251,7 @@ class _Access:
             if not isinstance(whole, Buffer):
                 return value
         else:
-            key, value = nest.key(self.map, whole.shape), self.held
+            key, value = nest.key(self.map, self.shape), self.held
         target = whole if isinstance(whole, Buffer) else Grid(whole)
         target[key] = value
         return target.value() if isinstance(target, Grid) else target
@@ -264,4 +265,9 @@ def structured(op: linalg.Structured) -> Run:
 @rule(linalg.LoopIndex)
 def loop_index(op: linalg.LoopIndex) -> Run:
     owner, dim = op.enclosing(linalg.Structured), op.dim
-    return lambda frame: frame.values[owner].index(dim)
+    assert owner
+
+    def run(frame: Frame) -> Any:
+        return frame.values[owner][dim]
+
+    return run

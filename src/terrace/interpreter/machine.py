@@ -119,10 +119,10 @@ class Machine:
 class Frame:
     """The values of one call. `thread` says where in a launch it runs, if it does."""
 
-    __slots__ = ("machine", "stack", "thread", "values")
+    __slots__ = ("depth", "machine", "stack", "thread", "values")
 
-    def __init__(self, machine: Machine, thread: Any = None) -> None:
-        self.machine, self.thread = machine, thread
+    def __init__(self, machine: Machine, thread: Any = None, depth: int = 0) -> None:
+        self.machine, self.thread, self.depth = machine, thread, depth
         self.values: dict[AnyValue | Operation, Any] = {}
         """Under a structured op that is running lie the indices of its loops."""
         self.stack: list[Allocation] = []
@@ -141,7 +141,7 @@ class Frame:
                     given = run(self, *map(fetch, operands))
                 except (Trap, UnsupportedError, MemoryError) as fault:
                     raise located(op, fault) from None
-                if type(given) is list:
+                if given.__class__ is list:
                     values.update(zip(results, given, strict=True))
                 elif results:
                     values[results[0]] = given

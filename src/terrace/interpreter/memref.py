@@ -53,12 +53,18 @@ def free(frame: Frame, buffer: Buffer, op: Operation) -> None:
 
 @rule(memref.Dealloc)
 def dealloc(op: memref.Dealloc) -> Run:
-    return lambda frame, buffer: free(frame, buffer, op)
+    def run(frame: Frame, buffer: Any) -> Any:
+        return free(frame, buffer, op)
+
+    return run
 
 
 @rule(memref.Load)
 def load(op: memref.Load) -> Run:
-    return lambda _, buffer, *indices: buffer[checked_indices(indices, buffer.shape)]
+    def run(_: Frame, buffer: Any, *indices: Any) -> Any:
+        return buffer[checked_indices(indices, buffer.shape)]
+
+    return run
 
 
 @rule(memref.Store)
@@ -80,7 +86,10 @@ def copy(op: memref.Copy) -> Run:
 
 @rule("memref.cast", "memref.memory_space_cast", "memref.assume_alignment")
 def cast(op: Operation) -> Run:
-    return lambda _, source: _typed(source, op.values[0].type)
+    def run(_: Frame, source: Any) -> Any:
+        return _typed(source, op.values[0].type)
+
+    return run
 
 
 def _kept_dims(op: memref.SubView) -> list[int] | None:

@@ -15,12 +15,14 @@ from terrace.interpreter.values import (
     cell,
     checked_indices,
     checked_shape,
+    concatenate,
+    data_of,
     fill_in,
     fits,
     listed,
-    move,
     require_equal,
     reshape,
+    stack,
     take,
     undefined,
     updated,
@@ -43,7 +45,11 @@ def _inner(type: Type) -> tuple[int, ...]:
 @rule(tensor.Empty)
 def empty(op: tensor.Empty) -> Run:
     type = op.result.type
-    return lambda _, *sizes: undefined(checked_shape(fill_in(type.shape, sizes)), type.element, op)
+
+    def run(_: Frame, *sizes: Any) -> Any:
+        return undefined(checked_shape(fill_in(type.shape, sizes)), type.element, op)
+
+    return run
 
 
 @rule("tensor.dim", "memref.dim")
@@ -58,22 +64,34 @@ def dim(op: Operation) -> Run:
 
 @rule("tensor.rank", "memref.rank")
 def rank(op: Operation) -> Run:
-    return lambda _, source: np.int64(len(source.shape))
+    def run(_: Frame, source: Any) -> Any:
+        return np.int64(len(source.shape))
+
+    return run
 
 
 @rule(tensor.Cast)
 def cast(op: tensor.Cast) -> Run:
-    return lambda _, source: _typed(source, op.result.type)
+    def run(_: Frame, source: Any) -> Any:
+        return _typed(source, op.result.type)
+
+    return run
 
 
 @rule(tensor.Extract)
 def extract(op: tensor.Extract) -> Run:
-    return lambda _, source, *indices: take(source, checked_indices(indices, source.shape))
+    def run(_: Frame, source: Any, *indices: Any) -> Any:
+        return take(source, checked_indices(indices, source.shape))
+
+    return run
 
 
 @rule(tensor.Insert)
 def insert(op: tensor.Insert) -> Run:
-    return lambda _, x, dest, *indices: updated(dest, checked_indices(indices, dest.shape), x)
+    def run(_: Frame, x: Any, dest: Any, *indices: Any) -> Any:
+        return updated(dest, checked_indices(indices, dest.shape), x)
+
+    return run
 
 
 @rule(tensor.ExtractSlice)
@@ -90,13 +108,21 @@ def extract_slice(op: tensor.ExtractSlice) -> Run:
 @rule(tensor.InsertSlice)
 def insert_slice(op: tensor.InsertSlice) -> Run:
     slicer = Slicer(op, op.source.type.shape)
-    return lambda _, x, dest, *numbers: updated(dest, slicer.key_for(x, dest, numbers), x)
+
+    def run(_: Frame, x: Any, dest: Any, *numbers: Any) -> Any:
+        return updated(dest, slicer.key_for(x, dest, numbers), x)
+
+    return run
 
 
 @rule(tensor.CollapseShape)
 def collapse_shape(op: tensor.CollapseShape) -> Run:
     groups, inner = op.reassociation, _inner(op.result.type)
-    return lambda _, source: reshape(source, collapsed(source.shape, groups) + inner)
+
+    def run(_: Frame, source: Any) -> Any:
+        return reshape(source, collapsed(source.shape, groups) + inner)
+
+    return run
 
 
 @rule(tensor.ExpandShape)
@@ -114,8 +140,8 @@ def expand_shape(op: tensor.ExpandShape) -> Run:
 @rule(tensor.Reshape)
 def reshape_to(op: tensor.Reshape) -> Run:
     def run(_: Frame, source: Any, sizes: Any) -> Any:
-        shape = checked_shape(np.asarray(sizes)) + _inner(op.result.type)
-        require_equal("the element counts", (math.prod(source.shape),), (math.prod(shape),))
+        shape = checked_shape(np.array(sizes, np.int64)) + _inner(op.result.type)
+        require_equal("the element counts", (data_of(source).size,), (math.prod(shape),))
         return _typed(reshape(source, shape), op.result.type)
 
     return run
@@ -149,7 +175,7 @@ def concat(op: tensor.Concat) -> Run:
         others = [x.shape[: op.dim] + x.shape[op.dim + 1 :] for x in inputs]
         for shape in others:
             require_equal("the other dimensions of its inputs", others[0], shape)
-        return _typed(move(lambda *parts: np.concatenate(parts, op.dim), *inputs), op.result.type)
+        return _typed(concatenate(op.dim, *inputs), op.result.type)
 
     return run
 
@@ -157,21 +183,35 @@ def concat(op: tensor.Concat) -> Run:
 @rule(tensor.Generate)
 def generate(op: tensor.Generate) -> Run:
     type = op.result.type
-    return lambda frame, *sizes: tabulate(
-        frame, op, checked_shape(fill_in(type.shape, sizes)), type.element
-    )
+
+    def run(frame: Frame, *sizes: Any) -> Any:
+        return tabulate(frame, op, checked_shape(fill_in(type.shape, sizes)), type.element)
+
+    return run
 
 
 @rule("tensor.from_elements", "vector.from_elements")
 def from_elements(op: tensor.FromElements) -> Run:
     type = op.result.type
     if not type.size:
-        return lambda _: undefined(type.shape, type.element, op)
+
+        def apply(_: Frame) -> Any:
+            return undefined(type.shape, type.element, op)
+
+        return apply
     shape = type.shape + _inner(type)
-    return lambda _, *elements: move(lambda *each: np.array(each).reshape(shape), *elements)
+
+    def run(_: Frame, *elements: Any) -> Any:
+        return reshape(stack(*elements), shape)
+
+    return run
 
 
 @rule(tensor.Splat)
 def splat(op: tensor.Splat) -> Run:
     type = op.result.type
-    return lambda _, x, *sizes: broadcast(x, checked_shape(fill_in(type.shape, sizes)) + x.shape)
+
+    def run(_: Frame, x: Any, *sizes: Any) -> Any:
+        return broadcast(x, checked_shape(fill_in(type.shape, sizes)) + x.shape)
+
+    return run

@@ -6,7 +6,7 @@ them. Observing one, as an index, a condition, a divisor, printed text or a resu
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVarTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,8 @@ from terrace.ir.types import DYNAMIC, Type, VectorType, dtype_of
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Function = Callable[..., Any]
+Values = TypeVarTuple("Values")
 
 
 class Trap(Exception):
@@ -104,16 +106,18 @@ def origin_of(values: Iterable[Any]) -> Operation | None:
     return next((value.origin for value in values if type(value) is Partial), None)
 
 
-def move(rearrange: Callable[..., Any], *values: Any) -> Any:
+def move(how: Callable[[*Values], Any], *values: *Values) -> Any:
     """Apply a function that only picks and places elements, whatever their type."""
+    rearrange: Function = how
     if Partial not in map(type, values):
         return rearrange(*values)
     data = rearrange(*map(data_of, values))
     return partly(data, rearrange(*map(undefined_of, values)), origin_of(values))
 
 
-def compute(function: Callable[..., Any], *values: Any) -> Any:
+def compute(what: Callable[[*Values], Any], *values: *Values) -> Any:
     """Apply a function element by element. It may make undefined elements of its own."""
+    function: Function = what
     if Partial not in map(type, values):
         return function(*values)
     result = function(*map(data_of, values))
@@ -143,10 +147,29 @@ def transpose(value: Any, order: Sequence[int]) -> Any:
     return move(lambda x: x.transpose(order), value)
 
 
+def concatenate(axis: int, *values: Any) -> Any:
+    def join(*parts: Any) -> Any:
+        return np.concatenate(parts, axis)
+
+    return move(join, *values)
+
+
+def stack(*values: Any) -> Any:
+    def join(*parts: Any) -> Any:
+        return np.array(parts)
+
+    return move(join, *values)
+
+
+def where(condition: Any, x: Any, y: Any) -> Any:
+    """NumPy's `where`, but scalars stay scalars."""
+    return cast(Array, np.where(condition, x, y))[()]
+
+
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     """Only the chosen element has to be defined."""
     mask = data_of(condition)
-    chosen = move(lambda x, y: np.where(mask, x, y)[()], if_true, if_false)
+    chosen = move(lambda x, y: where(mask, x, y), if_true, if_false)
     return compute(lambda x, _: x, chosen, condition)
 
 
@@ -214,9 +237,8 @@ def require_equal(what: str, first: Shape, second: Shape) -> None:
 def checked_indices(indices: Sequence[Any], shape: Shape) -> tuple[Any, ...]:
     """Indices, each a number or an array of them, as a key that is known to be in bounds."""
     for dim, (index, size) in enumerate(zip(indices, shape, strict=False)):
-        if isinstance(index, np.ndarray):
-            each: Any = index
-            low, high = (each.min(), each.max()) if each.size else (0, -1)
+        if index.__class__ is np.ndarray:
+            low, high = (index.min(), index.max()) if index.size else (0, -1)
         else:
             low = high = int(index)
         if low < 0 or high >= size:

@@ -10,12 +10,13 @@ import numpy as np
 
 from terrace.dialects import vector
 from terrace.interpreter.arith import conversion, scalar_function
-from terrace.interpreter.floats import Function
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.values import (
+    Function,
     broadcast,
     checked_indices,
     compute,
+    concatenate,
     fill_in,
     move,
     partly,
@@ -42,19 +43,31 @@ def combiner(kind: str, type: Type, op: Operation) -> Function:
 @rule(vector.Broadcast)
 def spread(op: vector.Broadcast) -> Run:
     shape = op.result.type.shape
-    return lambda _, source: broadcast(source, shape)
+
+    def run(_: Frame, source: Any) -> Any:
+        return broadcast(source, shape)
+
+    return run
 
 
 @rule(vector.ShapeCast)
 def shape_cast(op: vector.ShapeCast) -> Run:
     shape = op.result.type.shape
-    return lambda _, source: reshape(source, shape)
+
+    def run(_: Frame, source: Any) -> Any:
+        return reshape(source, shape)
+
+    return run
 
 
 @rule(vector.Transpose)
 def permute(op: vector.Transpose) -> Run:
     order = op.permutation
-    return lambda _, source: transpose(source, order)
+
+    def run(_: Frame, source: Any) -> Any:
+        return transpose(source, order)
+
+    return run
 
 
 @rule(vector.Shuffle)
@@ -63,33 +76,54 @@ def shuffle(op: vector.Shuffle) -> Run:
     holes = (rows == _POISON).reshape(-1, *[1] * (len(shape) - 1))
 
     def pick(x: Any, y: Any) -> Any:
-        return np.concatenate(np.atleast_1d(x, y))[rows]
+        return concatenate(0, *np.atleast_1d(x, y))[rows]
 
-    return lambda _, x, y: compute(lambda picked: partly(picked, holes, op), move(pick, x, y))
+    def run(_: Frame, x: Any, y: Any) -> Any:
+        return compute(lambda picked: partly(picked, holes, op), move(pick, x, y))
+
+    return run
 
 
 @rule(vector.Extract)
 def extract(op: vector.Extract) -> Run:
     static, type = op.static_position, op.result.type
     if _POISON in static:
-        return lambda *_: undefined((), type, op)
-    return lambda _, x, *rest: take(x, checked_indices(fill_in(static, rest), x.shape))
+
+        def apply(*_: Any) -> Any:
+            return undefined((), type, op)
+
+        return apply
+
+    def run(_: Frame, x: Any, *rest: Any) -> Any:
+        return take(x, checked_indices(fill_in(static, rest), x.shape))
+
+    return run
 
 
 @rule(vector.Insert)
 def insert(op: vector.Insert) -> Run:
     static = op.static_position
     if _POISON in static:
-        return lambda *_: undefined((), op.result.type, op)
-    return lambda _, part, x, *rest: updated(
-        x, checked_indices(fill_in(static, rest), x.shape), part
-    )
+
+        def apply(*_: Any) -> Any:
+            return undefined((), op.result.type, op)
+
+        return apply
+
+    def run(_: Frame, part: Any, x: Any, *rest: Any) -> Any:
+        return updated(x, checked_indices(fill_in(static, rest), x.shape), part)
+
+    return run
 
 
 @rule(vector.Step)
 def step(op: vector.Step) -> Run:
     steps = np.arange(op.result.type.size, dtype=dtype_of(op.result.type.element))
-    return lambda _: steps
+
+    def run(_: Frame) -> Any:
+        return steps
+
+    return run
 
 
 def leading(sizes: Any, type: VectorType) -> Any:
@@ -102,7 +136,11 @@ def leading(sizes: Any, type: VectorType) -> Any:
 @rule(vector.CreateMask)
 def create_mask(op: vector.CreateMask) -> Run:
     type = op.result.type
-    return lambda _, *sizes: leading(sizes, type)
+
+    def run(_: Frame, *sizes: Any) -> Any:
+        return leading(sizes, type)
+
+    return run
 
 
 @rule(vector.Reduction)
