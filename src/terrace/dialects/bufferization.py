@@ -21,6 +21,10 @@ dialect = Dialect("bufferization")
 class AllocTensor(Op):
     """A tensor with a buffer of its own: undefined, or equal to `copy`."""
 
+    syntax = (
+        "({dynamic_sizes}) {?copy({copy})?} {?size_hint = {size_hint}?} {attrs} : {result.type}"
+    )
+
     dynamic_sizes: Operands[IndexType]
     result: Result[RankedTensorType]
     copy: OptionalOperand[RankedTensorType] = optional(default=None)
@@ -30,6 +34,7 @@ class AllocTensor(Op):
 
 @dialect.op("to_tensor", effects=Effects.READ)
 class ToTensor(Op):
+    syntax = "{buffer} {restrict} {writable} {attrs} : {buffer.type} to {result.type}"
     buffer: Operand[BufferType]
     result: Result[TensorType]
     restrict: Prop[bool] = prop(codecs.FLAG, default=False)
@@ -38,6 +43,7 @@ class ToTensor(Op):
 
 @dialect.op("to_buffer", effects=Effects.PURE)
 class ToBuffer(Op):
+    syntax = "{tensor} {read_only} {attrs} : {tensor.type} to {result.type}"
     tensor: Operand[TensorType]
     result: Result[BufferType]
     read_only: Prop[bool] = prop(codecs.FLAG, default=False)
@@ -45,6 +51,7 @@ class ToBuffer(Op):
 
 @dialect.op("materialize_in_destination", effects=Effects.WRITE)
 class MaterializeInDestination(Op):
+    syntax = "{source} in {restrict} {writable} {dest} {attrs} : {functional(source, dest, result)}"
     source: Operand[TensorType]
     dest: Operand[TensorType | BufferType]
     result: OptionalResult[TensorType]
@@ -54,5 +61,6 @@ class MaterializeInDestination(Op):
 
 @dialect.op("clone", effects=Effects.ALLOCATE | Effects.READ)
 class Clone(Op):
+    syntax = "{input} {attrs} : {input.type} to {result.type}"
     input: Operand[BufferType]
     result: Result[BufferType]

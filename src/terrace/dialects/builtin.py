@@ -11,6 +11,8 @@ dialect = Dialect("builtin")
 class Module(Op):
     """A whole program: functions and globals. `str(module)` is its text."""
 
+    syntax = "{?{symbol(sym_name)}?} {attributes} {body}"
+
     body: Body
     sym_name: Prop[str | None] = prop(codecs.STRING, default=None)
     sym_visibility: Prop[str | None] = prop(codecs.STRING, default=None)
@@ -18,5 +20,6 @@ class Module(Op):
 
 @dialect.op("unrealized_conversion_cast", effects=Effects.PURE)
 class UnrealizedCast(Op):
+    syntax = "{?{inputs} : {inputs.type}?} to {outputs.type} {attrs}"
     inputs: Operands[Type]
     outputs: Results[Type]

@@ -3,11 +3,18 @@
 from terrace.ir import Dialect, Effects, Op, Trait, codecs
 from terrace.ir.attributes import Attribute, DictionaryAttr
 from terrace.ir.fields import Body, Operands, Prop, Results, optional, prop
+from terrace.ir.syntax.formats import Element, directive
+from terrace.ir.syntax.parser import Draft, Parser
+from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import FunctionType, Type
 
 dialect = Dialect("func")
 
 ATTRIBUTE_LISTS = codecs.array_of(codecs.DICTIONARY)
+
+
+VISIBILITIES = "public", "private", "nested"
+SIGNATURE = "{symbol(sym_name)}{signature(function_type, arg_attrs, res_attrs)}"
 
 
 class FunctionLike(Op):
@@ -34,8 +41,19 @@ class FunctionLike(Op):
         self.arg_attrs = tuple(lists)
 
 
+@directive("visibility")
+class Visibility(Element):
+    def parse(self, p: Parser, draft: Draft) -> None:
+        if p.token in VISIBILITIES:
+            draft.properties[self.fields[0].name] = p.advance()
+
+    def text(self, p: Printer, op: Op) -> str:
+        return op.properties.get(self.fields[0].name, "")
+
+
 @dialect.op("func", traits=Trait.ISOLATED)
 class Func(FunctionLike):
+    syntax = "{visibility(sym_visibility)} " + SIGNATURE + " {attributes} {?{body}?}"
     sym_visibility: Prop[str | None] = prop(codecs.STRING, default=None)
 
     @property
@@ -45,11 +63,14 @@ class Func(FunctionLike):
 
 @dialect.op("return", effects=Effects.PURE, traits=Trait.TERMINATOR)
 class Return(Op):
+    syntax = "{attrs} {?{returned} : {returned.type}?}"
+    parents = ("func.func",)
     returned: Operands[Type] = optional(default=())
 
 
 @dialect.op("call")
 class Call(Op):
+    syntax = "{callee}({arguments}) {attrs} : {functional(arguments, results)}"
     callee: Prop[str] = prop(codecs.SYMBOL)
     arguments: Operands[Type]
     results: Results[Type]

@@ -2,7 +2,7 @@
 
 from terrace.dialects import arith
 from terrace.ir import Dialect
-from terrace.ir.fields import Operand, Result, same_type_as, typed_like
+from terrace.ir.fields import Operand, Prop, Result, prop, same_type_as, typed_like
 from terrace.ir.types import Type
 
 dialect = Dialect("math")
@@ -51,16 +51,22 @@ IPowI = dialect.row(arith.IntegerBinary, "ipowi")
 class Fma(arith.Elementwise):
     """`a * b + c`, rounded once."""
 
+    syntax = "{a}, {b}, {c} " + arith.FASTMATH_SYNTAX + " {attrs} : {a.type}"
+
     a: Operand[Type]
     b: Operand[Type] = typed_like("a")
     c: Operand[Type] = typed_like("a")
     result: Result[Type] = same_type_as("a")
+    fastmath: Prop[str] = prop(arith.FASTMATH, default="none")
 
 
 @dialect.op("fpowi")
 class FPowI(arith.Elementwise):
     """A float to an integer power."""
 
+    syntax = "{lhs}, {rhs} " + arith.FASTMATH_SYNTAX + " {attrs} : {lhs.type}, {rhs.type}"
+
     lhs: Operand[Type]
     rhs: Operand[Type]
     result: Result[Type] = same_type_as("lhs")
+    fastmath: Prop[str] = prop(arith.FASTMATH, default="none")

@@ -65,6 +65,16 @@ SliceFields = tuple[
 ]
 
 
+SLICE = (
+    "{mixed(offsets, static_offsets)} {mixed(sizes, static_sizes)} {mixed(strides, static_strides)}"
+)
+COLLAPSE = "{src} {reassociation} {attrs} : {src.type} into {result.type}"
+EXPAND = (
+    "{src} {reassociation} output_shape {mixed(output_shape, static_output_shape)} {attrs}"
+    " : {src.type} into {result.type}"
+)
+
+
 class Sliced(Op):
     """An op whose last three operand fields, with their `static_` properties, are a slice."""
 

@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 from typing import Self
 
 from terrace.dialects.mixed import (
+    COLLAPSE,
+    EXPAND,
     REASSOCIATION,
+    SLICE,
     Index,
     Reassociation,
     Slice,
@@ -34,6 +37,8 @@ dialect = Dialect("tensor")
 class Empty(Op):
     """A tensor whose elements are undefined."""
 
+    syntax = "({dynamic_sizes}) {attrs} : {result.type}"
+
     dynamic_sizes: Operands[IndexType]
     result: Result[RankedTensorType]
 
@@ -48,6 +53,8 @@ class Empty(Op):
 
 @dialect.op("dim", effects=Effects.PURE)
 class Dim(Op):
+    syntax = "{attrs} {source}, {index} : {source.type}"
+    result_names = ("dim",)
     source: Operand[TensorType]
     index: Operand[IndexType]
     result: Result[IndexType] = always(INDEX)
@@ -55,12 +62,16 @@ class Dim(Op):
 
 @dialect.op("cast", effects=Effects.PURE)
 class Cast(Op):
+    syntax = "{source} {attrs} : {source.type} to {result.type}"
+    result_names = ("cast",)
     source: Operand[TensorType]
     result: Result[TensorType]
 
 
 @dialect.op("extract", effects=Effects.PARTIAL)
 class Extract(Op):
+    syntax = "{tensor}[{indices}] {attrs} : {tensor.type}"
+    result_names = ("extracted",)
     tensor: Operand[RankedTensorType]
     indices: Operands[IndexType]
     result: Result[Type] = same_type_as("tensor", element_type)
@@ -70,6 +81,9 @@ class Extract(Op):
 class Insert(Op):
     """A tensor equal to `dest` except at `indices`, where it holds `scalar`."""
 
+    syntax = "{scalar} into {dest}[{indices}] {attrs} : {dest.type}"
+    result_names = ("inserted",)
+
     scalar: Operand[Type] = element_of("dest")
     dest: Operand[RankedTensorType]
     indices: Operands[IndexType]
@@ -78,6 +92,8 @@ class Insert(Op):
 
 @dialect.op("extract_slice", effects=Effects.PARTIAL)
 class ExtractSlice(Sliced):
+    syntax = "{source}" + SLICE + " {attrs} : {source.type} to {result.type}"
+    result_names = ("extracted_slice",)
     source: Operand[RankedTensorType]
     offsets: Operands[IndexType]
     sizes: Operands[IndexType]
@@ -97,6 +113,8 @@ class ExtractSlice(Sliced):
 
 @dialect.op("insert_slice", effects=Effects.PARTIAL)
 class InsertSlice(Sliced):
+    syntax = "{source} into {dest}" + SLICE + " {attrs} : {source.type} into {dest.type}"
+    result_names = ("inserted_slice",)
     source: Operand[RankedTensorType]
     dest: Operand[RankedTensorType]
     offsets: Operands[IndexType]
@@ -112,6 +130,9 @@ class InsertSlice(Sliced):
 class ParallelInsertSlice(Sliced):
     """One thread's part of a shared result of an `scf.forall`."""
 
+    syntax = InsertSlice.syntax
+    parents = ("scf.forall.in_parallel",)
+
     source: Operand[RankedTensorType]
     dest: Operand[RankedTensorType]
     offsets: Operands[IndexType]
@@ -124,6 +145,8 @@ class ParallelInsertSlice(Sliced):
 
 @dialect.op("collapse_shape", effects=Effects.PURE)
 class CollapseShape(Op):
+    syntax = COLLAPSE
+    result_names = ("collapsed",)
     src: Operand[RankedTensorType]
     reassociation: Prop[Reassociation] = prop(REASSOCIATION)
     result: Result[RankedTensorType]
@@ -131,6 +154,8 @@ class CollapseShape(Op):
 
 @dialect.op("expand_shape", effects=Effects.PURE)
 class ExpandShape(Op):
+    syntax = EXPAND
+    result_names = ("expanded",)
     src: Operand[RankedTensorType]
     output_shape: Operands[IndexType]
     static_output_shape: Prop[tuple[int, ...]] = prop(codecs.INT64S)
@@ -144,6 +169,8 @@ class ExpandShape(Op):
 
 @dialect.op("reshape", effects=Effects.PURE)
 class Reshape(Op):
+    syntax = "{source}({shape}) {attrs} : {functional(source, shape, result)}"
+    result_names = ("reshape",)
     source: Operand[TensorType]
     shape: Operand[RankedTensorType]
     result: Result[TensorType]
@@ -152,6 +179,12 @@ class Reshape(Op):
 @dialect.op("pad", effects=Effects.PURE)
 class Pad(Op):
     """`region` takes the indices of an added element and yields its value."""
+
+    syntax = (
+        "{source} {nofold} low{mixed(low, static_low)} high{mixed(high, static_high)} {region}"
+        " {attrs} : {source.type} to {result.type}"
+    )
+    result_names = ("padded",)
 
     source: Operand[RankedTensorType]
     low: Operands[IndexType]
@@ -165,6 +198,8 @@ class Pad(Op):
 
 @dialect.op("concat", effects=Effects.PURE)
 class Concat(Op):
+    syntax = "dim({dim}) {inputs} {attrs} : {functional(inputs, result)}"
+    result_names = ("concat",)
     dim: Prop[int] = prop(codecs.INT64)
     inputs: Operands[RankedTensorType]
     result: Result[RankedTensorType]
@@ -172,6 +207,8 @@ class Concat(Op):
 
 @dialect.op("generate", effects=Effects.PURE)
 class Generate(Op):
+    syntax = "{dynamic_extents} {body} {attrs} : {result.type}"
+    result_names = ("generated",)
     dynamic_extents: Operands[IndexType]
     result: Result[RankedTensorType]
     body: Body
@@ -179,12 +216,16 @@ class Generate(Op):
 
 @dialect.op("from_elements", effects=Effects.PURE)
 class FromElements(Op):
+    syntax = "{elements} {attrs} : {result.type}"
+    result_names = ("from_elements",)
     elements: Operands[Type] = element_of("result")
     result: Result[RankedTensorType]
 
 
 @dialect.op("splat", effects=Effects.PURE)
 class Splat(Op):
+    syntax = "{input}{?[{dynamic_sizes}]?} {attrs} : {result.type}"
+    result_names = ("splat",)
     input: Operand[Type] = element_of("result")
     dynamic_sizes: Operands[IndexType]
     result: Result[RankedTensorType]
@@ -192,4 +233,6 @@ class Splat(Op):
 
 @dialect.op("yield", effects=Effects.PURE, traits=Trait.TERMINATOR)
 class Yield(Op):
+    syntax = "{value} {attrs} : {value.type}"
+    parents = ("tensor.generate", "tensor.pad")
     value: Operand[Type]

@@ -11,6 +11,11 @@ dialect = Dialect("tm_tensor")
 class Scan(Op):
     """Running combinations along a dimension. The outputs are the result and the accumulator."""
 
+    syntax = (
+        "{attrs} dimension({dimension}) inclusive({inclusive}) {ins_outs(inputs, outputs)} {region}"
+        " {?-> {results.type}?}"
+    )
+
     inputs: Operands[ShapedType]
     outputs: Operands[ShapedType]
     dimension: Prop[int] = prop(codecs.INT64)
@@ -21,4 +26,5 @@ class Scan(Op):
 
 @dialect.op("yield", effects=Effects.PURE, traits=Trait.TERMINATOR)
 class Yield(Op):
+    syntax = "{attrs} {?{yielded} : {yielded.type}?}"
     yielded: Operands[Type]

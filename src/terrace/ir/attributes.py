@@ -106,6 +106,8 @@ class OpaqueAttr(Attribute):
     """An attribute kept as its text, such as `#gpu.address_space<workgroup>`."""
 
     text: str
+    type: Type | None = None
+    """What follows it after a colon, as in `1.0 : f8E5M2`."""
 
 
 class Elements(Attribute):

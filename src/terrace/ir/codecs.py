@@ -1,13 +1,13 @@
 """How a declared attribute, held as a plain Python value, is written as an MLIR attribute."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
 from terrace.ir import attributes as a
-from terrace.ir.types import I1, I32, I64, Type, VectorType
+from terrace.ir.types import I1, I32, I64, INDEX, Type, VectorType
 
 P = TypeVar("P")
 A = TypeVar("A", bound=a.Attribute)
@@ -22,6 +22,14 @@ class Codec(Generic[P]):
     decode: Callable[[a.Attribute], P | None]
     keywords: tuple[str, ...] = ()
     """The spellings of an enumeration."""
+    form: Literal["attribute", "integer", "integers", "flag"] = "attribute"
+    """How an op's custom syntax writes it: in full, as `1`, as `[1, 2]` or as its own name."""
+    discardable: bool = False
+    """Upstream keeps it among the op's other attributes, not among its properties."""
+
+
+def discardable(codec: Codec[P]) -> Codec[P]:
+    return replace(codec, discardable=True)
 
 
 def attribute(kind: type[A], expected: str) -> Codec[A]:
@@ -37,9 +45,10 @@ def _wrapped(kind: Any, expected: str) -> Codec[Any]:
 
 def integer(type: Type) -> Codec[int]:
     return Codec(
-        "an integer",
+        f"an integer of type {'index' if type is INDEX else 'i32' if type is I32 else 'i64'}",
         lambda x: a.IntegerAttr(x, type),
         lambda x: x.value if isinstance(x, a.IntegerAttr) and x.type is type else None,
+        form="integer",
     )
 
 
@@ -48,6 +57,7 @@ def dense_array(element: Type) -> Codec[tuple[int, ...]]:
         "a dense array of integers",
         lambda x: a.DenseArrayAttr(x, element),
         lambda x: x.values if isinstance(x, a.DenseArrayAttr) and x.element is element else None,
+        form="integers",
     )
 
 
@@ -81,14 +91,30 @@ def spelled(template: str, keywords: str) -> Codec[str]:
     return enumeration(keywords.split(), lambda word: a.OpaqueAttr(template.format(word)))
 
 
+def flag_set(name: str, keywords: str) -> Codec[str]:
+    """Any of some keywords, such as `#arith.fastmath<nnan,ninf>`, held joined by commas."""
+
+    def decode(x: a.Attribute) -> str | None:
+        if not isinstance(x, a.OpaqueAttr) or not x.text.startswith(f"{name}<"):
+            return None
+        given = x.text[len(name) + 1 : -1].replace(" ", "")
+        return given if set(given.split(",")) <= set(keywords.split()) else None
+
+    expected = f"any of {', '.join(keywords.split())}"
+    return Codec(expected, lambda words: a.OpaqueAttr(f"{name}<{words}>"), decode)
+
+
 ANY = attribute(a.Attribute, "an attribute")
 DICTIONARY = attribute(a.DictionaryAttr, "a dictionary")
 STRING = _wrapped(a.StringAttr, "a string")
 TYPE = _wrapped(a.TypeAttr, "a type")
 MAP = _wrapped(a.AffineMapAttr, "an affine map")
-INT32, INT64 = integer(I32), integer(I64)
+SET = _wrapped(a.IntegerSetAttr, "an integer set")
+INT32, INT64, INDEX_INT = integer(I32), integer(I64), integer(INDEX)
 INT32S, INT64S = dense_array(I32), dense_array(I64)
-FLAG = Codec("a unit attribute", lambda _: a.UNIT, lambda x: True if x == a.UNIT else None)
+FLAG = Codec[bool](
+    "a unit attribute", lambda _: a.UNIT, lambda x: True if x == a.UNIT else None, form="flag"
+)
 BOOL = Codec[bool](
     "true or false",
     lambda x: a.IntegerAttr(int(x), I1),

@@ -16,6 +16,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import (
+    TYPE_CHECKING,
     Any,
     ClassVar,
     Generic,
@@ -32,6 +33,10 @@ from typing import (
 from terrace.ir.codecs import Codec
 from terrace.ir.core import AnyValue, Block, Operation, Region, Value
 from terrace.ir.types import Type, element_type
+
+if TYPE_CHECKING:
+    from terrace.ir.symbols import SymbolTable
+    from terrace.ir.syntax.parser import Draft
 
 T = TypeVar("T", bound=Type)
 P = TypeVar("P")
@@ -371,3 +376,35 @@ class Op(_Declared):
     __slots__ = ()
     syntax: ClassVar[str | None] = None
     """The custom form, which drives both the parser and the printer."""
+    implicit_terminator: ClassVar["Callable[[], Op] | None"] = None
+    """Makes the op that ends this op's blocks where the custom form leaves it out."""
+    parents: ClassVar[tuple[str, ...]] = ()
+    """The ops that this may stand directly in, if not just any."""
+    result_names: ClassVar[tuple[str, ...]] = ()
+    """What the printer calls the results, in place of numbers."""
+    argument_names: ClassVar[tuple[str, str] | None] = None
+    """What the printer calls the body's arguments for the first and the second operand field."""
+
+    @classmethod
+    def infer(cls, draft: "Draft") -> None:
+        """Add to a parsed op what its custom form leaves unsaid."""
+
+    def inferred_properties(self) -> dict[str, Any]:
+        """What `infer` would add, and the custom form may therefore leave out."""
+        return {}
+
+    @classmethod
+    def split_operands(
+        cls, operands: Sequence[AnyValue], properties: dict[str, Any]
+    ) -> Sequence[int] | None:
+        """How many operands each field has, or None if `operandSegmentSizes` must say so."""
+        single = [field.arity == "one" for field in cls.schema.operands]
+        if single.count(False) > 1:
+            return None
+        return [1 if is_single else len(operands) - sum(single) for is_single in single]
+
+    def suggested_names(self) -> tuple[str, ...]:
+        return self.result_names
+
+    def verify_symbols(self, table: "SymbolTable") -> None:
+        """Check the symbols that this op refers to, in the nearest table round it."""

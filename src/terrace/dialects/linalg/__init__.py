@@ -1,0 +1,53 @@
+"""Structured ops: a loop nest, an indexing map for each operand, and a scalar body."""
+
+from terrace.dialects.linalg import syntax
+from terrace.dialects.linalg.named import (
+    BatchMatmul,
+    BatchReduceMatmul,
+    Contract,
+    Copy,
+    Elementwise,
+    Fill,
+    Matmul,
+    Named,
+)
+from terrace.dialects.linalg.structured import (
+    ITERATORS,
+    MAPS,
+    PARALLEL,
+    REDUCTION,
+    Broadcast,
+    Generic,
+    LoopIndex,
+    Map,
+    Reduce,
+    Structured,
+    Transpose,
+    Yield,
+    dialect,
+)
+
+__all__ = [
+    "ITERATORS",
+    "MAPS",
+    "PARALLEL",
+    "REDUCTION",
+    "BatchMatmul",
+    "BatchReduceMatmul",
+    "Broadcast",
+    "Contract",
+    "Copy",
+    "Elementwise",
+    "Fill",
+    "Generic",
+    "LoopIndex",
+    "Map",
+    "Matmul",
+    "Named",
+    "Reduce",
+    "Structured",
+    "Transpose",
+    "Yield",
+    "dialect",
+    "syntax",
+]

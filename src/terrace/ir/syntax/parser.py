@@ -1,0 +1,498 @@
+"""Reads ops, blocks and regions. An op's custom form is read by its compiled `syntax`."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from terrace.errors import Location, Note, ParseError, Source
+from terrace.ir import attributes as a
+from terrace.ir.core import AnyValue, Block, Operation, Region, Trait, Value
+from terrace.ir.fields import REQUIRED, Field, Op, ResultField
+from terrace.ir.syntax import names, resources
+from terrace.ir.syntax.attribute_parser import AttributeParser
+from terrace.ir.syntax.formats import format_of
+from terrace.ir.syntax.literals import LiteralError, is_native
+from terrace.ir.syntax.scanner import STRING
+from terrace.ir.types import OpaqueType, Type, dtype_of
+from terrace.ir.verifier import describe
+
+_DEEPEST = 100
+_LONGEST_LOCATION = 10_000
+_UNTYPED = OpaqueType("<not yet defined>")
+_SEGMENTS = "operandSegmentSizes"
+_ALIAS = re.compile(rf"{STRING}|#[\w$-]++(?![.<])")
+
+
+class Argument(NamedTuple):
+    """A block argument that is named before its block is read."""
+
+    name: str
+    at: int
+    type: Type | AnyValue
+    """Its type, or a value whose type it will share."""
+
+
+class Draft:
+    """The parts of an op that have been read so far, by the names of their fields."""
+
+    def __init__(self, parser: "Parser", kind: type[Op], at: int) -> None:
+        self.parser, self.kind, self.at = parser, kind, at
+        self.operands: dict[str, list[AnyValue]] = {}
+        self.results: dict[str, Sequence[Type]] = {}
+        self.properties: dict[str, Any] = {}
+        self.attributes: dict[str, a.Attribute] = {}
+        self.regions: dict[str, list[Region]] = {}
+        self.successors: dict[str, list[Block]] = {}
+        self.arguments: list[Argument] | None = None
+        """For the entry block of the next region, if the op's header names them."""
+
+    @property
+    def location(self) -> Location:
+        return Location(self.parser.source, self.at)
+
+    def error(self, message: str, fix: str | None = None, at: int | None = None) -> ParseError:
+        place = self.at if at is None else at
+        return self.parser.error(f"'{self.kind.name}' op {message}", place, fix)
+
+    def type_of(self, operand: str) -> Any:
+        """The type of a single operand, which fits its field if the syntax has spelled it."""
+        return self.operands[operand][0].type
+
+    def set_types(self, field: Field, types: Sequence[Type], at: int) -> None:
+        """Give a result field its types, or check those written for an operand field."""
+        for type in types:
+            if not isinstance(type, field.constraint):
+                message = f"needs {describe(field.constraint)} as its {field.name}, not {type}"
+                raise self.error(message, at=at)
+        if isinstance(field, ResultField):
+            self.results[field.name] = types
+        else:
+            self.parser.check_types(self.operands.get(field.name, ()), types, at)
+
+    def set_property(self, field: Field, attribute: a.Attribute, at: int) -> None:
+        assert field.codec
+        if (value := field.codec.decode(attribute)) is None:
+            message = f"needs {field.codec.expected} as its {field.name}, not {attribute!s:.80}"
+            raise self.error(message, at=at)
+        self.properties[field.name] = value
+
+    def add_attributes(self, entries: dict[str, a.Attribute], at: int) -> None:
+        """Take a dictionary, of which some entries may be the op's properties."""
+        for field in self.kind.schema.properties:
+            if field.name in entries:
+                self.set_property(field, entries.pop(field.name), at)
+        self.attributes |= entries
+
+    def complete_properties(self) -> dict[str, Any]:
+        properties = self.properties
+        for field in self.kind.schema.properties:
+            if field.name in properties:
+                if properties[field.name] == field.default:
+                    del properties[field.name]
+            elif field.default is REQUIRED:
+                assert field.codec
+                fix = f"add {field.name} = ..., which is {field.codec.expected}"
+                raise self.error(f"needs the attribute '{field.name}'", fix)
+        return properties
+
+    def build(self) -> Op:
+        schema, operands, segments = self.kind.schema, list[AnyValue](), list[int]()
+        for field in schema.operands:
+            operands += (values := self.operands.get(field.name, ()))
+            segments.append(len(values))
+        types: list[Type] = []
+        for field in schema.results:
+            if field.name in self.results or not field.rule:
+                types += self.results.get(field.name, ())
+            elif source := field.rule.source:
+                types += [field.rule.derive(value.type) for value in self.operands.get(source, ())]
+            else:
+                types.append(field.rule.derive(None))
+        regions: list[Region] = []
+        for field in schema.regions:
+            regions += self.regions.get(field.name, [Region()] if field.arity == "one" else [])
+        successors: list[Block] = []
+        for field in schema.successors:
+            successors += self.successors.get(field.name, ())
+        op = self.kind.create(
+            operands, segments, types, self.complete_properties(), regions, successors
+        )
+        if self.attributes:
+            op.attributes = self.attributes
+            op.attributes.pop(_SEGMENTS, None)
+        return op
+
+
+class Parser(AttributeParser):
+    def __init__(
+        self, source: Source, payloads: Mapping[str, resources.Payload], allow_unregistered: bool
+    ) -> None:
+        super().__init__(source)
+        self.payloads, self.allow_unregistered = payloads, allow_unregistered
+        self._kinds: dict[str, type[Op]] = {}
+        self._values: dict[str, Sequence[AnyValue]] = {}
+        self._awaited: dict[str, dict[int, tuple[AnyValue, int]]] = {}
+        """Stand-ins for values that were used before their definition, with the first use."""
+        self._replaced: dict[AnyValue, AnyValue] = {}
+        self._defined: list[str] = []
+        """The names that go out of scope with the current region."""
+        self._blocks: dict[str, tuple[Block, int]] = {}
+        self._located: list[Operation] = []
+        self._owners: list[type[Op]] = []
+
+    def file(self) -> Operation:
+        """All ops of the text, in a new module unless they are just one module."""
+        block = Block()
+        while self.token:
+            if self.token == "{-#":
+                self._metadata()
+            elif self.token[0] in "#!":
+                self._alias_definition()
+            else:
+                block.insert(self.operation())
+        self._check_awaited()
+        self._check_resources()
+        self._resolve_locations()
+        module = names.dialect_ops("builtin")["builtin.module"]
+        if block.first is block.last and isinstance(block.first, module):
+            return block.first.detach()
+        made = module.create(regions=[Region(block)])
+        made.location = Location(self.source, 0)
+        return made
+
+    def _alias_definition(self) -> None:
+        at, name = self.start, self.advance()
+        if name in self.aliases:
+            raise self.error(f"the alias {name} is defined twice", at, "rename one")
+        if "." in name:
+            raise self.error("a name with a dot belongs to a dialect", at, "rename the alias")
+        self.expect("=")
+        self.aliases[name] = self.attribute() if name[0] == "#" else self.type()
+
+    def _metadata(self) -> None:
+        def entry(section: str, group: str) -> None:
+            name = self.name("a resource's name")
+            self.expect(":")
+            at, value = self.start, self.name("a string")
+            if section == "external_resources":  # Notes for other tools, such as a reproducer's.
+                return
+            if group != "builtin" or value not in self.payloads:
+                raise self.error("expected a hexadecimal resource of the builtin dialect", at)
+            try:
+                resources.decode(self.payloads[value], self.blobs.setdefault(name, a.Blob(name)))
+            except LiteralError as error:
+                raise self.error(error.message, at, error.fix) from None
+
+        def group(section: str) -> None:
+            name = self.name("a dialect's name")
+            self.expect(":")
+            self.listed("{", lambda: entry(section, name))
+
+        def section() -> None:
+            if self.token not in ("dialect_resources", "external_resources"):
+                raise self.expected("'dialect_resources'")
+            name = self.advance()
+            self.expect(":")
+            self.listed("{", lambda: group(name))
+
+        self.advance()
+        if self.token != "#-}":
+            self.separated(section)
+        self.expect("#-}")
+
+    def _check_resources(self) -> None:
+        for use, at in self.resource_uses:
+            if use.blob.data is not None and is_native(use.type.element):
+                held, needed = (
+                    use.blob.data.size,
+                    use.type.size * dtype_of(use.type.element).itemsize,
+                )
+                if held != needed:
+                    raise self.error(
+                        f"the resource {use.blob.name} holds {held} bytes, "
+                        f"but {use.type} takes {needed}",
+                        at,
+                        "correct the type, or export the model again",
+                    )
+
+    def _resolve_locations(self) -> None:
+        """Spell out aliases in locations, which the end of the file may define."""
+        spelled: dict[str, str] = {}
+
+        def resolved(text: str, op: Operation) -> str:
+            def alias(match: re.Match[str]) -> str:
+                if (name := match[0])[0] == '"':
+                    return name
+                if name not in spelled:
+                    meaning = self.aliases.get(name)
+                    if not isinstance(meaning, a.OpaqueAttr) or meaning.text[:4] != "loc(":
+                        if meaning is not None:
+                            return self.expanded(name)
+                        message = f"the location {name} is not defined"
+                        raise ParseError(message, op.location, f"add {name} = loc(...)")
+                    spelled[name] = "unknown"  # What a location that contains itself says.
+                    if len(inner := resolved(meaning.text[4:-1], op)) <= _LONGEST_LOCATION:
+                        spelled[name] = inner
+                return spelled[name]
+
+            return _ALIAS.sub(alias, text)
+
+        for op in self._located:
+            op.location = op.location._replace(written=resolved(op.location.written or "", op))
+
+    def operand(self) -> AnyValue:
+        token = self.token
+        if found := self._values.get(token):
+            self.advance()
+            return found[0]
+        if token[:1] != "%" or len(token) == 1:
+            raise self.expected("a value, such as %0")
+        name, _, number = token.partition("#")
+        index = int(number[:20] or 0)
+        if found := self._values.get(name):
+            value = self._result(name, found, index, self.start)
+        else:
+            stand_in = Value(_UNTYPED, Block(), 0)
+            stand_in.name = token[1:]
+            value, _ = self._awaited.setdefault(name, {}).setdefault(index, (stand_in, self.start))
+        self.advance()
+        return value
+
+    def _result(self, name: str, values: Sequence[AnyValue], index: int, at: int) -> AnyValue:
+        if index >= len(values):
+            fix = f"use {name}#0 to {name}#{len(values) - 1}"
+            raise self.error(f"{name} has no result number {index}", at, fix)
+        return values[index]
+
+    def operands(self) -> list[AnyValue]:
+        """Any number of values. A comma that no value follows is left alone."""
+        if self.token[:1] != "%":
+            return []
+        values = [self.operand()]
+        while self.token == "," and self.peek()[:1] == "%":
+            self.advance()
+            values.append(self.operand())
+        return values
+
+    def check_types(self, values: Sequence[AnyValue], types: Sequence[Type], at: int) -> None:
+        if len(values) != len(types):
+            message = f"there are {len(values)} values, but {len(types)} types"
+            raise self.error(message, at, "write one type for each value")
+        for value, type in zip(values, types, strict=True):
+            if value.type is _UNTYPED:
+                value.retype(type)
+            elif value.type is not type:
+                raise self._mismatch(value, type, at)
+
+    def _mismatch(self, value: AnyValue, used_as: Type, at: int) -> ParseError:
+        place = value.location
+        return self.error(
+            f"{value} is used as {used_as}, but its type is {value.type}",
+            at,
+            "write the type that the value has, or convert the value first",
+            Note(place, f"{value} is defined here") if place.source else None,
+        )
+
+    def _define(self, name: str, values: Sequence[AnyValue], at: int) -> None:
+        if name in self._values:
+            earlier = self._values[name][0].location
+            note = Note(earlier, "it is first defined here") if earlier.source else None
+            raise self.error(f"{name} is defined twice", at, "rename one", note)
+        self._values[name] = values
+        self._defined.append(name)
+        if len(values) == 1:
+            values[0].name = name[1:]
+        else:
+            for index, value in enumerate(values):
+                value.name = f"{name[1:]}#{index}"
+        if name in self._awaited:
+            for index, (stand_in, used_at) in self._awaited.pop(name).items():
+                value = self._result(name, values, index, used_at)
+                if stand_in.type not in (_UNTYPED, value.type):
+                    raise self._mismatch(value, stand_in.type, used_at)
+                stand_in.replace_uses(value)
+                self._replaced[stand_in] = value
+
+    def _check_awaited(self) -> None:
+        for name, uses in self._awaited.items():
+            fix = "define it first; a value is seen only inside the region that defines it"
+            raise self.error(f"{name} is not defined", min(at for _, at in uses.values()), fix)
+
+    def new_name(self) -> tuple[str, int]:
+        """The name of a value that is being defined, and its place."""
+        if self.token[:1] != "%" or len(self.token) == 1 or "#" in self.token:
+            raise self.expected("a name for a value, such as %0")
+        at = self.start
+        return self.advance(), at
+
+    def typed_argument(self) -> Argument:
+        name, at = self.new_name()
+        self.expect(":")
+        return Argument(name, at, self.type())
+
+    def location(self) -> str | None:
+        """What stands inside `loc(...)`, if that comes next."""
+        if not self.accept("loc"):
+            return None
+        if self.token != "(":
+            raise self.expected("'('")
+        return self.bracketed()[1:-1]
+
+    def successor(self) -> Block:
+        if self.token[:1] != "^" or len(self.token) == 1 or not self._owners:
+            raise self.expected("a block of this region, such as ^bb1")
+        at = self.start
+        return self._blocks.setdefault(self.advance(), (Block(), at))[0]
+
+    def region(self, owner: type[Op], arguments: Sequence[Argument] | None = None) -> Region:
+        """`arguments` are those of the entry block, if the op's header has named them."""
+        if len(self._owners) >= _DEEPEST:
+            fix = "move the inner part into a function"
+            raise self.error(f"regions are nested more than {_DEEPEST} deep", fix=fix)
+        self.expect("{")
+        outer = self._values, self._awaited, self._defined, self._blocks
+        self._defined, self._blocks = [], {}
+        if is_isolated := Trait.ISOLATED in owner.traits:
+            self._values, self._awaited = {}, {}
+        self._owners.append(owner)
+        region = Region()
+        if arguments and self.token[:1] == "^":
+            raise self.error(
+                "the op has already named this block's arguments", fix="drop the label"
+            )
+        if arguments or self.token[:1] not in "}^":
+            self._block(region.append(Block()), arguments or ())
+        while self.token[:1] == "^":
+            self._labelled_block(region)
+        self.expect("}")
+        for label, (block, at) in self._blocks.items():
+            if block.region is None:
+                raise self.error(f"this region has no block {label}", at, f"add the label {label}:")
+        if is_isolated:
+            self._check_awaited()
+        for name in self._defined:
+            del self._values[name]
+        self._values, self._awaited, self._defined, self._blocks = outer
+        self._owners.pop()
+        return region
+
+    def _labelled_block(self, region: Region) -> None:
+        def argument() -> Argument:
+            made = self.typed_argument()
+            self.location()
+            return made
+
+        at, label, block = self.start, self.token, self.successor()
+        if block.region:
+            raise self.error(f"{label} is defined twice", at, "rename one")
+        arguments = self.listed("(", argument) if self.token == "(" else []
+        self.expect(":")
+        self._block(region.append(block), arguments)
+
+    def _block(self, block: Block, arguments: Sequence[Argument]) -> None:
+        for name, at, type in arguments:
+            known = type if isinstance(type, Type) else type.type
+            self._define(name, [block.add_argument(known)], at)
+        while self.token[:1] not in "}^":
+            block.insert(self.operation())
+
+    def _result_group(self) -> tuple[str, int, int]:
+        name, at = self.new_name()
+        if (count := self.integer() if self.accept(":") else 1) < 1:
+            raise self.error(f"{name} must name at least one result", at)
+        return name, at, count
+
+    def operation(self) -> Operation:
+        groups = self.separated(self._result_group) if self.token[:1] == "%" else ()
+        if groups:
+            self.expect("=")
+        at = self.start
+        if self.at_string:
+            op = self._generic()
+        else:
+            kind = self._kinds.get(self.token) or self._custom_kind()
+            self.advance()
+            draft = Draft(self, kind, at)
+            for element in format_of(kind).elements:
+                element.parse(self, draft)
+            kind.infer(draft)
+            op = draft.build()
+        op.location = Location(self.source, at, self.location() if self.token == "loc" else None)
+        if op.location.written:
+            self._located.append(op)
+        if (
+            op.regions and self._replaced
+        ):  # An operand that was awaited may have been defined in one of them.
+            for use in op.slots:
+                use.set(self._replaced.get(use.value, use.value))
+        if groups and (named := sum([group[2] for group in groups])) != len(op.values):
+            message = f"'{op.name}' op has {len(op.values)} results, but {named} are named"
+            raise self.error(message, groups[0][1], "name each result, or none")
+        first = 0
+        for name, name_at, count in groups:
+            self._define(name, op.values[first : first + count], name_at)
+            first += count
+        return op
+
+    def _custom_kind(self) -> type[Op]:
+        if not self.at_keyword:
+            raise self.expected("an op")
+        name = self.token
+        if "." not in name:
+            # Inside a function or a module, ops of its own dialect need no prefix.
+            owner = self._owners[-1].name.partition(".")[0] if self._owners else "builtin"
+            kind = names.find_op(f"builtin.{name}")
+            if owner == "func" and name != "func":
+                kind = kind or names.find_op(f"func.{name}")
+            if kind and not (kind.name == "func.constant" and self.peek()[:1] not in "@{"):
+                return kind
+        elif kind := names.find_op(name):
+            if kind.syntax is None:
+                raise self.error(f"'{name}' has no custom syntax", fix="write it in generic form")
+            return self._kinds.setdefault(name, kind)
+        message, fix = names.unknown_op(name, is_generic=False)
+        raise self.error(message, fix=fix)
+
+    def _generic(self) -> Op:
+        at, name = self.start, self.string()
+        if (kind := names.find_op(name)) is None:
+            if not self.allow_unregistered or not name or names.dialect_ops(name.partition(".")[0]):
+                message, fix = names.unknown_op(name, is_generic=True)
+                raise self.error(message, at, fix)
+            kind = names.unregistered(name)
+        draft = Draft(self, kind, at)
+        operands = self.listed("(", self.operand)
+        successors = self.listed("[", self.successor) if self.token == "[" else []
+        if self.accept("<"):
+            self._generic_properties(draft)
+            self.expect(">")
+        regions = self.listed("(", lambda: self.region(kind)) if self.token == "(" else []
+        if self.token == "{":
+            draft.add_attributes(self.dictionary(), at)
+        self.expect(":")
+        type_at, signature = self.start, self.function_type()
+        self.check_types(operands, signature.inputs, type_at)
+        properties = draft.complete_properties()
+        if (segments := kind.split_operands(operands, properties)) is None:
+            sizes = draft.attributes.pop(_SEGMENTS, None)
+            if not isinstance(sizes, a.DenseArrayAttr):
+                fields = ", ".join(field.name for field in kind.schema.operands)
+                fix = f"add {_SEGMENTS} = array<i32: ...>, which counts the {fields}"
+                raise draft.error(f"needs the attribute '{_SEGMENTS}'", fix)
+            segments = sizes.values
+        op = kind.create(operands, segments, signature.results, properties, regions, successors)
+        op.attributes = draft.attributes
+        return op
+
+    def _generic_properties(self, draft: Draft) -> None:
+        at, entries = self.start, self.dictionary()
+        if issubclass(draft.kind, names.Unregistered):
+            draft.properties = entries
+            return
+        draft.add_attributes(entries, at)
+        draft.attributes.pop("resultSegmentSizes", None)  # It follows from the results' number.
+        for name in draft.attributes:
+            if name != _SEGMENTS:
+                known = (field.name for field in draft.kind.schema.properties)
+                fix = names.suggestion(name, known) or "move it to the op's other attributes"
+                raise draft.error(f"has no property '{name}'", fix, at)

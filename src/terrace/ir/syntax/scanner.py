@@ -1,0 +1,162 @@
+"""Tokens, read one at a time. A token is its own text, and the end of the input is ""."""
+
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+from terrace.errors import Location, Note, ParseError, Source
+from terrace.ir.syntax.literals import unquote
+
+T = TypeVar("T")
+
+STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+_SUFFIX = r"(?:\d+|[A-Za-z$._-][\w$.-]*)"
+TOKEN = re.compile(
+    rf"""\s*+(?://[^\n]*+\s*+)*+(
+        %{_SUFFIX}(?:\#\d+)? | @?[A-Za-z_][\w$.]* | [,:=()] | \#-\}} | [\#!^]{_SUFFIX}
+        | 0x[0-9A-Fa-f]+ | \d+(?:\.\d*(?:[eE][-+]?\d+)?)? | @?{STRING} | -> | \{{-\# | . | )""",
+    re.VERBOSE | re.ASCII | re.DOTALL,
+)
+_BRACKETS = re.compile(rf"{STRING}|->|>=|<=|//[^\n]*|[][(){{}}<>]")
+_CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
+_LONGEST_NUMBER = 2000
+
+
+class Scanner:
+    """`token` is the next token, which spans `start` to `end` in the text."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.text = source, source.text
+        self.token, self.start, self.end = "", 0, 0
+        self.advance()
+
+    def advance(self) -> str:
+        """Move on, and return the token that was passed."""
+        passed, match = self.token, TOKEN.match(self.text, self.end)
+        assert match
+        self.token = match[1]
+        self.start, self.end = match.span(1)
+        return passed
+
+    def seek(self, offset: int) -> None:
+        self.end = offset
+        self.advance()
+
+    def peek(self) -> str:
+        """The token after the next."""
+        match = TOKEN.match(self.text, self.end)
+        assert match
+        return match[1]
+
+    def accept(self, token: str) -> bool:
+        if self.token != token:
+            return False
+        self.advance()
+        return True
+
+    def expect(self, token: str) -> None:
+        if self.token != token:
+            raise self.expected(f"'{token}'")
+        self.advance()
+
+    def error(
+        self, message: str, at: int | None = None, fix: str | None = None, note: Note | None = None
+    ) -> ParseError:
+        location = Location(self.source, self.start if at is None else at)
+        return ParseError(message, location, fix, [note] if note else [])
+
+    def expected(self, what: str, fix: str | None = None) -> ParseError:
+        if not self.token:
+            end = len(self.text.rstrip())
+            return self.error(
+                f"expected {what}, but the text ends here", end, "check that it was not cut short"
+            )
+        if self.token == '"':
+            return self.error("this string does not end on its line", fix='close it with "')
+        return self.error(f"expected {what}, found {self.token[:40]!r}", fix=fix)
+
+    @property
+    def at_keyword(self) -> bool:
+        return self.token[:1].isascii() and self.token[:1].isidentifier()
+
+    @property
+    def at_number(self) -> bool:
+        return "0" <= self.token[:1] <= "9" or self.token == "-"
+
+    @property
+    def at_string(self) -> bool:
+        return len(self.token) > 1 and self.token[0] == '"'
+
+    def keyword(self, what: str = "a keyword") -> str:
+        if not self.at_keyword:
+            raise self.expected(what)
+        return self.advance()
+
+    def string(self, skip: int = 0) -> str:
+        if not skip and not self.at_string:
+            raise self.expected("a string")
+        if (value := unquote(self.token[skip:])) is None:
+            fix = r"write \\, \", \n, \t, or a backslash and two hexadecimal digits"
+            raise self.error("this string holds an unknown escape", fix=fix)
+        self.advance()
+        return value
+
+    def name(self, what: str) -> str:
+        """A keyword or a string."""
+        return self.string() if self.at_string else self.keyword(what)
+
+    def symbol(self) -> str:
+        if self.token[:1] != "@" or len(self.token) == 1:
+            raise self.expected("a symbol, such as @name")
+        return self.string(skip=1) if self.token[1] == '"' else self.advance()[1:]
+
+    def number(self) -> str:
+        """A number's text, with its sign."""
+        sign = "-" if self.accept("-") else ""
+        if not "0" <= self.token[:1] <= "9":
+            raise self.expected("a number")
+        if len(self.token) > _LONGEST_NUMBER:
+            raise self.error("this number is too long")
+        return sign + self.advance()
+
+    def integer(self) -> int:
+        """A number that fits 64 bits."""
+        at, text = self.start, self.number()
+        if "." in text:
+            raise self.error(f"expected an integer, found {text}", at)
+        value = int(text, 16 if "x" in text else 10)
+        if not -(2**63) <= value < 2**63:
+            raise self.error(f"{text[:40]} does not fit in 64 bits", at)
+        return value
+
+    def separated(self, item: Callable[[], T]) -> list[T]:
+        """One item or more, with commas between."""
+        items = [item()]
+        while self.token == ",":
+            self.advance()
+            items.append(item())
+        return items
+
+    def listed(self, opener: str, item: Callable[[], T]) -> list[T]:
+        """Any number of items in brackets."""
+        self.expect(opener)
+        closer = _CLOSERS[opener]
+        items = [] if self.token == closer else self.separated(item)
+        if self.token != closer:
+            raise self.expected(f"',' or '{closer}'")
+        self.advance()
+        return items
+
+    def bracketed(self) -> str:
+        """The text from the next token, which is a bracket, to its partner, both included."""
+        start, open_ = self.start, list[str]()
+        for match in _BRACKETS.finditer(self.text, start):
+            if (found := match[0]) in _CLOSERS:
+                open_.append(_CLOSERS[found])
+            elif len(found) == 1 or (found == ">=" and open_ == [">"]):
+                if found[0] != open_.pop():
+                    raise self.error(f"'{found}' closes no bracket", match.start())
+                if not open_:
+                    self.seek(match.start() + 1)
+                    return self.text[start : match.start() + 1]
+        raise self.error(f"this '{self.token}' is never closed")
