@@ -88,7 +88,7 @@ def gather(load):
     op = generic("i", ["i", "i"], "p", "%ids : tensor<3xindex>", "%e : tensor<3xf32>", body)
     return program(
         "(%table: tensor<4xf32>, %ids: tensor<3xindex>) -> tensor<3xf32>",
-        f"%e = tensor.empty() : tensor<3xf32>\n%r = {op.replace('// here', '')}\n"
+        f"%e = tensor.empty() : tensor<3xf32>\n%r = {op.replace('// here', '', 1)}\n"
         "return %r : tensor<3xf32>",
     )
 
@@ -101,8 +101,8 @@ def test_a_gather_checks_each_index():
 
 def test_a_branch_guards_its_own_points_only():
     text = gather("""%ok = arith.cmpi ult, %id, %c4 : index
+      %i = linalg.index 0 : index
       %v = scf.if %ok -> f32 {
-        %i = linalg.index 0 : index
         %j = arith.subi %id, %i : index
         %x = tensor.extract %table[%j] : tensor<4xf32>
         scf.yield %x : f32

@@ -57,10 +57,7 @@ def tabulate(frame: Frame, op: Operation, shape: Shape, element: Type, wanted: A
 def branch_on_lanes(frame: Frame, op: scf.If, condition: Any) -> list[Any]:
     """Run each region on the lanes that take it, and on no other: the rest might trap there."""
     captures = op.captures()
-    varying: dict[Any, Any] = {v: frame.values[v] for v in captures if isinstance(v.type, _SCALAR)}
-    if owner := op.enclosing(linalg.Structured):
-        indices = (inner.dim for inner in op.find(linalg.LoopIndex))
-        varying |= {dim: frame.values[owner][dim] for dim in indices}
+    varying = {v: frame.values[v] for v in captures if isinstance(v.type, _SCALAR)}
     shape = np.broadcast_shapes(condition.shape, *(value.shape for value in varying.values()))
     taken = np.broadcast_to(np.asarray(condition), shape)
     results = [Grid(undefined(shape, value.type, op)) for value in op.values]
@@ -73,8 +70,6 @@ def branch_on_lanes(frame: Frame, op: scf.If, condition: Any) -> list[Any]:
             inner.values.update(
                 (value, picked.get(value, frame.values[value])) for value in captures
             )
-            if owner:
-                inner.values[owner] = picked
             for result, value in zip(results, inner.run(region), strict=True):
                 result[chosen] = value
     return [result.value() for result in results]
