@@ -127,7 +127,7 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("threads", ["%c8", "%n"])
+@pytest.mark.parametrize("threads", ["%c1", "%c8", "%n"])
 @pytest.mark.parametrize("body", BODIES)
 def test_threads_wait_for_each_other(body, threads):
     text = kernel(BODIES[body], threads)
@@ -187,7 +187,11 @@ def test_threads_at_different_barriers_are_a_fault():
 
 
 @pytest.mark.parametrize(
-    "text", [kernel("%y = arith.addi %x, %tx : index"), kernel(BODIES["straight"], "%c1")]
+    "text",
+    [
+        kernel("%y = arith.addi %x, %tx : index"),
+        kernel("gpu.barrier\n %y = arith.addi %x, %tx : index", "%c1"),
+    ],
 )
 def test_kernels_in_which_nobody_waits_are_left_alone(text):
     assert str(transformed(text, *PASSES)) == str(transformed(text, *PASSES[:2]))

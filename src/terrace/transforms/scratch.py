@@ -4,7 +4,7 @@ Requires a launch with one thread a block. A buffer keeps its type, since upstre
 attribution have no memory space, so none of its users changes.
 """
 
-from terrace.dialects import func, gpu, memref, scf
+from terrace.dialects import func, gpu, memref
 from terrace.ir import AnyValue, Effects, Operation, Trait
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import BufferType
@@ -47,7 +47,7 @@ def frees_if_local(allocation: memref.Allocation, symbols: SymbolTable) -> list[
     pending: list[AnyValue] = [allocation.result]
     for buffer in pending:
         for op in buffer.users:
-            assert op.block and op.parent
+            assert op.block
             aliases = [*op.values, *_block_arguments(op)]
             if isinstance(op, memref.Dealloc) and surely[buffer]:
                 frees.append(op)
@@ -61,7 +61,7 @@ def frees_if_local(allocation: memref.Allocation, symbols: SymbolTable) -> list[
                 if op.block.region is allocation.block.region:
                     return None
                 aliases += (argument for block in op.successors for argument in block.arguments)
-                if isinstance(op, scf.Yield | scf.Condition):
+                if op.parent and not isinstance(op.parent, func.FunctionLike):
                     aliases += [*op.parent.values, *_block_arguments(op.parent)]
             elif Effects.FREE in op.own_effects() or (
                 isinstance(op, memref.Store) and op.value is buffer

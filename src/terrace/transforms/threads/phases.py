@@ -51,11 +51,11 @@ def threads_to_loops(module: Operation, options: NoOptions, context: Context) ->
         if isinstance(kernel := tables[owner].lookup(*launch.kernel), gpu.Func):
             launches.setdefault(kernel, []).append(launch)
     for kernel, found in launches.items():
-        if all(arith.constant_int(size) == 1 for each in found for size in _block_size(each)):
-            continue
         reach = Reach(SymbolTable.around(kernel))
         called = reach.functions([kernel])
-        if any(function.find(gpu.Barrier) for function in (kernel, *called)):
+        # A lone thread passes its own barriers, but a function does not know the block's size.
+        code = called if kernel.known_block_size == (1, 1, 1) else [kernel, *called]
+        if any(function.find(gpu.Barrier) for function in code):
             _refuse_collectives([kernel, *called])
             inline_calls(kernel, reach, lambda op: op.name in _REWRITTEN)
             _rewrite(kernel, _take_block_size(kernel, found), reach.symbols)
