@@ -1,0 +1,171 @@
+"""Models of the ops that compute: constants, arithmetic, structured ops and vector transfers."""
+
+from collections.abc import Iterator, Sequence
+
+from terrace.dialects import arith, linalg, vector
+from terrace.dialects.mixed import Index, Slice
+from terrace.errors import UnsupportedError
+from terrace.ir import AnyValue, Block, Builder, Operation, Use
+from terrace.ir.affine import Const, Dim
+from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr
+from terrace.ir.types import RankedTensorType, ShapedType, VectorType, element_type
+from terrace.transforms import indices
+from terrace.transforms.bufferize.builder import BufferBuilder, elementwise
+from terrace.transforms.bufferize.model import (
+    MODELS,
+    NONE,
+    READ,
+    WRITE,
+    Access,
+    Flow,
+    Kind,
+    Model,
+    Origin,
+    is_tensor,
+    tensors,
+)
+from terrace.transforms.bufferize.tensor import empty
+
+
+@MODELS.register(arith.Constant)
+class ConstantModel(Model[arith.Constant]):
+    def origin(self, op: arith.Constant, result: AnyValue) -> Origin:
+        splat = op.value.splat if isinstance(op.value, Elements) else None
+        return Origin(Kind.READ_ONLY, filled=splat)
+
+    def rewrite(self, op: arith.Constant, b: BufferBuilder) -> None:
+        value: Elements = op.properties["value"]
+        b.bind(op.result, b.constant(value, b.type(op.result)))
+
+
+@MODELS.register(arith.Elementwise)
+class ElementwiseModel(Model[Operation]):
+    def decompose(self, op: Operation, b: Builder) -> Sequence[AnyValue] | None:
+        inputs, results = tensors(op.operands), list[AnyValue]()
+        if not all(isinstance(value.type, RankedTensorType) for value in (*inputs, *op.values)):
+            return None
+        for result in op.values:
+            type = result.typed(RankedTensorType).type
+            body = Block([*(element_type(value.type) for value in inputs), type.element])
+            scalar = b.inside(body).add(op.clone(dict(zip(inputs, body.arguments, strict=False))))
+            for value in scalar.values:
+                value.retype(element_type(value.type))
+            b.inside(body).add(linalg.Yield([scalar.values[result.index]]))
+            dest = empty(b, type, indices.sizes_of(b, inputs[0]))
+            results += elementwise(b, inputs, dest, body).values
+        return results
+
+    def rewrite(self, op: Operation, b: BufferBuilder) -> None:
+        fix = "give its tensors a rank with tensor.cast"
+        raise op.error("cannot be bufferized on unranked tensors", fix=fix, kind=UnsupportedError)
+
+
+@MODELS.register(arith.Select)
+class SelectModel(ElementwiseModel):
+    """With one condition for all elements it chooses between buffers."""
+
+    def decompose(self, op: Operation, b: Builder) -> Sequence[AnyValue] | None:
+        return super().decompose(op, b) if is_tensor(op.slots[0].value) else None
+
+    def flows(self, op: Operation) -> list[Flow]:
+        chosen = () if is_tensor(op.slots[0].value) else op.slots[1:]
+        return [Flow(use, op.values[0]) for use in chosen]
+
+    def rewrite(self, op: Operation, b: BufferBuilder) -> None:
+        return super().rewrite(op, b) if is_tensor(op.slots[0].value) else b.convert(op)
+
+
+class DestinationModel(Model[Operation]):
+    """An op whose last operands are destinations, one for each result, and that takes buffers too."""
+
+    def destinations(self, op: Operation) -> list[Use]:
+        return [use for use in op.slots if is_tensor(use.value)][::-1][: len(op.values)][::-1]
+
+    def accesses(self, op: Operation) -> Iterator[Access]:
+        results = dict(zip(self.destinations(op), op.values, strict=True))
+        for use in (use for use in op.slots if is_tensor(use.value)):
+            yield Access(use, READ | WRITE, results[use]) if use in results else Access(use, READ)
+
+    def rewrite(self, op: Operation, b: BufferBuilder) -> None:
+        for use, result in zip(self.destinations(op), op.values, strict=True):
+            b.bind(result, b.buffer(use))
+        b.convert(op)
+
+
+@MODELS.register(linalg.Structured)
+class StructuredModel(DestinationModel):
+    def accesses(self, op: Operation) -> Iterator[Access]:
+        assert isinstance(op, linalg.Structured)
+        maps, results = op.maps, dict(zip(self.destinations(op), op.values, strict=True))
+        used = {u for u in op.slots if (element := op.block_argument(u.index)) and element.uses}
+        inputs = [use for use in op.slots if is_tensor(use.value) and use not in results]
+        for use in inputs:
+            yield Access(use, READ if use in used else NONE)
+        for use, result in results.items():
+            mine = maps[use.index]
+            once = _visits_each_once(op, use)
+            in_step = tuple(each for each in inputs if once and maps[each.index] is mine)
+            mode = WRITE if once and use not in used else READ | WRITE
+            yield Access(use, mode, result, in_step=in_step)
+
+    def origin(self, op: Operation, result: AnyValue) -> Origin:
+        assert isinstance(op, linalg.Structured)
+        body = op.body.entry
+        if not _visits_each_once(op, self.destinations(op)[result.index]):
+            return Origin()
+        scalar = body.terminator.operands[result.index]
+        if scalar.owner is body and scalar.index < len(op.inputs):
+            scalar = op.inputs[scalar.index]
+        if op.defines(scalar):
+            constant = arith.constant_value(scalar)
+            return Origin(
+                filled=constant if isinstance(constant, IntegerAttr | FloatAttr) else None
+            )
+        return Origin(filled=scalar if scalar.type is element_type(result.type) else None)
+
+
+def _visits_each_once(op: linalg.Structured, use: Use) -> bool:
+    """Whether the loops and the elements of an operand are one to one."""
+    map, shape = op.maps[use.index], use.value.typed(ShapedType).type.shape
+    pairs = zip(map.results, shape, strict=True)
+    moving = [expr for expr, size in pairs if not (expr is Const(0) and size == 1)]
+    return all(isinstance(e, Dim) for e in moving) and len(moving) == len(set(moving)) == map.dims
+
+
+def _transferred(op: vector.TransferRead | vector.TransferWrite, type: VectorType) -> Slice | None:
+    """The box that a transfer stays in."""
+    if type.scalable or isinstance(op.base.type.element, VectorType):
+        return None
+    sizes: list[Index] = [1] * len(op.indices)
+    for expr, size in zip(op.permutation_map.results, type.shape, strict=True):
+        if isinstance(expr, Dim):
+            sizes[expr.position] = size
+    return Slice.dense(op.indices, sizes)
+
+
+@MODELS.register(vector.TransferRead)
+class TransferReadModel(Model[vector.TransferRead]):
+    def accesses(self, op: vector.TransferRead) -> Iterator[Access]:
+        yield Access(op.slots[0], READ, part=_transferred(op, op.result.type))
+
+    def rewrite(self, op: vector.TransferRead, b: BufferBuilder) -> None:
+        b.convert(op)
+
+
+@MODELS.register(vector.TransferWrite)
+class TransferWriteModel(DestinationModel):
+    def accesses(self, op: Operation) -> Iterator[Access]:
+        assert isinstance(op, vector.TransferWrite)
+        part = _transferred(op, op.value.type)
+        masked = op.mask or (op.parent and op.parent.name == "vector.mask")
+        mode = READ | WRITE if masked or part is None else WRITE
+        yield Access(op.use(vector.TransferWrite.base), mode, op.result, part)
+
+
+@MODELS.register("vector.gather")
+class ReaderModel(Model[Operation]):
+    def rewrite(self, op: Operation, b: BufferBuilder) -> None:
+        b.convert(op)
+
+
+MODELS.register("vector.scatter", "linalg.softmax")(DestinationModel)

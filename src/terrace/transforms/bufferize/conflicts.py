@@ -1,0 +1,86 @@
+"""Whether writing a place now would destroy elements that the program still needs."""
+
+from collections.abc import Iterator
+
+from terrace.ir import Operation, Use
+from terrace.transforms.bufferize.model import Access, Kind
+from terrace.transforms.bufferize.needs import Needs
+from terrace.transforms.bufferize.places import Place, overlap
+from terrace.transforms.bufferize.plan import DISABLED, Conflict, FunctionPlan, Rule
+
+_MOST_READS = 512
+"""A write is compared with at most this many reads, which keeps the analysis linear."""
+
+
+class Conflicts:
+    """Must be asked about ops in the order of their positions."""
+
+    def __init__(self, plan: FunctionPlan, needs: Needs) -> None:
+        self._plan, self._body, self._needs = plan, plan.body, needs
+        self._ahead = {value: list(uses) for value, uses in needs.readers.items()}
+        self._disabled = DISABLED.get()
+
+    def applies(self, rule: Rule) -> bool:
+        return rule not in self._disabled
+
+    def is_local(self, op: Operation, place: Place) -> bool:
+        """Whether each trip of the innermost loop round `op` has this memory to itself."""
+        assert op.block
+        return place.storage.born > self._body.scope[op.block]
+
+    def of_write(self, access: Access, place: Place, written: Place) -> Iterator[Conflict]:
+        """All that stands against writing `written`, which is part of an operand's `place`."""
+        op = access.use.op
+        if Kind.READ_ONLY in place.kind and self.applies(Rule.READ_ONLY):
+            yield Conflict(Rule.READ_ONLY)
+        if place.aliases.escape and self.applies(Rule.ESCAPED):
+            yield Conflict(Rule.ESCAPED, place.aliases.escape)
+        if not self.is_local(op, place) and self.applies(Rule.CAPTURED):
+            # Another trip may read it, through a use that comes earlier in the text.
+            if not access.pinned or self._is_ever_read(op, place):
+                yield Conflict(Rule.CAPTURED)
+        for compared, read in enumerate(self._reads_ahead(op, place)):
+            if compared == _MOST_READS:
+                yield Conflict(Rule.CROWDED)
+                return
+            rule = Rule.SAME_OP_READ if read.op is op else Rule.LATER_READ
+            if self.applies(rule) and self._destroys(access, written, read):
+                yield Conflict(rule, read.value, read)
+
+    def _reads_ahead(self, op: Operation, place: Place) -> Iterator[Use]:
+        position, live = self._body.position, place.aliases.live
+        for index in reversed(range(len(live))):
+            uses = self._ahead[live[index]]
+            while uses and position[uses[-1].op] < position[op]:
+                uses.pop()
+            if not uses:
+                live[index] = live[-1]
+                live.pop()
+            yield from reversed(uses)
+
+    def _destroys(self, access: Access, written: Place, read: Use) -> bool:
+        plan, op = self._plan, access.use.op
+        place = plan.places[read.value]
+        if read.op is op:
+            if read is access.use or read in plan.relocations:  # A copy is made before the op.
+                return False
+            if read in access.in_step and place.elements == written.elements:
+                return False
+        part, holes = self._needs.of_use[read]
+        needed = place if part is None else place.slice(part)
+        if not overlap(written, needed, [place.locate(hole) for hole in holes]):
+            return False
+        return self._body.may_follow(op, read.op)
+
+    def _is_ever_read(self, op: Operation, place: Place) -> bool:
+        """Whether a tensor from before the loops round `op` is used in them, or after them."""
+        body, start = self._body, self._body.position[op]
+        for inner in op, *op.ancestors():
+            scope = body.scope.get(inner.block, 0) if inner.block else 0
+            start = scope if place.storage.born <= scope else start
+        return any(
+            body.position[value.owner] < start <= body.position.get(use.op, 0)
+            and (use in self._needs.of_use or use in body.targets)
+            for value in place.aliases.values
+            for use in value.uses
+        )
