@@ -1,0 +1,211 @@
+"""What a structured op's maps and body say about its loop nest."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from terrace.dialects import arith, linalg
+from terrace.ir import AnyValue, Effects, Operation
+from terrace.ir.affine import AffineMap, Binary, Const, Dim, Expr
+from terrace.ir.types import DYNAMIC, FloatType, IndexType, IntegerType, RankedTensorType, Type
+
+NOMINAL_SIZE = 512
+"""What cost models take a dynamic size to be."""
+
+COMBINERS: dict[type[Operation], str] = {
+    arith.AddF: "add",
+    arith.AddI: "add",
+    arith.MulF: "mul",
+    arith.MulI: "mul",
+    arith.MaximumF: "maximumf",
+    arith.MinimumF: "minimumf",
+    arith.MaxNumF: "maxnumf",
+    arith.MinNumF: "minnumf",
+    arith.MaxSI: "maxsi",
+    arith.MinSI: "minsi",
+    arith.MaxUI: "maxui",
+    arith.MinUI: "minui",
+    arith.AndI: "and",
+    arith.OrI: "or",
+    arith.XOrI: "xor",
+}
+"""The ops that are associative and commutative, up to rounding, with their vector kinds."""
+
+WIDENINGS = (arith.ExtF, arith.ExtSI, arith.ExtUI)
+
+
+class Access(NamedTuple):
+    """An operand, and the map from loop indices to its elements."""
+
+    value: AnyValue
+    map: AffineMap
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.type.shape if isinstance(self.value.type, RankedTensorType) else ()
+
+
+def accesses(op: linalg.Structured) -> list[Access]:
+    return list(map(Access, op.operands, op.maps))
+
+
+def inputs(op: linalg.Structured) -> list[Access]:
+    return accesses(op)[: len(op.inputs)]
+
+
+def outputs(op: linalg.Structured) -> list[Access]:
+    return accesses(op)[len(op.inputs) :]
+
+
+def loops(op: linalg.Structured, kind: str) -> list[int]:
+    return [loop for loop, iterator in enumerate(op.iterators) if iterator == kind]
+
+
+def loop_sizes(op: linalg.Structured) -> tuple[int, ...]:
+    """Each loop's trip count, or DYNAMIC."""
+    sizes = [DYNAMIC] * len(op.iterators)
+    for access in accesses(op):
+        for expr, size in zip(access.map.results, access.shape, strict=True):
+            if isinstance(expr, Dim) and size != DYNAMIC:
+                sizes[expr.position] = size
+    return tuple(sizes)
+
+
+def nominal(size: int) -> int:
+    return NOMINAL_SIZE if size == DYNAMIC else size
+
+
+def nominal_count(sizes: Iterable[int]) -> int:
+    return math.prod(map(nominal, sizes))
+
+
+def bounds_all_loops(maps: Iterable[AffineMap], count: int) -> bool:
+    """Whether each of `count` loops takes its trip count from some dimension."""
+    return len({e for each in maps for e in each.results if isinstance(e, Dim)}) == count
+
+
+def blocking(expr: Expr) -> tuple[int, int] | None:
+    """The loop and the block size, if `expr` is a loop's index floordiv or mod a constant."""
+    match expr:
+        case Binary("floordiv" | "mod", Dim(loop), Const(size)) if size > 0:
+            return loop, size
+        case _:
+            return None
+
+
+def granules(op: linalg.Structured) -> dict[int, int]:
+    """The loops that can be cut into tiles, each with what a tile's size must be a multiple of."""
+    found = dict.fromkeys(range(len(op.iterators)), 1)
+    for expr in (expr for each in op.maps for expr in each.results):
+        terms, constant = expr.linear
+        if block := blocking(expr):
+            if block[0] in found:
+                found[block[0]] = math.lcm(found[block[0]], block[1])
+        elif constant < 0 or not all(isinstance(a, Dim) and f > 0 for a, f in terms.items()):
+            found = {loop: size for loop, size in found.items() if loop not in expr.dims}
+    return found
+
+
+def is_number(type: Type) -> bool:
+    if isinstance(type, FloatType):
+        return type.name in ("f16", "bf16", "f32", "f64")
+    if isinstance(type, IntegerType):
+        return not type.signedness and type.width in (1, 8, 16, 32, 64)
+    return isinstance(type, IndexType)
+
+
+def is_on_tensors(op: linalg.Structured) -> bool:
+    """Whether this computes plain tensors of numbers, and can do nothing else but fault."""
+    for type in (value.type for value in op.operands):
+        plain = isinstance(type, RankedTensorType) and type.encoding is None
+        if not is_number(type.element if plain and isinstance(type, RankedTensorType) else type):
+            return False
+    return (
+        bool(op.results)
+        and op.all_effects() in Effects.PARTIAL | Effects.FAULT
+        and len(op.find(linalg.Structured)) == 1
+        and not any(each.symbols for each in op.maps)
+    )
+
+
+def is_regular(op: linalg.Generic) -> bool:
+    """Whether this is on tensors, and each trip of its parallel loops has outputs of its own."""
+    parallel = loops(op, linalg.PARALLEL)
+    for _, each in outputs(op):
+        covered = [e.position for e in each.results if isinstance(e, Dim)]
+        blocks = [block for e in each.results if (block := blocking(e))]
+        if len(set(each.results)) != len(covered) + len(blocks):
+            return False
+        covered += (loop for loop, size in set(blocks) if blocks.count((loop, size)) == 2)
+        if sorted(covered) != parallel or sorted(each.used_dims) != parallel:
+            return False
+    return is_on_tensors(op)
+
+
+def is_elementwise(op: linalg.Generic) -> bool:
+    """Whether each element of each result is computed afresh from the inputs alone."""
+    return (
+        all(access.map.is_permutation for access in outputs(op))
+        and not any(argument.uses for argument in op.body.entry.arguments[len(op.inputs) :])
+        and is_regular(op)
+    )
+
+
+def computation(op: linalg.Generic) -> list[Operation]:
+    """The ops of the body, apart from constants and the terminator."""
+    return [inner for inner in op.walk()[1:-1] if not isinstance(inner, arith.Constant)]
+
+
+def only_moves(op: linalg.Generic) -> bool:
+    """Whether this is a fill, a copy, a broadcast or a transpose."""
+    return not computation(op) and len(op.results) == 1 and is_elementwise(op)
+
+
+class Combiner(NamedTuple):
+    """An output's update, `op(accumulator, term)`."""
+
+    op: Operation
+    term: AnyValue
+
+    @property
+    def kind(self) -> str:
+        return COMBINERS[type(self.op)]
+
+    @property
+    def rounds(self) -> bool:
+        """Whether another order can give another result."""
+        return isinstance(self.op, (arith.AddF, arith.MulF))
+
+
+def combiners(op: linalg.Generic) -> list[Combiner] | None:
+    """One for each output, if each only folds terms that no accumulator takes part in."""
+    block, found = op.body.entry, list[Combiner]()
+    pairs = zip(block.arguments[len(op.inputs) :], block.terminator.operands, strict=True)
+    for accumulator, yielded in pairs:
+        update = yielded.producer
+        if not update or type(update) not in COMBINERS or accumulator.users != [update]:
+            return None
+        if len(accumulator.uses) > 1 or len(yielded.uses) > 1:
+            return None
+        found.append(Combiner(update, next(v for v in update.operands if v is not accumulator)))
+    return found
+
+
+def is_contraction(op: linalg.Generic) -> bool:
+    """Whether this sums products of two tensors' elements, each perhaps widened first."""
+    if (len(op.inputs), len(op.outputs)) != (2, 1) or linalg.REDUCTION not in op.iterators:
+        return False
+    found = combiners(op)
+    product = found[0].term.producer if found and found[0].kind == "add" else None
+    if not isinstance(product, (arith.MulF, arith.MulI)):
+        return False
+    casts = [v.producer for v in product.operands if isinstance(v.producer, WIDENINGS)]
+    factors = {
+        v.producer.operand if isinstance(v.producer, WIDENINGS) else v for v in product.operands
+    }
+    return (
+        factors == set(op.body.entry.arguments[:2])
+        and len(computation(op)) == 2 + len(casts)
+        and product.result.type is not IntegerType(1)
+        and is_regular(op)
+    )

@@ -1,0 +1,46 @@
+"""The road from a tensor program to native kernels, as one table."""
+
+from terrace.backends.cpu.binary import compile_kernels
+from terrace.ir.pipeline import Pipeline, Step
+from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
+from terrace.transforms.canonicalize import canonicalize
+from terrace.transforms.checks import insert_checks
+from terrace.transforms.cse import cse
+from terrace.transforms.fuse import fuse
+from terrace.transforms.import_torch import import_torch
+from terrace.transforms.launches import map_to_launches
+from terrace.transforms.layout import lay_out
+from terrace.transforms.loops import lower_to_loops
+from terrace.transforms.memory import plan_memory
+from terrace.transforms.outline import outline_kernels
+from terrace.transforms.simplify import simplify
+from terrace.transforms.sink import sink
+from terrace.transforms.symbol_dce import symbol_dce
+from terrace.transforms.threads import threads_to_loops
+from terrace.transforms.tile import tile
+from terrace.transforms.vectorize import vectorize
+
+CPU = Pipeline(
+    Step(symbol_dce, optional=True),
+    Step(import_torch),
+    Step(insert_checks, after={import_torch: "only upstream's ops are checked"}),
+    Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
+    Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
+    Step(lay_out, optional=True, after={fuse: "a group becomes one function"}),
+    Step(tile, optional=True, after={lay_out: "equal groups are then tiled once"}),
+    Step(vectorize, optional=True, after={tile: "register tiles lie inside cache blocks"}),
+    Step(canonicalize, optional=True),
+    Step(cse, optional=True),
+    Step(
+        one_shot_bufferize,
+        WHOLE_PROGRAM,
+        after={vectorize: "tiles and vectors on tensors need no alias analysis"},
+    ),
+    Step(lower_to_loops, after={one_shot_bufferize: "loops load from buffers"}),
+    Step(map_to_launches, after={one_shot_bufferize: "a launch takes buffers"}),
+    Step(plan_memory, after={map_to_launches: "a task's scratch stays out of the arena"}),
+    Step(sink, optional=True, after={map_to_launches: "values sink into launches"}),
+    Step(outline_kernels, after={sink: "what has sunk is no argument"}),
+    Step(threads_to_loops, after={outline_kernels: "it works on one kernel at a time"}),
+    Step(compile_kernels, after={threads_to_loops: "a task has no barriers"}),
+)

@@ -1,0 +1,51 @@
+"""Fuse simplified generic ops, so that few intermediate tensors reach memory.
+
+First, elementwise ops move into their consumers' bodies. Then what is left is put into groups: a
+contraction or some reductions, with the elementwise ops round them, which share their outer loops.
+Groups are only recorded, as `schedule.groups` describes. No result changes.
+
+    %p = matmul(%x, %w)                 %p = matmul(%x, %w)       {terrace.group = 0}
+    %s = add(%p, %bias)         =>      %y = relu(add(%p, %bias)) {terrace.group = 0}
+    %y = relu(%s)
+"""
+
+from terrace.analysis import nests
+from terrace.dialects import linalg
+from terrace.dialects.builtin import Module
+from terrace.ir import Builder
+from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.rewrite import Rules, rewrite
+from terrace.transforms.cse import cse
+from terrace.transforms.fuse.grouping import find_groups
+from terrace.transforms.fuse.producers import INLINE, MERGE, SPLIT, inline_producers
+from terrace.transforms.schedule.groups import Group, host_blocks
+from terrace.transforms.simplify import TIDY
+from terrace.transforms.simplify.reshapes import RESHAPES
+from terrace.transforms.structured import loops
+
+
+@define_pass("fuse")
+def fuse(module: Module, options: NoOptions, context: Context) -> None:
+    """Inline elementwise ops into their consumers, and group ops that can share tiles."""
+    # Consumers first, so that each op of a chain is copied once.
+    for op in reversed(module.find(linalg.Generic)):
+        if op.block:
+            inline_producers(op, Builder.before(op))
+    # Splitting and merging undo each other, so they never run together.
+    rewrite(module, Rules(TIDY, INLINE, SPLIT))
+    rewrite(module, Rules(TIDY, INLINE, MERGE))
+    cse(module, context=context)
+    for block in host_blocks(module):
+        for number, group in enumerate(find_groups(block, context)):
+            if len(group.members) > 1:
+                group.record(number)
+            else:
+                _lengthen_loops(group)
+    rewrite(module, RESHAPES)
+
+
+def _lengthen_loops(group: Group) -> None:
+    """An op that shares its loops with no other may as well have few and long ones."""
+    op = group.last
+    if not nests.is_contraction(op) and (runs := loops.mergeable_runs(op)):
+        op.replace(loops.merge_loops(op, Builder.before(op), runs))

@@ -1,0 +1,120 @@
+"""How a fused group is written in the IR, between the passes that make and use it.
+
+The generic ops of one block that have the same `terrace.group` are a group. `terrace.axes` on each
+lists the loops that they share: one for each axis, along which the group may be cut into tasks.
+"""
+
+from dataclasses import dataclass
+
+from terrace.analysis import nests
+from terrace.dialects import gpu, linalg, scf
+from terrace.ir import AnyValue, Block, Operation
+from terrace.ir.affine import Dim
+from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
+
+GROUP, AXES = "terrace.group", "terrace.axes"
+Axes = tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Group:
+    members: dict[linalg.Generic, Axes]
+    """In the order of the block."""
+
+    @staticmethod
+    def of(op: linalg.Generic) -> "Group":
+        """An op alone: every parallel loop that can be cut is an axis."""
+        cuttable = nests.granules(op)
+        return Group({op: tuple(i for i in nests.loops(op, linalg.PARALLEL) if i in cuttable)})
+
+    @property
+    def last(self) -> linalg.Generic:
+        return next(reversed(self.members))
+
+    def axis_sizes(self) -> list[int]:
+        sizes = [[nests.loop_sizes(op)[loop] for loop in axes] for op, axes in self.members.items()]
+        return [max(each) for each in zip(*sizes, strict=True)]  # A static size beats DYNAMIC.
+
+    def escaping(self) -> list[AnyValue]:
+        """The members' results that other ops use."""
+        results = (result for op in self.members for result in op.results)
+        return [r for r in results if any(use.op not in self.members for use in r.uses)]
+
+    def first_destination(self, result: AnyValue) -> tuple[linalg.Generic, int]:
+        """The output that `result` is accumulated into, traced back through the members."""
+        op, index = result.owner, result.index
+        assert isinstance(op, linalg.Generic)
+        while (
+            isinstance(start := op.outputs[index].owner, linalg.Generic) and start in self.members
+        ):
+            op, index = start, op.outputs[index].index
+        return op, index
+
+    def record(self, number: int) -> None:
+        for op, axes in self.members.items():
+            op.attributes.update({GROUP: IntegerAttr(number), AXES: DenseArrayAttr(axes)})
+
+    def is_consistent(self) -> bool:
+        """Whether every member can run on a tile with only the others' tiles of the same task."""
+        for op, axes in self.members.items():
+            if len(set(axes)) < len(axes) or not set(axes) <= set(Group.of(op).members[op]):
+                return False
+            if any(value.owner in self.members for value in op.captures()):
+                return False
+            for use in op.slots:
+                if (
+                    isinstance(producer := use.value.owner, linalg.Generic)
+                    and producer in self.members
+                ):
+                    shared = shared_loops(op, use.index)
+                    if tuple(shared.get(loop) for loop in self.members[producer]) != axes:
+                        return False
+        assert self.last.block
+        users = (use.op.ancestor_in(self.last.block) for r in self.escaping() for use in r.uses)
+        return len({len(axes) for axes in self.members.values()}) == 1 and not any(
+            user and user not in self.members and user.is_before(self.last) for user in users
+        )
+
+
+def shared_loops(op: linalg.Generic, operand: int) -> dict[int, int]:
+    """For the loops of an operand's producer, the loop of `op` that walks the same elements."""
+    value = op.slots[operand].value
+    producer, read = value.owner, op.maps[operand].results
+    assert isinstance(producer, linalg.Generic)
+    written = nests.outputs(producer)[value.index].map.results
+    return {
+        mine.position: theirs.position
+        for mine, theirs in zip(written, read, strict=True)
+        if isinstance(mine, Dim)
+        and isinstance(theirs, Dim)
+        and sum(theirs.position in expr.dims for expr in read) == 1
+    }
+
+
+def host_blocks(root: Operation) -> list[Block]:
+    """The blocks with generic ops that one thread runs, and that may so start tasks."""
+    inner = (scf.Forall, gpu.Launch, gpu.Module, linalg.Structured)
+    blocks = dict.fromkeys(op.block for op in root.find(linalg.Generic) if op.block)
+    return [
+        block
+        for block in blocks
+        if block.first and not any(isinstance(op, inner) for op in block.first.ancestors())
+    ]
+
+
+def recorded_groups(block: Block) -> list[Group]:
+    """A block's regular generic ops, in their groups. One that is in none is alone in its own."""
+    groups: dict[object, Group] = {}
+    for op in block:
+        if isinstance(op, linalg.Generic) and nests.is_regular(op):
+            number, axes = op.attributes.get(GROUP), op.attributes.get(AXES)
+            if number and isinstance(axes, DenseArrayAttr):
+                groups.setdefault(number, Group({})).members[op] = axes.values
+            else:
+                groups[op] = Group.of(op)
+    # Another pass may have run since the groups were recorded, so they are checked.
+    return [
+        each
+        for group in groups.values()
+        for each in ([group] if group.is_consistent() else map(Group.of, group.members))
+    ]

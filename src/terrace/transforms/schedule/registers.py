@@ -1,0 +1,235 @@
+"""The register tile of a generic op: which loops one trip of its innermost code covers."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from terrace.analysis import nests
+from terrace.analysis.nests import Access, nominal
+from terrace.dialects import arith, linalg, tensor
+from terrace.ir import Effects
+from terrace.ir.affine import Binary, Dim, Expr
+from terrace.ir.attributes import DenseArrayAttr
+from terrace.ir.types import DYNAMIC, I1, FloatType, Type, dtype_of, element_type
+from terrace.target import CpuTarget
+
+ATTRIBUTE = "terrace.registers"
+NO_LOOP = -1
+_MOST_ROWS = 8
+"""More rows at a stride of a power of two would evict each other from the L1 cache."""
+
+
+class RegisterTile(NamedTuple):
+    """`width` trips of the loop `lanes`, as a vector, for each of `height` trips of `rows`."""
+
+    lanes: int = NO_LOOP
+    width: int = 1
+    rows: int = NO_LOOP
+    height: int = 1
+
+    def extent(self, loop: int) -> int:
+        return self.width if loop == self.lanes else self.height if loop == self.rows else 1
+
+    def record(self, op: linalg.Generic) -> None:
+        op.attributes[ATTRIBUTE] = DenseArrayAttr(tuple(self))
+
+
+def bytes_of(type: Type) -> int:
+    return dtype_of(element_type(type)).itemsize
+
+
+def step_along(expr: Expr, loop: int, extent: int = 1) -> int | None:
+    """How far `expr` moves for each trip of `loop` within an aligned strip, if evenly."""
+    if loop not in expr.dims:
+        return 0
+    if block := nests.blocking(expr):
+        within = isinstance(expr, Binary) and expr.operator == "mod"
+        return int(within) if block[1] % extent == 0 else None
+    terms = expr.linear.terms
+    even = all(atom is Dim(loop) or loop not in atom.dims for atom in terms)
+    return terms.get(Dim(loop), 0) if even else None
+
+
+def stride_along(access: Access, loop: int) -> int | None:
+    """The distance in elements between a loop's trips, if only the last dimension moves."""
+    steps = [step_along(expr, loop) for expr in access.map.results]
+    return None if any(step != 0 for step in steps[:-1]) else steps[-1] if steps else 0
+
+
+def register_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> RegisterTile:
+    """The tile that an earlier pass recorded on a regular op, or else the best one."""
+    recorded = op.attributes.get(ATTRIBUTE)
+    if isinstance(recorded, DenseArrayAttr) and len(recorded.values) == len(RegisterTile._fields):
+        if _is_legal(op, tile := RegisterTile(*recorded.values), strict):
+            return tile
+    return product_tile(op, target, strict) or _general_tile(op, target, strict)
+
+
+def _is_legal(op: linalg.Generic, tile: RegisterTile, strict: bool) -> bool:
+    """Attributes are text that anybody may have edited, so a recorded tile is not trusted."""
+    blocks = [b for out in nests.outputs(op) for e in out.map.results if (b := nests.blocking(e))]
+    parallel = nests.loops(op, linalg.PARALLEL)
+    if tile.rows != NO_LOOP and not (
+        tile.rows != tile.lanes and {tile.rows, tile.lanes} <= set(parallel) and _allows_rows(op)
+    ):
+        return False
+    return (
+        tile.lanes in (NO_LOOP, *_lane_choices(op, strict))
+        and 0 < tile.width <= 1024
+        and 0 < tile.height <= 64
+        and all(size % tile.extent(loop) == 0 for loop, size in blocks)
+    )
+
+
+def _allows_rows(op: linalg.Generic) -> bool:
+    return op.all_effects() == Effects.PURE
+
+
+def _lane_choices(op: linalg.Generic, strict: bool) -> list[int]:
+    found = nests.combiners(op)
+    reorders = found is not None and not (strict and any(each.rounds for each in found))
+    return [i for i, kind in enumerate(op.iterators) if kind == linalg.PARALLEL or reorders]
+
+
+def streamed_input(op: linalg.Generic, tile: RegisterTile) -> int:
+    """Which of a product's two inputs is read as vectors; the other is read a scalar at a time."""
+    return int(tile.lanes in op.maps[1].used_dims)
+
+
+def product_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> RegisterTile | None:
+    """The cheapest tile for a contraction as a sum of outer products, if it is best seen so.
+
+    Matmuls, batch matmuls and convolutions differ only in their maps: `lanes` is a loop that only
+    one input has, and `rows` is one that only the other has.
+    """
+    if not nests.is_contraction(op) or op.maps[2].positions is None:
+        return None
+    return min(_product_tiles(op, target, strict), default=(0, None))[1]
+
+
+def _product_tiles(
+    op: linalg.Generic, target: CpuTarget, strict: bool
+) -> Iterator[tuple[float, RegisterTile]]:
+    """Each candidate, with its cycles for one trip of all the other parallel loops."""
+    sizes, (*ins, out) = nests.loop_sizes(op), nests.accesses(op)
+    parallel = nests.loops(op, linalg.PARALLEL)
+    depth = nests.nominal_count(sizes[loop] for loop in nests.loops(op, linalg.REDUCTION))
+    vector = target.vector_bytes // bytes_of(out.value.type)
+    fused = target.has_fma and not strict and isinstance(element_type(out.value.type), FloatType)
+    registers = target.vector_registers - (1 if fused else 2)
+    for streamed, other in ins, ins[::-1]:
+        blocked = any(nests.blocking(expr) for expr in streamed.map.results)
+        if streamed.map.positions is None or blocked:
+            continue
+        own = [i for i in parallel if i not in other.map.used_dims]
+        across = [i for i in parallel if i not in streamed.map.used_dims]
+        reuse = nests.nominal_count(sizes[loop] for loop in across)
+        for lanes in (i for i in own if i in streamed.map.used_dims and nominal(sizes[i]) >= 4):
+            constant = isinstance(streamed.value.owner, arith.Constant)
+            contiguous = stride_along(streamed, lanes) == 1
+            if reuse == 1 and not (constant or contiguous):
+                continue  # Dot products along the reduction read it once, as it lies.
+            # Both in cycles for each vector of products.
+            packing = 0 if constant else (2 if contiguous else 6) / reuse
+            turning = 0 if stride_along(out, lanes) == 1 else 6 / depth
+            for rows in across or [NO_LOOP]:
+                m, n = sizes[rows] if across else 1, nominal(sizes[lanes])
+                for height, count in _shapes(nominal(m), -(-n // vector), registers):
+                    cycles = _cycles(m, n, height, count, vector, target) / (nominal(m) * n)
+                    scattered = 0.02 * (stride_along(other, rows) is None and len(across) > 1)
+                    cost = cycles * vector + packing + turning + scattered
+                    yield cost, RegisterTile(lanes, count * vector, rows, height)
+
+
+def _shapes(rows: int, vectors: int, registers: int) -> Iterator[tuple[int, int]]:
+    """Rows by vectors of accumulators that leave a register for each vector that is loaded."""
+    for height in range(1, min(rows, _MOST_ROWS) + 1):
+        for count in range(1, min(vectors, 8) + 1):
+            if height * count + (count if height > 1 else 1) <= registers:
+                yield height, count
+
+
+def _cycles(m: int, n: int, height: int, count: int, vector: int, target: CpuTarget) -> float:
+    """The cycles that tiles of `height` by `count` vectors take over one m by n outer product."""
+
+    def tile(rows: int, vectors: int) -> float:
+        arithmetic = max(rows * vectors / target.fma_units, target.fma_latency)
+        loads = (rows + vectors) / 2
+        # The vectors come from the L2 cache and the scalars from L1, so favour taller tiles.
+        return max(arithmetic, loads) + 0.15 * vectors + 0.02 * rows
+
+    def strips(size: int, step: int) -> list[tuple[int, int]]:
+        return [(size // step, step), (int(size % step > 0), size % step)]
+
+    row_strips = strips(120 * height if m == DYNAMIC else m, height)
+    total = sum(
+        tall * wide * tile(rows, vectors)
+        for tall, rows in row_strips
+        for wide, vectors in strips(-(-n // vector), count)
+    )
+    return total * nominal(m) / (120 * height) if m == DYNAMIC else total
+
+
+def native_width(op: linalg.Generic, target: CpuTarget) -> int:
+    """The lanes of one register of the narrowest type that the body computes in."""
+    values = [value for inner in nests.computation(op) for value in inner.values]
+    types = [v.type for v in values or op.body.entry.arguments if v.type is not I1]
+    floats = [max(4, bytes_of(type)) for type in types if isinstance(type, FloatType)]
+    return target.vector_bytes // min(floats or [max(2, bytes_of(type)) for type in types] or [4])
+
+
+def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> RegisterTile:
+    sizes, operands = nests.loop_sizes(op), nests.accesses(op)
+    vector, work = native_width(op, target), len(nests.computation(op))
+    reductions = nests.loops(op, linalg.REDUCTION)
+    depth = nests.nominal_count(sizes[loop] for loop in reductions)
+
+    def turn(lanes: int) -> int:
+        """A loop along which some input is contiguous that is not so along `lanes`."""
+        crossing = [a for a in nests.inputs(op) if stride_along(a, lanes) is None]
+        rows = [i for a in crossing for i in range(len(sizes)) if stride_along(a, i) == 1]
+        blocked = {b[0] for a in operands for e in a.map.results if (b := nests.blocking(e))}
+        usable = [i for i in rows if i != lanes and i not in blocked and nominal(sizes[i]) >= 4]
+        return usable[0] if usable and not reductions and _allows_rows(op) else NO_LOOP
+
+    def cost(lanes: int) -> float:
+        """Roughly, instructions for each trip of the innermost loop."""
+        size = nominal(sizes[lanes])
+        total = float(work)
+        for position, access in enumerate(operands):
+            stride, written = stride_along(access, lanes), position >= len(op.inputs)
+            turned = not written and stride_along(access, turn(lanes)) == 1
+            each = (
+                0.5
+                if stride == 0
+                else 1
+                if stride == 1
+                else 3
+                if stride == 2 or turned
+                else 3 * vector
+            )
+            total += each * (2 / depth if written else 1)
+        if lanes in reductions:
+            total += 2 * vector / (depth / min(size, vector))  # Summing the lanes at the end.
+        return total * -(-size // vector) / size
+
+    choices = [loop for loop in _lane_choices(op, strict) if sizes[loop] != 1]
+    if not choices:
+        return RegisterTile()
+    lanes = min(reversed(choices), key=cost)
+    rows = turn(lanes)
+    # Several registers at a time hide the latency of a chain, above all an accumulator's.
+    gathers = any(stride_along(a, lanes) not in (0, 1, 2) for a in operands)
+    simple = rows == NO_LOOP and not gathers and not (reductions and op.find(tensor.Extract))
+    unroll = (4 if reductions and len(op.outputs) == 1 else 2) if simple else 1
+    while unroll > 1 and nominal(sizes[lanes]) < unroll * vector:
+        unroll //= 2
+    width = unroll * vector
+    for expr in (expr for access in operands for expr in access.map.results):
+        if (block := nests.blocking(expr)) and block[0] == lanes:
+            whole = simple and block[1] % vector == 0 and block[1] <= 8 * vector
+            width = (
+                block[1] if whole and len(operands) == 2 and not work else math.gcd(width, block[1])
+            )
+    tile = RegisterTile(lanes, width, rows, 1 if rows == NO_LOOP else min(vector, 8))
+    return tile if _is_legal(op, tile, strict) else RegisterTile()

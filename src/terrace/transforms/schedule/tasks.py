@@ -1,0 +1,232 @@
+"""How a group is cut into tasks, and its reductions into blocks that stay in cache.
+
+The number of cores may change the tasks, but never a reduction's blocks, which decide rounding.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from terrace.analysis import nests
+from terrace.analysis.nests import nominal, nominal_count
+from terrace.dialects import linalg
+from terrace.ir.types import DYNAMIC
+from terrace.target import CpuTarget
+from terrace.transforms.schedule.groups import Group
+from terrace.transforms.schedule.registers import (
+    NO_LOOP,
+    RegisterTile,
+    bytes_of,
+    streamed_input,
+    stride_along,
+)
+
+ONE_TASK = 1 << 14
+"""Fewer trips than this take less time than waking another core does."""
+_OPEN_STREAMS = 8
+"""Rows of a matrix that hardware prefetchers follow at once."""
+_LONG_SUM = 1 << 13
+
+
+@dataclass(frozen=True)
+class OpPlan:
+    registers: RegisterTile
+    block: int | None = None
+    """How many trips of the first reduction loop run before the outputs are revisited."""
+    packs: bool = False
+    """Whether each task first copies its part of the streamed input into panels."""
+
+
+@dataclass(frozen=True)
+class TaskPlan:
+    tiles: dict[int, int]
+    """The tile size of each axis that is cut, outermost first."""
+    ops: dict[linalg.Generic, OpPlan]
+
+
+def is_packed(op: linalg.Generic) -> bool:
+    return any(nests.blocking(expr) for access in nests.inputs(op) for expr in access.map.results)
+
+
+def is_product(op: linalg.Generic, tile: RegisterTile) -> bool:
+    """Whether `op` is a contraction that `tile` runs as outer products."""
+    if tile.lanes not in nests.loops(op, linalg.PARALLEL) or not nests.is_contraction(op):
+        return False
+    streamed = streamed_input(op, tile)
+    plain = op.maps[streamed].positions is not None or is_packed(op)
+    return plain and [tile.lanes in each.used_dims for each in op.maps[:2]].count(True) == 1
+
+
+def panel_bytes(op: linalg.Generic, tile: RegisterTile) -> int:
+    """The size of a product's streamed input for one trip of its batch loops."""
+    sizes = nests.loop_sizes(op)
+    loops = [tile.lanes, *nests.loops(op, linalg.REDUCTION)]
+    return nominal_count(sizes[loop] for loop in loops) * bytes_of(op.results[0].type)
+
+
+def plan_tasks(
+    group: Group, tiles: dict[linalg.Generic, RegisterTile], target: CpuTarget, strict: bool
+) -> TaskPlan:
+    ops = {op: _plan_op(op, tile, target, strict) for op, tile in tiles.items()}
+    products = [op for op, tile in tiles.items() if is_product(op, tile)]
+    if len(products) == 1 and tiles[products[0]].lanes in group.members[products[0]]:
+        chosen = _product_tasks(group, products[0], ops[products[0]], target)
+    else:
+        chosen = _row_tasks(group, ops, target)
+    sizes = group.axis_sizes()
+    for axis in chosen:
+        granule = math.lcm(*(nests.granules(op)[axes[axis]] for op, axes in group.members.items()))
+        chosen[axis] = _round_up(chosen[axis], granule)
+    return TaskPlan({a: n for a, n in chosen.items() if sizes[a] == DYNAMIC or n < sizes[a]}, ops)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def _balanced(size: int, most: int, multiple: int = 1) -> int:
+    """A tile of about `most`, such that the last one is not much smaller than the others."""
+    most = max(most // multiple, 1) * multiple
+    if size == DYNAMIC:
+        return most
+    return _round_up(-(-max(size, 1) // -(-max(size, 1) // most)), multiple)
+
+
+def _reuse(op: linalg.Generic, tile: RegisterTile) -> list[int]:
+    """The loops of a product over which its streamed input is read again."""
+    streamed = op.maps[streamed_input(op, tile)]
+    return [i for i in nests.loops(op, linalg.PARALLEL) if i not in streamed.used_dims]
+
+
+def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: bool) -> OpPlan:
+    sizes, reductions = nests.loop_sizes(op), nests.loops(op, linalg.REDUCTION)
+    if not reductions or reductions[0] not in nests.granules(op):
+        return OpPlan(tile)
+    first, inner = sizes[reductions[0]], nominal_count(sizes[loop] for loop in reductions[1:])
+    depth, packs = nominal(first) * inner, False
+    if is_product(op, tile):
+        streamed = nests.inputs(op)[streamed_input(op, tile)]
+        reuse = nominal_count(sizes[loop] for loop in _reuse(op, tile))
+        element = bytes_of(op.results[0].type)
+        # A block of panels fills half of the L2 cache, and is read once for each strip of rows.
+        most = target.l2_bytes // 2 // (max(tile.width, 64) * element)
+        if not is_packed(op):
+            as_it_lies = stride_along(streamed, tile.lanes) == 1
+            small = panel_bytes(op, tile) <= target.l1_bytes and first != DYNAMIC
+            packs = not as_it_lies or (reuse > tile.height and not small)
+            if as_it_lies and not small and reuse <= 64:
+                # Reading the input is most of the work, so read long pieces of few rows.
+                most = 128 if packs else _OPEN_STREAMS
+    elif tile.lanes not in (NO_LOOP, *reductions) and depth > 128:
+        most = _OPEN_STREAMS
+    elif not strict and any(each.rounds for each in nests.combiners(op) or ()):
+        # Sums of sums: the error grows with the square root of the length.
+        most = _round_up(max(_LONG_SUM, math.isqrt(depth * tile.width)), tile.width)
+    else:
+        return OpPlan(tile)
+    multiple = math.lcm(nests.granules(op)[reductions[0]], tile.extent(reductions[0]))
+    block = _balanced(first, most // inner, multiple)
+    return OpPlan(tile, block if first == DYNAMIC or block < first else None, packs)
+
+
+def _counts(most: int) -> Iterator[int]:
+    """1, 2, 3, 4, 6, 8, 12, 16 and so on, and `most` itself."""
+    yield from sorted({most} | {n for p in range(20) for n in (1 << p, 3 << p) if n < most})
+
+
+def _fill(sizes: Sequence[int], multiples: Sequence[int], points: int) -> list[int]:
+    """Tiles of about `points` elements in all, using up the first dimensions first."""
+    tiles: list[int] = []
+    for position, (size, multiple) in enumerate(zip(sizes, multiples, strict=True)):
+        pairs = zip(sizes[position + 1 :], multiples[position + 1 :], strict=True)
+        later = math.prod(min(nominal(n), m) for n, m in pairs)
+        tiles.append(_balanced(size, points // max(later, 1), multiple))
+        points //= max(min(tiles[-1], nominal(size)), 1)
+    return tiles
+
+
+def _product_tasks(
+    group: Group, op: linalg.Generic, plan: OpPlan, target: CpuTarget
+) -> dict[int, int]:
+    """Try blocks of panels against blocks of rows, and keep the pair with the least time."""
+    tile, sizes, axes = plan.registers, nests.loop_sizes(op), group.members[op]
+    reductions = nests.loops(op, linalg.REDUCTION)
+    element = bytes_of(op.results[0].type)
+    per_cycle = target.fma_units * target.vector_bytes / element
+    if DYNAMIC not in sizes and math.prod(sizes) < per_cycle * ONE_TASK:
+        return {}
+    across = sorted((i for i in _reuse(op, tile) if i in axes), key=lambda i: (i != tile.rows, -i))
+    batch = [loop for loop in axes if loop != tile.lanes and loop not in across]
+    batches = nominal_count(sizes[loop] for loop in batch)
+    m, n = nominal_count(sizes[loop] for loop in across), nominal(sizes[tile.lanes])
+    k = nominal_count(sizes[loop] for loop in reductions)
+    block = k * plan.block // nominal(sizes[reductions[0]]) if plan.block else k
+    has_epilogue = op is not group.last
+
+    def time(row_tiles: Sequence[int], columns: int) -> float:
+        pairs = zip(across, row_tiles, strict=True)
+        down = math.prod(-(-nominal(sizes[loop]) // size) for loop, size in pairs)
+        along = -(-n // columns)
+        rows, wide = m / down, n / along
+        cycles = rows * wide * k / per_cycle + 300
+        # Bytes over bytes a cycle; a short piece of a long row defeats the prefetchers.
+        piece = 0 if is_packed(op) else 512 / (wide * element)
+        cycles += wide * k * element / (8 if plan.packs else 24) * (1 + piece / 2)
+        cycles += rows * k * element / 48
+        if rows * wide * element > target.l2_bytes / 4:
+            cycles += rows * wide * element / 8 * (has_epilogue + k / block - 1)
+        tasks = batches * down * along
+        return (-(-tasks // target.cores) + 0.1) * cycles
+
+    most_panels = max(target.l2_bytes // 2 // (max(block, 1) * tile.width * element), 1)
+    row_sizes, strips = [sizes[loop] for loop in across], [tile.extent(loop) for loop in across]
+    candidates = [
+        (
+            _fill(row_sizes, strips, _round_up(-(-m // down), tile.height)),
+            _balanced(sizes[tile.lanes], panels * tile.width, tile.width),
+        )
+        for down in _counts(-(-m // tile.height))
+        for panels in _counts(min(most_panels, -(-n // tile.width)))
+    ]
+    row_tiles, columns = min(candidates, key=lambda candidate: time(*candidate))
+    chosen = dict.fromkeys(batch, 1) | {tile.lanes: columns}
+    chosen |= reversed(list(zip(across, row_tiles, strict=True)))
+    return {axes.index(loop): size for loop, size in chosen.items()}
+
+
+def _row_tasks(
+    group: Group, ops: dict[linalg.Generic, OpPlan], target: CpuTarget
+) -> dict[int, int]:
+    """Tasks whose intermediate results stay in the nearest cache that can hold a row."""
+    sizes = group.axis_sizes()
+    work = {op: nominal_count(nests.loop_sizes(op)) for op in group.members}
+    if DYNAMIC not in sizes and max(work.values()) <= ONE_TASK:
+        return {}
+    multiples, priority = [1] * len(sizes), list(reversed(range(len(sizes))))
+    points, row, budget = nominal_count(sizes), 1, ONE_TASK
+    if len(group.members) > 1:
+        budget = target.l1_bytes // 8
+    for op in sorted(group.members, key=work.__getitem__):
+        plan, axes, loop_sizes = ops[op], group.members[op], nests.loop_sizes(op)
+        tile, trips = plan.registers, work[op]
+        if is_product(op, tile):
+            trips //= max(
+                nominal_count(loop_sizes[i] for i in nests.loops(op, linalg.REDUCTION)), 1
+            )
+            budget = target.l2_bytes // 32
+        elif 4 * trips < max(work.values()):
+            continue  # Too little work to shape the tasks.
+        row = max(row, trips // max(points, 1))
+        for loop in (loop for loop in (tile.rows, tile.lanes) if loop in axes):
+            axis, least = axes.index(loop), tile.extent(loop)
+            if tile.rows != NO_LOOP and not is_product(op, tile):
+                least = _round_up(64, least)  # A transpose should use up whole cache lines.
+            elif plan.block and loop == tile.lanes:
+                # A sum down columns reads long pieces of rows, and keeps its outputs in L1.
+                piece = min(points // target.cores, nominal(sizes[axis]), target.l1_bytes // 16)
+                least = _round_up(max(piece, 1), least)
+            multiples[axis] = math.lcm(multiples[axis], least)
+            priority.insert(0, priority.pop(priority.index(axis)))
+    wanted = max(1, min(budget // row, points // (2 * target.cores)))
+    tiles = _fill([sizes[a] for a in priority], [multiples[a] for a in priority], wanted)
+    return dict(sorted(zip(priority, tiles, strict=True)))

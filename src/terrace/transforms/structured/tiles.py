@@ -1,0 +1,87 @@
+"""Restricting a generic op to a box of its loops."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from terrace.analysis import nests
+from terrace.analysis.nests import Access
+from terrace.analysis.parts import size_bound
+from terrace.dialects import affine, linalg, tensor
+from terrace.dialects.mixed import Index, Slice, dynamic_part
+from terrace.ir import AnyValue, Builder
+from terrace.ir.affine import AffineMap, Binary, Dim, Expr
+from terrace.ir.types import Type
+from terrace.transforms.indices import apply, size_of
+from terrace.transforms.structured import build
+
+
+class Span(NamedTuple):
+    """Some consecutive trips of a loop."""
+
+    start: Index
+    size: Index
+
+
+Box = Mapping[int, Span]
+"""The loops that are cut. Each is in `nests.granules`, and starts at a multiple of its granule."""
+
+
+def span(b: Builder, start: Expr, index: AnyValue, tile: int, total: Index) -> Span:
+    """The tile that starts at `start`, an expression of `index`; the last may be ragged."""
+    offset = apply(b, start, [index])
+    if tile == 1 or (isinstance(total, int) and total % tile == 0):
+        return Span(offset, tile)
+    left = (total if isinstance(total, int) else Dim(1)) - start
+    values = dynamic_part([index, total])
+    return Span(offset, b.add(affine.Min(AffineMap.of(len(values), [tile, left]), values)).result)
+
+
+def footprint(b: Builder, access: Access, box: Box) -> Slice:
+    """The part of an operand that the box touches, laid so that its map holds unchanged."""
+    starts = [box[loop].start if loop in box else 0 for loop in range(access.map.dims)]
+    offsets, sizes = list[Index](), list[Index]()
+    for dim, expr in enumerate(access.map.results):
+        block = nests.blocking(expr)
+        if not expr.dims & box.keys() or (
+            block and isinstance(expr, Binary) and expr.operator == "mod"
+        ):
+            offsets.append(0)
+            sizes.append(size_of(b, access.value, dim))
+            continue
+        offsets.append(apply(b, expr - expr.linear.constant, starts))
+        if isinstance(expr, Dim):
+            sizes.append(box[expr.position].size)
+        elif block:
+            sizes.append(apply(b, (Dim(0) + block[1] - 1) // block[1], [box[block[0]].size]))
+        else:  # A window gives no loop its trip count, so it may as well reach to the end.
+            whole = size_of(b, access.value, dim)
+            sizes.append(apply(b, Dim(0) - Dim(1), [whole, offsets[-1]]))
+    return Slice.dense(offsets, sizes)
+
+
+def part_of(b: Builder, access: Access, box: Box) -> AnyValue:
+    if not access.map.used_dims & box.keys():
+        return access.value
+    return b.add(tensor.ExtractSlice.of(access.value, footprint(b, access, box))).result
+
+
+def scratch(b: Builder, sizes: Sequence[Index], element: Type) -> AnyValue:
+    """An empty tensor. Where its sizes have bounds it is part of a static one, which is free."""
+    bounds = [size_bound(size) or size for size in sizes]
+    whole = build.empty(b, bounds, element)
+    if bounds == list(sizes):
+        return whole
+    return b.add(tensor.ExtractSlice.of(whole, Slice.dense([0] * len(sizes), sizes))).result
+
+
+def restricted(
+    b: Builder, op: linalg.Generic, box: Box, values: Sequence[AnyValue]
+) -> linalg.Generic:
+    """A copy of `op` that runs the box alone. `values` are the operands' parts."""
+    count, body = len(op.iterators), op.body.clone({})
+    starts = [box[loop].start if loop in box else 0 for loop in range(count)]
+    build.replace_indices(body, [Dim(loop) + Dim(count + loop) for loop in range(count)], starts)
+    parts = list(map(Access, values, op.maps))
+    new = build.generic(b, parts[: len(op.inputs)], parts[len(op.inputs) :], op.iterators, body)
+    new.location = op.location
+    return new

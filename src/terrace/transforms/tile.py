@@ -1,0 +1,175 @@
+"""Cut each group into tasks, and its reductions into blocks that stay in cache.
+
+A group becomes one `scf.forall`, whose trips run every member on one tile; results that stay
+inside the group live in a task's scratch. Each member is left with its register tile recorded,
+for `vectorize`. Blocks keep the order of a reduction's terms, so no result changes.
+
+    %y = relu(matmul(%x, %w))   =>  scf.forall (%n, %m) shared_outs(%o = %empty) {
+                                      %acc = scf.for %k ... { matmul(%x[m, k], pack(%w[k, n])) }
+                                      parallel_insert_slice relu(%acc) into %o[m, n]
+                                    }
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from terrace.analysis import nests
+from terrace.analysis.nests import Access
+from terrace.dialects import linalg, scf, tensor
+from terrace.dialects.builtin import Module
+from terrace.dialects.mixed import Index, static_part
+from terrace.errors import Remark
+from terrace.ir import AnyValue, Block, Builder, Region
+from terrace.ir.affine import Dim
+from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.rewrite import erase_dead
+from terrace.ir.types import DYNAMIC, INDEX, RankedTensorType, element_type
+from terrace.transforms.indices import apply
+from terrace.transforms.schedule.groups import Group, host_blocks, recorded_groups
+from terrace.transforms.schedule.registers import register_tile, streamed_input
+from terrace.transforms.schedule.tasks import OpPlan, TaskPlan, plan_tasks
+from terrace.transforms.structured import build, operands, panels, tiles
+from terrace.transforms.structured.tiles import Box, Span
+
+
+@define_pass("tile")
+def tile(module: Module, options: NoOptions, context: Context) -> None:
+    """Turn each group of generic ops into a parallel loop over cache-sized tiles."""
+    target, strict = context.target, context.strict
+    for block in host_blocks(module):
+        for group in recorded_groups(block):
+            if not any(0 in nests.loop_sizes(op) for op in group.members):
+                registers = {op: register_tile(op, target, strict) for op in group.members}
+                plan = plan_tasks(group, registers, target, strict)
+                context.remarks.append(_remark(group, plan))
+                _tile_group(group, plan)
+    erase_dead(module)
+
+
+def _remark(group: Group, plan: TaskPlan) -> Remark:
+    op = max(group.members, key=lambda op: nests.nominal_count(nests.loop_sizes(op)))
+    cuts = {f"d{group.members[op][axis]}": size for axis, size in plan.tiles.items()}
+    parts = [f"{size} of {loop}" for loop, size in cuts.items()]
+    message = f"a task takes {', '.join(parts)}" if parts else "one task does all the work"
+    if block := plan.ops[op].block:
+        message += f"; the reduction runs in blocks of {block}"
+    if plan.ops[op].packs:
+        message += "; each task packs its own panels"
+    return Remark("tiling", op.location, message, data={"tiles": cuts, "block": block})
+
+
+def _tile_group(group: Group, plan: TaskPlan) -> None:
+    b, escaping = Builder.before(group.last), group.escaping()
+    roots = [group.first_destination(result) for result in escaping]
+    totals = _axis_sizes(group, b)
+    counts = [
+        apply(b, (Dim(0) + n - 1) // n, [totals[axis]]) for axis, n in plan.tiles.items()
+    ] or [1]
+    outputs = [op.outputs[index] for op, index in roots]
+    body = Block([*(INDEX for _ in counts), *(output.type for output in outputs)])
+    loop = b.add(scf.Forall.counting(counts, outputs, Region(body)))
+    shared = body.arguments[len(counts) :]
+
+    b = b.inside(body)
+    spans = {
+        axis: tiles.span(b, Dim(0) * size, index, size, totals[axis])
+        for (axis, size), index in zip(plan.tiles.items(), body.arguments, strict=False)
+    }
+    done: dict[AnyValue, AnyValue] = {}
+    for op, axes in group.members.items():
+        box = _box(axes, spans)
+        values: list[AnyValue] = []
+        for position, access in enumerate(nests.accesses(op)):
+            root = op, position - len(op.inputs)
+            if access.value in done:
+                values.append(done[access.value])
+            elif root in roots:
+                values.append(tiles.part_of(b, Access(shared[roots.index(root)], access.map), box))
+            elif root[1] >= 0 and isinstance(access.value.owner, tensor.Empty):
+                sizes = tiles.footprint(b, access, box).sizes
+                values.append(tiles.scratch(b, sizes, element_type(access.value.type)))
+            else:
+                values.append(tiles.part_of(b, access, box))
+        part = tiles.restricted(b, op, box, values)
+        if (op, 0) not in roots:
+            _overwrite_dying_input(part, op, group)
+        done.update(zip(op.results, _finish(part, plan.ops[op]), strict=True))
+
+    inserts = Block()
+    for result, dest in zip(escaping, shared, strict=True):
+        op = result.owner
+        assert isinstance(op, linalg.Generic)
+        written = Access(dest, nests.outputs(op)[result.index].map)
+        part = tiles.footprint(b, written, _box(group.members[op], spans))
+        source = _typed_as(b, done[result], static_part(part.sizes))
+        b.inside(inserts).add(tensor.ParallelInsertSlice(source, dest, *part.fields()))
+    b.add(scf.InParallel(Region(inserts)))
+    for old, new in zip(escaping, loop.results, strict=True):
+        old.replace_uses(new)
+    for op in group.members:
+        op.erase()
+
+
+def _typed_as(b: Builder, value: AnyValue, shape: Sequence[int]) -> AnyValue:
+    wanted = value.typed(RankedTensorType).type.with_shape(shape)
+    return value if wanted is value.type else b.add(tensor.Cast(value, wanted)).result
+
+
+def _box(axes: Sequence[int], spans: dict[int, Span]) -> Box:
+    return {axes[axis]: span for axis, span in spans.items()}
+
+
+def _axis_sizes(group: Group, b: Builder) -> list[Index]:
+    """From the first member, whose operands are all made outside the group."""
+    op, axes = next(iter(group.members.items()))
+    counts = build.trip_counts(b, op)
+    pairs = zip(axes, group.axis_sizes(), strict=True)
+    return [counts[loop] if size == DYNAMIC else size for loop, size in pairs]
+
+
+def _overwrite_dying_input(part: linalg.Generic, op: linalg.Generic, group: Group) -> None:
+    """Let an elementwise member write over scratch that nothing reads later, to save cache."""
+    if len(op.outputs) > 1 or not nests.is_elementwise(op):
+        return
+    for position, (value, read) in enumerate(nests.inputs(op)):
+        readers = [use.op for use in value.uses]
+        dies = (
+            all(r in group.members and not op.is_before(r) for r in readers)
+            and readers.count(op) == 1
+        )
+        alike = part.inputs[position].type is part.results[0].type and read is op.maps[-1]
+        if value.owner in group.members and dies and alike and _is_scratch(value, group):
+            elements = part.body.entry.arguments
+            elements[position].replace_uses(elements[-1])
+            part.slots[-1].set(part.inputs[position])
+            operands.remove_input(part, position)
+            return
+
+
+def _is_scratch(value: AnyValue, group: Group) -> bool:
+    op, index = group.first_destination(value)
+    others = (group.first_destination(result) for result in group.escaping())
+    return isinstance(op.outputs[index].owner, tensor.Empty) and (op, index) not in others
+
+
+def _finish(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
+    """Give a task's op its blocks, its panels and its register tile, and return its results."""
+    if plan.block is None:
+        plan.registers.record(op)
+        if plan.packs:
+            lanes, width = plan.registers[:2]
+            panels.pack_input(op, streamed_input(op, plan.registers), lanes, width, tiles.scratch)
+        return op.results
+    b, size, loop = Builder.before(op), plan.block, nests.loops(op, linalg.REDUCTION)[0]
+    total = build.trip_counts(b, op)[loop]
+
+    def block(b: Builder, index: AnyValue, outputs: Sequence[AnyValue]) -> Sequence[AnyValue]:
+        box = {loop: tiles.span(b, Dim(0) * size, index, size, total)}
+        values = [tiles.part_of(b, access, box) for access in nests.inputs(op)]
+        part = tiles.restricted(b, op, box, [*values, *outputs])
+        return _finish(part, replace(plan, block=None))
+
+    count = apply(b, (Dim(0) + size - 1) // size, [total])
+    results = scf.loop(b, 0, count, 1, op.outputs, block)
+    op.erase()
+    return results

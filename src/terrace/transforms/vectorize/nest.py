@@ -1,0 +1,236 @@
+"""The loops round a register tile: parallel ones carry tensors, reductions carry accumulators."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from terrace.analysis import nests
+from terrace.analysis.nests import Access, Combiner
+from terrace.analysis.parts import possible_sizes, size_bound
+from terrace.dialects import arith, linalg, scf, vector
+from terrace.dialects.mixed import Index
+from terrace.ir import AnyValue, Builder, Effects
+from terrace.ir.affine import Dim
+from terrace.ir.attributes import IntegerAttr
+from terrace.ir.types import I1, FloatType, Type, dtype_of, element_type
+from terrace.transforms.indices import apply
+from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile
+from terrace.transforms.structured import build
+from terrace.transforms.vectorize.access import Place, Spread, moving_dim, read, write
+from terrace.transforms.vectorize.body import Body
+
+UNROLL = "terrace.unroll"
+Values = Sequence[AnyValue]
+Inner = Callable[[Builder, Place, Values], Values]
+
+
+class Nest:
+    def __init__(self, op: linalg.Generic, plan: RegisterTile, strict: bool) -> None:
+        self._op, self._plan = op, plan
+        self._counts = build.trip_counts(Builder.before(op), op)
+        self._reductions = nests.loops(op, linalg.REDUCTION)
+        self._combiners = nests.combiners(op) or []
+        self._starts = [self._simple_start(output) for output in nests.outputs(op)]
+        # A sum that starts from zero, and is added to its output at the end, is one block of a
+        # sum of sums. It also need not wait for the output to be loaded.
+        self._afresh = plan.lanes in self._reductions or (
+            not strict and any(each.rounds for each in self._combiners) and not all(self._starts)
+        )
+
+    def _simple_start(self, output: Access) -> linalg.Generic | None:
+        """The fill or broadcast that a reduction starts from, which then need not be stored."""
+        start = output.value.owner
+        if not self._reductions or not isinstance(start, linalg.Generic):
+            return None
+        plain = all(each.positions is not None for each in (*start.maps, output.map))
+        return start if plain and len(output.value.uses) == 1 and nests.only_moves(start) else None
+
+    def build(self) -> Values:
+        """Add the loops before the op, and return what replaces its results."""
+        op, plan = self._op, self._plan
+        parallel = nests.loops(op, linalg.PARALLEL)
+        if self._reductions:  # Innermost, a strip of rows meets all the panels.
+            parallel.sort(key=lambda loop: (loop == plan.lanes, loop == plan.rows))
+        pairs = zip(self._starts, op.outputs, strict=True)
+        dests = [start.outputs[0] if start else output for start, output in pairs]
+        origin = Place(plan, (0,) * len(op.iterators))
+        return self._loops(Builder.before(op), parallel, origin, dests, self._tile)
+
+    def _loops(
+        self, b: Builder, loops: Sequence[int], place: Place, carried: Values, inner: Inner
+    ) -> Values:
+        if not loops:
+            return inner(b, place, carried)
+        loop, count = loops[0], self._counts[loops[0]]
+        step, done = self._extent(loop), 0
+
+        def strips(start: Index, end: Index, extent: int, masked: bool = False) -> Values:
+            def strip(b: Builder, index: Index, values: Values) -> Values:
+                active = apply(b, Dim(0) - Dim(1), [end, index]) if masked else None
+                return self._loops(
+                    b, loops[1:], place.at(loop, index, extent, active), values, inner
+                )
+
+            if isinstance(start, int) and isinstance(end, int) and end - start <= extent:
+                return strip(b, start, carried) if end > start else carried
+            results = scf.loop(b, start, end, extent, carried, strip)
+            if loops == self._reductions[-1:] and (factor := self._unroll(loop, place)) > 1:
+                assert results[0].producer
+                results[0].producer.attributes[UNROLL] = IntegerAttr(factor)
+            return results
+
+        sizes = possible_sizes(count)
+        remainders = None if sizes is None else {size % step for size in sizes} - {0}
+        if step == 1 or remainders == set():
+            return strips(0, count, step)
+        if remainders and len(remainders) == 1:
+            extents = [step]
+        else:  # Ever narrower strips; for lanes, one under a mask is better where it is safe.
+            masks = loop == self._plan.lanes and self._can_mask()
+            extents = [step, 2] if loop == self._plan.rows and step > 3 else [step]
+            remainders = {step if masks else 1}
+        for extent in extents:
+            left = Dim(0) - Dim(1)
+            end = apply(b, Dim(1) + left // extent * extent, [count, done])
+            carried, done = strips(done, end, extent), end
+        last = remainders.pop()
+        return strips(done, count, last, masked=last == step)
+
+    def _extent(self, loop: int) -> int:
+        planned = self._plan.extent(loop)
+        return max(1, min(planned, size_bound(self._counts[loop]) or planned))
+
+    def _can_mask(self) -> bool:
+        """Lanes that are masked off hold made-up values, which must be harmless to compute with."""
+        plan = self._plan
+        ins = [a for start in self._starts if start for a in self._start_inputs(start)]
+        for access in (*nests.accesses(self._op), *ins):
+            dims = [
+                moving_dim(access, i, plan.extent(i))
+                for i in (plan.rows, plan.lanes)
+                if i in access.map.used_dims
+            ]
+            boxed = all(dim and dim[1] == 1 for dim in dims) and len(set(dims)) == len(dims)
+            if plan.lanes in access.map.used_dims and not boxed:
+                return False
+        return self._op.all_effects() == Effects.PURE
+
+    def _unroll(self, loop: int, place: Place) -> int:
+        """Short windows are unrolled whole; a product's loop, enough to hide its bookkeeping."""
+        count, plan = self._counts[loop], self._plan
+        if loop == plan.lanes or plan.lanes == NO_LOOP or len(nests.computation(self._op)) > 4:
+            return 1
+        if isinstance(count, int) and count <= 8:
+            return count
+        return 4 if (place.height, place.width) == (plan.height, plan.width) else 1
+
+    def _start_inputs(self, start: linalg.Generic) -> list[Access]:
+        """A start's inputs, indexed by this op's loops."""
+        written = nests.outputs(self._op)[self._starts.index(start)].map
+        own = start.maps[-1].positions or ()
+        indices = [written.results[own.index(loop)] for loop in range(len(own))]
+        return [
+            Access(v, each.substitute(indices, written.dims)) for v, each in nests.inputs(start)
+        ]
+
+    def _first_value(self, b: Builder, output: int, dest: Access, place: Place) -> Spread:
+        if start := self._starts[output]:
+            elements = [read(b, access, place) for access in self._start_inputs(start)]
+            return Body(b, place).run(start, [*elements, None])[0]
+        return read(b, dest, place)
+
+    def _tile(self, b: Builder, place: Place, tensors: Values) -> Values:
+        """Compute and store one tile of each output."""
+        op = self._op
+        dests = [Access(t, out.map) for t, out in zip(tensors, nests.outputs(op), strict=True)]
+
+        def firsts() -> list[Spread]:
+            return [place.whole(b, self._first_value(b, i, d, place)) for i, d in enumerate(dests)]
+
+        if not self._reductions:
+            olds = op.body.entry.arguments[len(op.inputs) :]
+            pairs = zip(olds, dests, strict=True)
+            results = self._body(
+                b, place, [read(b, d, place) if x.uses else None for x, d in pairs]
+            )
+        elif self._plan.lanes in self._reductions:
+            results = self._reduce_lanes(b, place, [x.value for x in firsts()])
+        elif self._afresh:
+            zeros = [place.whole(b, Spread(_neutral(b, each))) for each in self._combiners]
+            sums = self._reduce(b, place, zeros)
+            results = [
+                x._replace(value=_combine(b, each, first.value, x.value))
+                for each, first, x in zip(self._combiners, firsts(), sums, strict=True)
+            ]
+        else:
+            results = self._reduce(b, place, firsts())
+        return [write(b, x, dest, place) for x, dest in zip(results, dests, strict=True)]
+
+    def _body(self, b: Builder, place: Place, olds: Sequence[Spread | None]) -> list[Spread]:
+        op = self._op
+        pairs = zip(op.body.entry.arguments, nests.inputs(op), strict=False)
+        elements = [read(b, access, place) if x.uses else None for x, access in pairs]
+        return Body(b, place).run(op, [*elements, *olds])
+
+    def _reduce(self, b: Builder, place: Place, firsts: Sequence[Spread]) -> list[Spread]:
+        """Each point of the tile has an accumulator of its own, which takes its terms in order."""
+        by_row, by_lane = place.height > 1, place.width > 1
+
+        def trip(b: Builder, place: Place, totals: Values) -> Values:
+            results = self._body(b, place, [Spread(total, by_row, by_lane) for total in totals])
+            return [place.whole(b, x).value for x in results]
+
+        totals = self._loops(b, self._reductions, place, [x.value for x in firsts], trip)
+        return [Spread(total, by_row, by_lane) for total in totals]
+
+    def _reduce_lanes(self, b: Builder, place: Place, firsts: Values) -> list[Spread]:
+        """Each lane has a partial result; a remainder goes straight into the scalar one."""
+        count, width = len(firsts), self._extent(self._plan.lanes)
+
+        def neutrals(b: Builder, place: Place) -> list[Spread]:
+            return [place.whole(b, Spread(_neutral(b, each))) for each in self._combiners]
+
+        def folded(b: Builder, parts: Values, scalars: Values) -> list[AnyValue]:
+            return [
+                _combine(b, each, scalar, part)
+                if part.type is scalar.type
+                else b.add(vector.Reduction(each.kind, part, scalar)).result
+                for each, part, scalar in zip(self._combiners, parts, scalars, strict=True)
+            ]
+
+        def trip(b: Builder, place: Place, carried: Values) -> Values:
+            partial, scalars = carried[:count], carried[count:]
+            if place.width != width:
+                terms = [x.value for x in self._body(b, place, neutrals(b, place))]
+                return [*partial, *folded(b, terms, scalars)]
+            new = [
+                x.value
+                for x in self._body(b, place, [Spread(v, False, width > 1) for v in partial])
+            ]
+            if mask := place.mask(b, [place.lanes]):
+                new = [
+                    b.add(arith.Select(mask, *pair)).result
+                    for pair in zip(new, partial, strict=True)
+                ]
+            return [*new, *scalars]
+
+        partial = [x.value for x in neutrals(b, place.at(self._plan.lanes, 0, width))]
+        carried = self._loops(b, self._reductions, place, [*partial, *firsts], trip)
+        return list(map(Spread, folded(b, carried[:count], carried[count:])))
+
+
+def _combine(b: Builder, combiner: Combiner, x: AnyValue, y: AnyValue) -> AnyValue:
+    return b.add(combiner.op.create([x, y], (1, 1), [x.type])).values[0]
+
+
+def _neutral(b: Builder, combiner: Combiner) -> AnyValue:
+    """The value that combining leaves any other unchanged with, a zero's sign included."""
+    type: Type = element_type(combiner.term.type)
+    if isinstance(type, FloatType):
+        numbers = {"add": -0.0, "mul": 1, "maximumf": -np.inf, "minimumf": np.inf}
+        return arith.constant(b, numbers.get(combiner.kind, np.nan), type)
+    bits = 1 if type is I1 else 8 * dtype_of(type).itemsize
+    ones, lowest = (1, 1) if type is I1 else (-1, -(1 << bits - 1))
+    highest = (1 << bits - 1) - 1
+    numbers = {"mul": 1, "and": ones, "minui": ones, "maxsi": lowest, "minsi": highest}
+    return arith.constant(b, numbers.get(combiner.kind, 0), type)
