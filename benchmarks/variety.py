@@ -144,8 +144,11 @@ def unet(channels: int, side: int) -> Case:
     return model(nn.ModuleList(parts), forward, randn(1, 3, side, side))
 
 
-def dynamic_encoder(batch: int, seq: int, heads: int, hidden: int) -> Case:
-    """A transformer layer whose batch size and sequence length are unknown until run time."""
+def dynamic_encoder(unknown: int, batch: int, seq: int, heads: int, hidden: int) -> Case:
+    """A transformer layer whose batch size (0) or sequence length (1) is unknown until run time.
+
+    With both unknown, torch-mlir exports a linear layer wrongly: it takes the second to be 1.
+    """
     mlp = nn.Sequential(nn.Linear(hidden, 4 * hidden), nn.GELU(), nn.Linear(4 * hidden, hidden))
     parts = nn.ModuleList([nn.LayerNorm(hidden), nn.Linear(hidden, 3 * hidden), mlp])
 
@@ -156,7 +159,7 @@ def dynamic_encoder(batch: int, seq: int, heads: int, hidden: int) -> Case:
         return x + net[2](x)
 
     case = model(parts, forward, randn(batch, seq, hidden))
-    return Case(case.module, case.inputs, (({0: Dim.AUTO, 1: Dim.AUTO},),))
+    return Case(case.module, case.inputs, (({unknown: Dim.AUTO},),))
 
 
 def transformer(kind: str, batch: int, seq: int, layers: int, heads: int, hidden: int) -> Case:
@@ -202,7 +205,8 @@ WORKLOADS = {
     "unet": Workload("model", unet, (32, 128), (6, 14)),
     "lstm": Workload("model", recurrent, (nn.LSTMCell, 8, 16, 512), (nn.LSTMCell, 3, 2, 19)),
     "gru": Workload("model", recurrent, (nn.GRUCell, 8, 1, 512), (nn.GRUCell, 3, 1, 19)),
-    "dynamic_encoder": Workload("model", dynamic_encoder, (4, 100, 4, 256), (2, 7, 3, 18)),
+    "dynamic_batch": Workload("model", dynamic_encoder, (0, 4, 100, 4, 256), (0, 2, 7, 3, 18)),
+    "dynamic_sequence": Workload("model", dynamic_encoder, (1, 1, 300, 4, 256), (1, 1, 7, 3, 18)),
     # Convolutions.
     "conv_1x1": image_layer(lambda c: nn.Conv2d(c, 2 * c, 1)),
     "conv_7x7_stem": layer(lambda c: nn.Conv2d(c, 24, 7, 2, 3), (1, 3, 224, 224), (1, 3, 17, 22)),
@@ -281,5 +285,5 @@ WORKLOADS = {
     "dynamic_softmax": dynamic(lambda x: x.softmax(1)),
     "dynamic_layernorm": dynamic(lambda x: F.layer_norm(x, x.shape[-1:]).mean(1)),
     "dynamic_attention": dynamic(lambda x: (x @ x.mT / 16).softmax(-1) @ x),
-    "dynamic_cat": dynamic(lambda x: torch.cat([x, x.tanh()], 1).flatten(0, 1)),
+    "dynamic_cat": dynamic(lambda x: torch.cat([x, x.tanh()], 1).relu()),
 }
