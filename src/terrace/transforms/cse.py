@@ -11,6 +11,7 @@ from collections.abc import Hashable
 
 from terrace.dialects import arith, bufferization, cf, gpu, linalg, tensor
 from terrace.ir import AnyValue, Block, Effects, Operation, Region, Trait
+from terrace.ir.dominance import immediate_dominators, reverse_postorder
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
 
@@ -61,14 +62,11 @@ def _visit_region(region: Region, outer: Known) -> None:
     if len(region.blocks) == 1:
         _visit_block(region.entry, outer.new_child())
         return
+    dominators = immediate_dominators(region)
     known: dict[Block | None, Known] = {None: outer}
-    for block, dominator in _dominator_order(region):
-        known[block] = known[dominator].new_child()
+    for block in reverse_postorder(region):
+        known[block] = known[dominators.get(block)].new_child()
         _visit_block(block, known[block])
-
-
-def _dominator_order(region: Region) -> list[tuple[Block, Block | None]]:
-    return [(block, None if block is region.entry else region.entry) for block in region.blocks]
 
 
 def _visit_block(block: Block, known: Known) -> None:

@@ -9,7 +9,7 @@ from terrace.ir import Builder, Operation, Trait
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.symbols import SymbolTable, references
 
-_MOST_COPIED_OPS = 50_000
+_MOST_COPIED_OPS = 10_000
 """For one callee over all its calls. Functions that each call the next twice would never end."""
 
 

@@ -1,0 +1,297 @@
+"""What is known of a program's integers at each point of it.
+
+A client walks the program in order. It calls `learn` after each op, and `enter` in a new `scope`
+for each block. Each integer then has a `Form`: its signed value, in terms of unknowns such as
+arguments, sizes and loop indices. An op that might wrap round gives a new unknown. Loop bounds,
+branch conditions and assertions that have been passed are the inequalities to argue from.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import cast
+
+from terrace.analysis.linear import UNBOUNDED, Form, Inequalities, Interval
+from terrace.analysis.shapes import Combined, Extent, Size, measured, trace
+from terrace.dialects import affine, arith, cf, gpu, linalg, math, memref, scf, tensor
+from terrace.dialects.mixed import Index
+from terrace.ir import AnyValue, Block, Operation, Value
+from terrace.ir.affine import Binary, Const, Dim, Expr, Symbol
+from terrace.ir.types import DYNAMIC, I1, INDEX, IntegerType, ShapedType, Type
+
+_LARGEST_SIZE = 2**48
+"""No array that exists is longer than the address space."""
+_NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+
+
+def _is_number(type: Type) -> bool:
+    return type is INDEX or (isinstance(type, IntegerType) and type.width > 1)
+
+
+def _limits(type: Type) -> Interval:
+    half = 2 ** (type.width - 1 if isinstance(type, IntegerType) else 63)
+    return Interval(-half, half - 1)
+
+
+def loop_extents(op: linalg.Structured) -> list[list[Extent]]:
+    """For each loop, the operand dimensions that must equal its trip count, static ones first."""
+    extents: list[list[Extent]] = [[] for _ in op.iterators]
+    for operand, map in zip(op.operands, op.maps, strict=True):
+        for dim, result in enumerate(map.results):
+            if isinstance(result, Dim):
+                is_static = operand.typed(ShapedType).type.shape[dim] != DYNAMIC
+                found = extents[result.position]
+                found.insert(0 if is_static else len(found), Extent(operand, dim))
+    return extents
+
+
+class Ranges(Inequalities):
+    def __init__(self) -> None:
+        super().__init__()
+        self._forms: dict[AnyValue | Extent, Form] = {}
+
+    def limits(self, unknown: Hashable) -> Interval:
+        if isinstance(unknown, Extent):
+            return Interval(0, _LARGEST_SIZE)
+        return _limits(value.type) if (value := _as_value(unknown)) else UNBOUNDED
+
+    def form(self, size: Size) -> Form:
+        """An integer, or a size of a tensor or a buffer."""
+        if isinstance(size, Value):
+            number = arith.constant_int(size) if _is_number(size.type) else None
+            return self._forms.get(size, Form({size: 1})) if number is None else Form.of(number)
+        if isinstance(size, int):
+            return Form.of(size)
+        assert isinstance(size, Extent)
+        if size not in self._forms:
+            self._forms[size] = self._size_form(size)
+        return self._forms[size]
+
+    def _size_form(self, extent: Extent) -> Form:
+        size = trace(extent)
+        if not isinstance(size, Combined):
+            return Form({size: 1}) if isinstance(size, Extent) else self.form(size)
+        total, *parts = map(self.form, size.parts)
+        for part in parts:
+            if size.operator == "+":
+                total += part
+            elif (product := _product(total, part)) is None:
+                return Form({extent: 1})
+            else:
+                total = product
+        return total
+
+    def evaluate(
+        self, expr: Expr, dims: Sequence[Form], symbols: Sequence[Form] = ()
+    ) -> Form | None:
+        """The form of an affine expression, unless it multiplies or divides by an unknown."""
+        match expr:
+            case Const(value=number):
+                return Form.of(number)
+            case Dim(position=position):
+                return dims[position]
+            case Symbol(position=position):
+                return symbols[position]
+            case _:
+                assert isinstance(expr, Binary)
+        x, y = (self.evaluate(side, dims, symbols) for side in (expr.lhs, expr.rhs))
+        if x is None or y is None:
+            return None
+        if expr.operator in ("+", "*"):
+            return x + y if expr.operator == "+" else _product(x, y)
+        return self._divide(expr.operator, x, y) if self._fits(x, INDEX) else None
+
+    def _divide(self, operator: str, x: Form, y: Form) -> Form | None:
+        if y.terms or (by := y.constant) <= 0:
+            return None
+        if operator == "ceildiv":
+            x += by - 1
+        quotient = Form({(x.shape, x.constant, by): 1}) if x.terms else Form.of(x.constant // by)
+        remainder = x - quotient * by
+        low, high = self.interval(x)
+        self._bound(quotient * by, low - (by - 1), high)
+        self.assume(remainder, -remainder + (by - 1))
+        return remainder if operator == "mod" else quotient
+
+    def _bound(self, form: Form, low: float, high: float) -> None:
+        if low != UNBOUNDED.low:
+            self.assume(form - int(low))
+        if high != UNBOUNDED.high:
+            self.assume(-form + int(high))
+
+    def _fits(self, form: Form, type: Type) -> bool:
+        low, high = _limits(type)
+        return self.proves(form - int(low), -form + int(high))
+
+    def enter(self, block: Block) -> None:
+        """Assume what holds whenever `block` runs."""
+        if block.region is None or block is not block.region.entry:
+            return
+        match op := block.parent:
+            case scf.For() if not op.properties.get("unsignedCmp"):
+                self._count(block.arguments[0], op.lower, op.upper, op.step)
+            case scf.Forall():
+                for index, bounds in zip(block.arguments, op.bounds, strict=False):
+                    self._count(index, *bounds)
+            case scf.If():
+                self.suppose(op.condition, block.region is op.then_region)
+            case gpu.Launch():
+                for index, size in zip(block.arguments[:6], _launch_sizes(op), strict=True):
+                    self._count(index, 0, size, 1)
+                for argument, size in zip(block.arguments[6:12], _launch_sizes(op), strict=True):
+                    self._forms[argument] = self.form(size)
+            case linalg.Structured():
+                self.loop_indices(op)
+            case tensor.Generate() | tensor.Pad():
+                for dim, index in enumerate(block.arguments):
+                    self._count(index, 0, Extent(op.result, dim), 1)
+            case _:
+                pass
+
+    def loop_indices(self, op: linalg.Structured) -> list[Form]:
+        """The indices of one trip of a structured op, which is assumed to have one."""
+        indices = [Form({(op, dim): 1}) for dim in range(len(op.iterators))]
+        for index, extents in zip(indices, loop_extents(op), strict=True):
+            self._below(index, self.form(extents[0]))
+        return indices
+
+    def _below(self, index: Form, limit: Form) -> None:
+        self._bound(index, 0, self.interval(limit).high - 1)
+        self.assume(limit - index - 1)
+
+    def _count(self, index: AnyValue, lower: Index, upper: Size, step: Index) -> None:
+        if not _is_number(index.type):
+            return
+        start, stride = self.form(lower), self.form(step)
+        steps = Form({(index, "steps"): 1}) * (1 if stride.terms else max(stride.constant, 1))
+        self._forms[index] = start + steps
+        self._below(steps, self.form(upper) - start)
+
+    def suppose(self, condition: AnyValue, holds: bool) -> None:
+        pending = [(condition, holds)]
+        for _, (condition, holds) in zip(range(32), pending, strict=False):
+            match op := condition.producer:
+                case arith.CmpI() if _is_number(op.lhs.type):
+                    self._compare(op, holds)
+                case arith.Binary() if type(op) is (arith.AndI if holds else arith.OrI):
+                    pending += (op.lhs, holds), (op.rhs, holds)
+                case arith.Binary() if type(op) is arith.XOrI and arith.constant_int(op.rhs):
+                    pending.append((op.lhs, not holds))
+                case _:
+                    pass
+
+    def _compare(self, op: arith.CmpI, holds: bool) -> None:
+        relation = op.predicate[-2:] if holds else _NEGATED[op.predicate[-2:]]
+        small, large = map(self.form, op.operands[:: -1 if relation[0] == "g" else 1])
+        if relation == "eq":
+            self.assume(large - small, small - large)
+        elif relation == "ne":
+            for gap in large - small, small - large:
+                if self.proves(gap):
+                    self.assume(gap - 1)
+                    break
+        elif op.predicate[0] == "s":
+            self.assume(large - small - (relation[1] == "t"))
+        elif self.proves(large):
+            self.assume(small, large - small - (relation[1] == "t"))
+
+    def learn(self, op: Operation) -> None:
+        """Take note of an op that has run."""
+        if isinstance(op, cf.Assert):
+            self.suppose(op.condition, True)
+        for value in op.values:
+            if isinstance(value.type, ShapedType):  # Now, so that no later query recurses far.
+                for dim in (dim for dim, size in enumerate(value.type.shape) if size == DYNAMIC):
+                    self.form(Extent(value, dim))
+            elif _is_number(value.type) and not isinstance(op, arith.Constant):
+                form = self._exact(op)
+                if form is not None and self._fits(form, value.type):
+                    self._forms[value] = form
+                else:
+                    self._approximate(op, Form({value: 1}))
+
+    def _exact(self, op: Operation) -> Form | None:
+        """The op's result in unbounded arithmetic."""
+        match op:
+            case tensor.Dim() | memref.Dim():
+                return (extent := measured(op)) and self.form(extent)
+            case linalg.LoopIndex():
+                return Form({(op.enclosing(linalg.Structured), op.dim): 1})
+            case affine.Apply():
+                return self._results(op)[0]
+            case arith.Cast() if _is_number(op.operand.type):
+                x = self.form(op.operand)
+                if type(op) in (arith.ExtUI, arith.IndexCastUI):
+                    return x if self.proves(x) else None
+                return x if type(op) in (arith.ExtSI, arith.TruncI, arith.IndexCast) else None
+            case arith.IntegerBinary():
+                return self._arithmetic(type(op), self.form(op.lhs), self.form(op.rhs))
+            case _:
+                return None
+
+    def _results(self, op: affine.Mapping) -> list[Form | None]:
+        inputs, dims = [self.form(x) for x in op.inputs], op.map.dims
+        return [self.evaluate(expr, inputs[:dims], inputs[dims:]) for expr in op.map.results]
+
+    def _arithmetic(self, kind: type[Operation], x: Form, y: Form) -> Form | None:
+        if kind in (arith.AddI, arith.SubI):
+            return x + y if kind is arith.AddI else x - y
+        if kind is arith.MulI:
+            return _product(x, y)
+        if kind in (arith.FloorDivSI, arith.CeilDivSI):
+            return self._divide("floordiv" if kind is arith.FloorDivSI else "ceildiv", x, y)
+        if kind in (arith.DivSI, arith.DivUI, arith.RemSI, arith.RemUI) and self.proves(x):
+            return self._divide("floordiv" if kind in (arith.DivSI, arith.DivUI) else "mod", x, y)
+        return None
+
+    def _approximate(self, op: Operation, result: Form) -> None:
+        """Bound a result that has no form of its own."""
+        kind, operands = type(op), [self.form(x) for x in op.operands if _is_number(x.type)]
+        if isinstance(op, affine.Min | affine.Max):
+            parts = [x for x in self._results(op) if x is not None and self._fits(x, INDEX)]
+            if len(parts) == len(op.map.results):
+                self._choose(result, parts, isinstance(op, affine.Min))
+        elif kind in (arith.MinSI, arith.MaxSI):
+            self._choose(result, operands, kind is arith.MinSI)
+        elif kind is math.AbsI and self._fits(-operands[0], op.values[0].type):
+            self._choose(result, [operands[0], -operands[0], Form.of(0)], False)
+        elif kind in (arith.MinUI, arith.AndI):
+            for x in filter(self.proves, operands):
+                self._below(result, x + 1)
+        elif (kind is arith.RemUI and self.proves(operands[1])) or (
+            kind is arith.RemSI and self.proves(*operands)
+        ):
+            self._below(result, operands[1])
+        elif kind in (arith.ExtUI, arith.IndexCastUI):
+            source = op.operands[0].type
+            if _limits(source).high < _limits(op.values[0].type).high:
+                self._bound(result, 0, 1 if source is I1 else 2 * _limits(source).high + 1)
+        elif isinstance(op, gpu.Coordinate):
+            self._bound(result, 0, 2**32)
+        elif isinstance(op, arith.Select):
+            arms: list[Interval] = []
+            for holds, form in zip((True, False), operands, strict=True):
+                with self.scope():
+                    self.suppose(op.condition, holds)
+                    arms.append(self.interval(form))
+            self._bound(result, min(arm.low for arm in arms), max(arm.high for arm in arms))
+
+    def _choose(self, result: Form, parts: Sequence[Form], least: bool) -> None:
+        """`result` is the least, or else the greatest, of `parts`."""
+        if not least:
+            result, parts = -result, [-part for part in parts]
+        lows, highs = zip(*map(self.interval, parts), strict=True)
+        positive = least and self.proves(*(part - 1 for part in parts))
+        floor = 1 if positive else 0 if least and self.proves(*parts) else UNBOUNDED.low
+        self._bound(result, max(min(lows), floor), min(highs))
+        self.assume(*(part - result for part in parts))
+
+
+def _as_value(unknown: Hashable) -> AnyValue | None:
+    return cast(AnyValue, unknown) if isinstance(unknown, Value) else None
+
+
+def _product(x: Form, y: Form) -> Form | None:
+    return None if x.terms and y.terms else x * y.constant if x.terms else y * x.constant
+
+
+def _launch_sizes(op: gpu.Launch) -> list[AnyValue]:
+    return [op.grid_x, op.grid_y, op.grid_z, op.block_x, op.block_y, op.block_z]

@@ -1,0 +1,180 @@
+"""Elements, slices and views stay inside what they are taken from."""
+
+from collections.abc import Sequence
+
+from terrace.analysis.ranges import loop_extents
+from terrace.analysis.shapes import Extent
+from terrace.dialects import arith, func, linalg, math, memref, scf, tensor
+from terrace.dialects.mixed import Index, Sliced, mix
+from terrace.ir import AnyValue, Block, Builder
+from terrace.ir.affine import Const, Dim, Expr
+from terrace.ir.types import MemRefType, ShapedType, VectorType, dtype_of
+from terrace.transforms.checks.guard import Guard, checks, extents
+from terrace.transforms.indices import add, apply, folded, multiply
+
+
+@checks(tensor.Extract, tensor.Insert, memref.Load, memref.Store)
+def element(op: tensor.Extract | tensor.Insert | memref.Load | memref.Store, g: Guard) -> None:
+    whole = op.operands[-len(op.indices) - 1]
+    for dim, index in enumerate(op.indices):
+        g.inside(index, whole, dim)
+
+
+def span(g: Guard, offset: Index, size: Index, stride: Index, whole: Extent, message: str) -> None:
+    """`size` elements, `stride` apart, lie inside a dimension. An empty span lies anywhere."""
+    start, count, step, limit = map(g.form, (offset, size, stride, whole))
+    if not count.terms and count.constant == 0:
+        return
+    if not step.terms or not count.terms:
+        last = start + (step * (count.constant - 1) if step.terms else (count - 1) * step.constant)
+        with g.ranges.scope():
+            is_valid = g.ranges.proves(count)
+            g.ranges.assume(count - 1)
+            if is_valid and g.ranges.proves(start, limit - start - 1, last, limit - last - 1):
+                return
+
+    # No sum or product below counts unless the comparisons beside it show that it cannot wrap.
+    steps = g.compute(arith.SubI, size, 1)
+    if folded(stride) == 1:
+        fits = [g.compare(steps, "ult", g.compute(arith.SubI, whole, offset))]
+    else:
+        distance = g.b.add(math.AbsI(g.value(stride))).result
+        most = g.compute(arith.DivUI, whole, g.compute(arith.MaxUI, distance, 1))
+        is_short = g.any(g.compare(steps, "ule", most), g.compare(stride, "eq", 0))
+        end = g.compute(arith.AddI, offset, g.compute(arith.MulI, steps, stride))
+        fits = [g.compare(size, "sgt", 0), is_short, g.compare(end, "ult", whole)]
+    holds = g.all(g.compare(offset, "ult", whole), *fits)
+    if not g.ranges.proves(count - 1):
+        holds = g.any(g.compare(size, "eq", 0), holds)
+    g.insist(holds, message)
+    g.ranges.assume(count)
+
+
+def _slice(op: Sliced, whole: AnyValue, g: Guard) -> None:
+    for offset, size, stride, extent in zip(*op.slice, extents(whole), strict=True):
+        message = (
+            f"is out of bounds in dimension {extent.dim} of {whole.type};"
+            " give an offset, a size and a stride that stay inside it"
+        )
+        span(g, offset, size, stride, extent, message)
+
+
+@checks(tensor.ExtractSlice, memref.SubView)
+def taken_slice(op: tensor.ExtractSlice | memref.SubView, g: Guard) -> None:
+    _slice(op, op.source, g)
+
+
+@checks(tensor.InsertSlice, tensor.ParallelInsertSlice)
+def inserted_slice(op: tensor.InsertSlice | tensor.ParallelInsertSlice, g: Guard) -> None:
+    _slice(op, op.dest, g)
+    part = op.slice
+    kept = part.kept_dims(op.source.type.shape) or ()
+    for extent, dim in zip(extents(op.source), kept, strict=True):
+        message = f"has a source of another size than its slice in dimension {dim}; make them equal"
+        g.equal(extent, part.sizes[dim], message)
+
+
+@checks(linalg.Structured)
+def structured(op: linalg.Structured, g: Guard) -> None:
+    """The operands agree on each loop's trip count, and every window stays inside its operand."""
+    shaped = [
+        (operand, map)
+        for operand, map in zip(op.operands, op.maps, strict=True)
+        if isinstance(operand.type, ShapedType) and map.results
+    ]
+    if all(map.positions and x.typed(ShapedType).type.is_static for x, map in shaped):
+        return  # The verifier has compared them.
+    loops = loop_extents(op)
+    for first, *others in loops:
+        for other in others:
+            message = (
+                f"has sizes that disagree: dimension {first.dim} of {first.value.type} and"
+                f" dimension {other.dim} of {other.value.type}; give them the same size"
+            )
+            g.equal(other, first, message)
+    for operand, map in shaped:
+        for expr, extent in zip(map.results, extents(operand), strict=True):
+            if not isinstance(expr, Dim) and not _is_window_inside(op, expr, extent, g):
+                _window(expr, [found[0] for found in loops], extent, g)
+
+
+def _is_window_inside(op: linalg.Structured, expr: Expr, extent: Extent, g: Guard) -> bool:
+    with g.ranges.scope():
+        index = g.ranges.evaluate(expr, g.ranges.loop_indices(op))
+        return index is not None and g.ranges.proves(index, g.form(extent) - index - 1)
+
+
+def _window(expr: Expr, loops: Sequence[Extent], extent: Extent, g: Guard) -> None:
+    message = (
+        f"is out of bounds in dimension {extent.dim} of {extent.value.type};"
+        " enlarge that operand, or shrink those that give the loops their sizes"
+    )
+    counts = [g.index(loop) for loop in loops]
+    if 0 in counts:
+        return
+    idle = [g.compare(count, "eq", 0) for count in counts if not isinstance(count, int)]
+    terms, constant = expr.linear
+    if all(isinstance(atom, Dim) for atom in terms):
+        ends = (
+            sum(((atom - 1) * f for atom, f in terms.items() if f * sign > 0), Const(constant))
+            for sign in (1, -1)
+        )
+        fits = [g.compare(apply(g.b, end, counts), "ult", extent) for end in ends]
+        g.insist(g.any(*idle, g.all(*fits)), message)
+        return
+    # With a division, the extremes need not lie at the ends of the loops: try every index.
+    outer, indices = g.b, list[Index](counts)
+    for dim in sorted(expr.dims):
+        scf.loop(g.b, 0, counts[dim], 1, (), lambda *_: ())
+        loop = g.b.anchor and g.b.anchor.previous
+        assert isinstance(loop, scf.For)
+        g.b, indices[dim] = Builder.before(loop.body.entry.terminator), loop.body.entry.arguments[0]
+    g.insist(g.any(*idle, g.compare(apply(g.b, expr, indices), "ult", extent)), message)
+    g.b = outer
+
+
+def _bytes(type: MemRefType) -> int:
+    cell = type.element
+    if isinstance(cell, VectorType):
+        return cell.size * dtype_of(cell.element).itemsize
+    return dtype_of(cell).itemsize
+
+
+@checks(memref.View)
+def view(op: memref.View, g: Guard) -> None:
+    message = f"does not fit in {op.source.type}; enlarge the source, or shrink the view"
+    for size in op.sizes:
+        g.at_least(size, 0, "has a negative size; pass one that is at least 0")
+    size = multiply(g.b, _bytes(op.result.type), *mix(op.result.type.shape, op.sizes))
+    span(g, op.byte_shift, size, 1, Extent(op.source, 0), message)
+
+
+def _allocation(buffer: AnyValue) -> AnyValue | None:
+    """The whole allocation that a buffer is a view of, if that is in sight."""
+    views = memref.Cast | memref.SubView | memref.ReinterpretCast
+    while isinstance(buffer.owner, views | memref.ExpandShape | memref.CollapseShape):
+        buffer = buffer.owner.operands[0]
+    match buffer.owner:
+        case memref.Allocation() | memref.GetGlobal() | Block(parent=func.Func(is_public=True)):
+            is_dense = isinstance(buffer.type, MemRefType) and buffer.type.layout is None
+            return buffer if is_dense else None
+        case _:
+            return None
+
+
+@checks(memref.ReinterpretCast)
+def reinterpretation(op: memref.ReinterpretCast, g: Guard) -> None:
+    (offset,), sizes, strides = op.slice
+    for size in sizes:
+        g.at_least(size, 0, "has a negative size; pass one that is at least 0")
+    if (whole := _allocation(op.source)) is None:
+        return
+    total = multiply(g.b, *map(g.index, extents(whole)))
+    reaches = [multiply(g.b, add(g.b, n, -1), s) for n, s in zip(sizes, strides, strict=True)]
+    idle = [g.compare(size, "eq", 0) for size in sizes]
+    ends = (
+        add(g.b, offset, *(g.compute(extreme, reach, 0) for reach in reaches))
+        for extreme in (arith.MinSI, arith.MaxSI)
+    )
+    message = f"reaches outside {whole.type}; give an offset, sizes and strides that stay inside"
+    g.insist(g.any(*idle, g.all(*(g.compare(end, "ult", total) for end in ends))), message)

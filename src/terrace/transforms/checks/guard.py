@@ -1,0 +1,100 @@
+"""Stating what an op needs, and asserting whatever of it cannot be proved."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, TypeVar
+
+from terrace.analysis.linear import Form
+from terrace.analysis.ranges import Ranges
+from terrace.analysis.shapes import Extent, Size, trace
+from terrace.dialects import arith, cf, scf
+from terrace.dialects.mixed import Index
+from terrace.ir import AnyValue, Builder, Operation
+from terrace.ir.types import I1, ShapedType
+from terrace.transforms.indices import materialize
+
+
+class Guard:
+    """Adds assertions in front of one op."""
+
+    def __init__(self, op: Operation, ranges: Ranges) -> None:
+        self.op, self.ranges, self.form = op, ranges, ranges.form
+        parent = op.parent
+        is_enclosed = parent and (
+            isinstance(parent, scf.InParallel) or parent.name == "vector.mask"
+        )
+        self.b = Builder.before(parent if parent and is_enclosed else op)
+        self.b.location = op.location
+
+    def require(self, claims: Sequence[Form], test: Callable[[], AnyValue], message: str) -> None:
+        """Assert `test`, which is true just when each claim is at least 0, unless that is known."""
+        if not self.ranges.proves(*claims):
+            self.insist(test(), message)
+            self.ranges.assume(*claims)
+
+    def insist(self, condition: AnyValue, message: str) -> None:
+        """`message` gives the cause and then, after a semicolon, a fix."""
+        self.b.add(cf.Assert(condition, f"{self.op.name} {message}"))
+
+    def index(self, size: Size) -> Index:
+        return materialize(self.b, trace(size) if isinstance(size, Extent) else size)
+
+    def value(self, size: Size) -> AnyValue:
+        return arith.as_value(self.b, self.index(size))
+
+    def compare(self, x: Size, predicate: str, y: Size) -> AnyValue:
+        lhs = self.value(x)
+        rhs = arith.constant(self.b, y, lhs.type) if isinstance(y, int) else self.value(y)
+        return self.b.add(arith.CmpI(predicate, lhs, rhs)).result
+
+    def compute(self, kind: type[arith.Binary], x: Size, y: Size) -> AnyValue:
+        return self.b.add(kind(self.value(x), self.value(y))).result
+
+    def all(self, *conditions: AnyValue) -> AnyValue:
+        if not conditions:
+            return arith.constant(self.b, 1, I1)
+        return reduce(lambda x, y: self.compute(arith.AndI, x, y), conditions)
+
+    def any(self, *conditions: AnyValue) -> AnyValue:
+        return reduce(lambda x, y: self.compute(arith.OrI, x, y), conditions)
+
+    def at_least(self, x: Size, least: int, message: str) -> None:
+        self.require([self.form(x) - least], lambda: self.compare(x, "sge", least), message)
+
+    def equal(self, x: Size, y: Size, message: str) -> None:
+        gap = self.form(x) - self.form(y)
+        self.require([gap, -gap], lambda: self.compare(x, "eq", y), message)
+
+    def below(self, index: Size, limit: Size, message: str) -> None:
+        """One unsigned comparison, to which a negative index looks huge."""
+        claims = [self.form(index), self.form(limit) - self.form(index) - 1]
+        self.require(claims, lambda: self.compare(index, "ult", limit), message)
+
+    def inside(self, index: Index, whole: AnyValue, dim: int) -> None:
+        self.below(index, Extent(whole, dim), out_of_bounds(whole, dim))
+
+
+def out_of_bounds(whole: AnyValue, dim: int) -> str:
+    return (
+        f"is out of bounds in dimension {dim} of {whole.type};"
+        " keep each index at least 0 and below the dimension's size"
+    )
+
+
+def extents(value: AnyValue) -> list[Extent]:
+    return [Extent(value, dim) for dim in range(value.typed(ShapedType).type.rank)]
+
+
+Check = Callable[[Any, Guard], None]
+CheckT = TypeVar("CheckT", bound=Check)
+CHECKS: list[tuple[tuple[type[Operation], ...], Check]] = []
+
+
+def checks(*kinds: type[Operation]) -> Callable[[CheckT], CheckT]:
+    """Register what the ops of these classes need."""
+
+    def register(check: CheckT) -> CheckT:
+        CHECKS.append((kinds, check))
+        return check
+
+    return register

@@ -1,0 +1,219 @@
+"""A checked program must fail an assertion just when the original would fault."""
+
+import itertools
+import random
+
+import numpy as np
+import pytest
+from filechecked import transformed
+
+from terrace.errors import ExecutionError
+from terrace.interpreter import Interpreter
+
+EDGES = [-(2**63), -1, 0, 1, 2, 3, 4, 5, 2**62, 2**63 - 1]
+
+
+def assertions(module):
+    return [op for op in module.walk() if op.name == "cf.assert"]
+
+
+def function(arguments, body):
+    return f"""
+    #id = affine_map<(d0) -> (d0)>
+    func.func @main({arguments}) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c4 = arith.constant 4 : index
+      %pad = arith.constant 0.0 : f32
+      {body}
+      return
+    }}"""
+
+
+def outcome(interpreter, arguments):
+    try:
+        interpreter.call("main", [np.array(x) for x in arguments])
+    except ExecutionError as error:
+        return "asserted" if error.message.startswith("assertion failed") else "trapped"
+    return "ran"
+
+
+def outcomes(text, cases):
+    """Compare the program with its checked self on each case, and return what happened."""
+    plain = Interpreter(transformed(text))
+    checked = Interpreter(transformed(text, "insert-runtime-checks"))
+    seen = set()
+    for case in cases:
+        seen.add(before := outcome(plain, case))
+        assert outcome(checked, case) == ("ran" if before == "ran" else "asserted"), (text, case)
+    return seen
+
+
+def zeros(*shape):
+    return np.zeros(shape, np.float32)
+
+
+T, M = "tensor<?xf32>", "memref<?xf32>"
+MASK = "%mask = vector.create_mask %j : vector<3xi1>\n"
+
+
+@pytest.mark.parametrize(
+    ("type", "body"),
+    [
+        (T, f"%r = tensor.extract %t[%i] : {T}"),
+        (T, f"%r = tensor.insert %pad into %t[%i] : {T}"),
+        (M, f"memref.store %pad, %t[%i] : {M}"),
+        (T, f"%r = tensor.extract_slice %t[%i] [%j] [1] : {T} to {T}"),
+        (T, f"%r = tensor.extract_slice %t[%i] [3] [%j] : {T} to tensor<3xf32>"),
+        (T, f"%r = tensor.extract_slice %t[%i] [%j] [-2] : {T} to {T}"),
+        (T, f"%r = tensor.extract_slice %t[%i] [%j] [4] : {T} to {T}"),
+        (T, f"%r = tensor.insert_slice %t into %t[%i] [%j] [1] : {T} into {T}"),
+        (M, f"%r = memref.subview %t[%i] [%j] [1] : {M} to memref<?xf32, strided<[1], offset: ?>>"),
+        (T, f"%r = tensor.cast %t : {T} to tensor<4xf32>"),
+        (T, f"%r = tensor.dim %t, %i : {T}"),
+        (
+            T,
+            f"%r = tensor.expand_shape %t [[0, 1]] output_shape [%i, 4] : {T} into tensor<?x4xf32>",
+        ),
+        (T, "%r = arith.divui %i, %j : index"),
+        (T, "%r = affine.apply affine_map<(d0)[s0] -> (d0 mod (s0 mod 4))>(%i)[%j]"),
+        (T, "scf.for %k = %c0 to %c4 step %j {}"),
+        (M, f"%r = vector.transfer_read %t[%i], %pad {{in_bounds = [true]}} : {M}, vector<3xf32>"),
+        (M, f"%r = vector.transfer_read %t[%i], %pad : {M}, vector<3xf32>"),
+        (
+            M,
+            f"{MASK} %r = vector.transfer_read %t[%i], %pad, %mask {{in_bounds = [true]}}"
+            f" : {M}, vector<3xf32>",
+        ),
+    ],
+)
+def test_a_fault_becomes_a_failed_assertion(type, body):
+    text = function(f"%t: {type}, %i: index, %j: index", body)
+    cases = itertools.product([zeros(0), zeros(4)], EDGES, EDGES)
+    assert outcomes(text, cases) == {"ran", "trapped"}
+
+
+@pytest.mark.parametrize("window", ["d0", "d0 * 2 + d1", "3 - d0", "d0 floordiv 2 + d0 mod 2"])
+def test_structured_operands_must_fit(window):
+    body = f"""
+    %r = linalg.generic {{
+        indexing_maps = [affine_map<(d0, d1) -> ({window})>, affine_map<(d0, d1) -> (d1)>,
+                         affine_map<(d0, d1) -> (d0)>],
+        iterator_types = ["parallel", "reduction"]}}
+        ins(%a, %b : {T}, {T}) outs(%c : {T}) {{
+    ^bb0(%x: f32, %y: f32, %z: f32):
+      linalg.yield %x : f32
+    }} -> {T}"""
+    cases = itertools.product([zeros(n) for n in (0, 1, 2, 4, 5)], repeat=3)
+    assert outcomes(function(f"%a: {T}, %b: {T}, %c: {T}", body), cases) == {"ran", "trapped"}
+
+
+def lookup(index):
+    body = f"""
+    %e = tensor.empty() : tensor<6xf32>
+    %r = linalg.generic {{indexing_maps = [#id, #id], iterator_types = ["parallel"]}}
+        ins(%ids : tensor<6xi64>) outs(%e : tensor<6xf32>) {{
+    ^bb0(%id: i64, %out: f32):
+      %column = linalg.index 0 : index
+      {index}
+      %x = tensor.extract %table[%row, %column] : tensor<4x6xf32>
+      linalg.yield %x : f32
+    }} -> tensor<6xf32>"""
+    return function("%table: tensor<4x6xf32>, %ids: tensor<6xi64>", body)
+
+
+def test_a_token_past_the_table_costs_one_comparison_and_names_its_place():
+    module = transformed(
+        lookup("%row = arith.index_cast %id : i64 to index"), "insert-runtime-checks"
+    )
+    [assertion] = assertions(module)
+    assert assertion.condition.producer.predicate == "ult"
+    with pytest.raises(ExecutionError, match="dimension 0 of tensor<4x6xf32>; keep") as caught:
+        Interpreter(module).call("main", [zeros(4, 6), np.array([0, 1, 2, 3, 4, 0])])
+    assert "tensor.extract %table" in str(caught.value)
+
+
+def test_the_programs_own_assertions_count():
+    index = """
+      %row = arith.index_cast %id : i64 to index
+      %low = arith.cmpi sge, %row, %c0 : index
+      cf.assert %low, "low"
+      %high = arith.cmpi slt, %row, %c4 : index
+      cf.assert %high, "high"
+    """
+    assert len(assertions(transformed(lookup(index), "insert-runtime-checks"))) == 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"scf.for %i = %c0 to %n step %c1 {{ memref.store %pad, %m[%i] : {M} }}",
+        f"""scf.for %i = %c1 to %n step %c1 {{
+          %j = arith.subi %n, %i : index
+          memref.store %pad, %m[%j] : {M} }}""",
+        f"""scf.for %i = %c0 to %n step %c4 {{
+          %size = affine.min affine_map<(d0)[s0] -> (4, s0 - d0)>(%i)[%n]
+          %tile = memref.subview %m[%i] [%size] [1] : {M} to memref<?xf32, strided<[1], offset: ?>>
+          %mask = vector.create_mask %size : vector<4xi1>
+          %v = vector.transfer_read %m[%i], %pad, %mask {{in_bounds = [true]}} : {M}, vector<4xf32>
+        }}""",
+        f"""%rest = arith.remui %n, %c4 : index
+        %whole = arith.subi %n, %rest : index
+        scf.for %i = %c0 to %whole step %c4 {{
+          %v = vector.transfer_read %m[%i], %pad {{in_bounds = [true]}} : {M}, vector<4xf32> }}""",
+        f"""gpu.launch blocks(%b, %by, %bz) in (%gx = %n, %gy = %c1, %gz = %c1)
+            threads(%t, %ty, %tz) in (%sx = %c4, %sy = %c1, %sz = %c1) {{
+          %first = arith.muli %b, %sx : index
+          %i = arith.addi %first, %t : index
+          %inside = arith.cmpi ult, %i, %n : index
+          scf.if %inside {{ memref.store %pad, %m[%i] : {M} }}
+          memref.store %pad, %m[%b] : {M}
+          gpu.terminator }}""",
+    ],
+)
+def test_what_is_safe_needs_no_assertion(body):
+    text = function(f"%m: {M}", f"%n = memref.dim %m, %c0 : {M}\n{body}")
+    assert not assertions(transformed(text, "insert-runtime-checks"))
+    assert outcomes(text, [[zeros(n)] for n in (1, 4, 7)]) == {"ran"}
+
+
+def random_accesses(rng):
+    """Loops, branches and arithmetic on `i8`, which wraps readily, that end in stores."""
+    names = ["%a", "%b", "%size"]
+    lines = [f"%n = memref.dim %m, %c0 : {M}", "%size = arith.index_cast %n : index to i8"]
+    for number in 0, 1, 2, 3, 4, 100, -1:
+        names.append(f"%k{number + 1}")
+        lines.append(f"{names[-1]} = arith.constant {number} : i8")
+    closers = []
+    for step in range(rng.randint(2, 7)):
+        x, y, z = (rng.choice(names[-2:] if rng.random() < 0.5 else names) for _ in range(3))
+        predicate = rng.choice(["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"])
+        lines.append(f"%p{step} = arith.cmpi {predicate}, {x}, {y} : i8")
+        match rng.randrange(7):
+            case 0:
+                lines.append(f"scf.for %v{step} = {x} to {y} step %k{rng.randint(2, 4)} : i8 {{")
+                closers.append("}")
+            case 1:
+                lines.append(f"scf.if %p{step} {{" + rng.choice(["", "} else {"]))
+                closers.append("}")
+                continue
+            case 2:
+                lines.append(f"%v{step} = arith.select %p{step}, {x}, {z} : i8")
+            case _:
+                ops = "addi subi muli minsi maxsi minui andi remui remsi divsi divui floordivsi"
+                lines.append(f"%v{step} = arith.{rng.choice(ops.split())} {x}, {y} : i8")
+        names.append(f"%v{step}")
+    cast = rng.choice(["index_cast", "index_castui"])
+    lines.append(f"%i = arith.{cast} {names[-1]} : i8 to index")
+    lines.append("memref.store %pad, %m[%i] : memref<?xf32>")
+    return function(f"%m: {M}, %a: i8, %b: i8", "\n".join(lines + closers))
+
+
+def test_random_index_arithmetic_is_never_wrongly_trusted():
+    rng = random.Random(0)
+    seen = set()
+    for _ in range(120):
+        numbers = [np.int8(n) for n in (-128, -1, 0, 1, 3, 127)]
+        cases = [[zeros(rng.choice([0, 4, 5])), *rng.choices(numbers, k=2)] for _ in range(6)]
+        seen |= outcomes(random_accesses(rng), cases)
+    assert seen == {"ran", "trapped"}
