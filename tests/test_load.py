@@ -1,0 +1,200 @@
+"""A compiled program under load: many threads, many processes, and a cache that misbehaves."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import terrace
+
+# Large enough for every launch to have many tasks, and with a temporary between launches.
+CHAIN = """
+func.func @main(%a: tensor<200x300xf32>, %b: tensor<300x200xf32>) -> (tensor<200x300xf32>,
+                                                                       tensor<300xf32>) {
+  %zero = arith.constant 0.0 : f32
+  %e0 = tensor.empty() : tensor<200x200xf32>
+  %z0 = linalg.fill ins(%zero : f32) outs(%e0 : tensor<200x200xf32>) -> tensor<200x200xf32>
+  %ab = linalg.matmul ins(%a, %b : tensor<200x300xf32>, tensor<300x200xf32>)
+                      outs(%z0 : tensor<200x200xf32>) -> tensor<200x200xf32>
+  %e1 = tensor.empty() : tensor<200x300xf32>
+  %z1 = linalg.fill ins(%zero : f32) outs(%e1 : tensor<200x300xf32>) -> tensor<200x300xf32>
+  %aba = linalg.matmul ins(%ab, %a : tensor<200x200xf32>, tensor<200x300xf32>)
+                       outs(%z1 : tensor<200x300xf32>) -> tensor<200x300xf32>
+  %e2 = tensor.empty() : tensor<300xf32>
+  %z2 = linalg.fill ins(%zero : f32) outs(%e2 : tensor<300xf32>) -> tensor<300xf32>
+  %sum = linalg.reduce { arith.addf } ins(%aba : tensor<200x300xf32>) outs(%z2 : tensor<300xf32>)
+                       dimensions = [0]
+  return %aba, %sum : tensor<200x300xf32>, tensor<300xf32>
+}
+"""
+
+TOTAL = """
+func.func @main(%x: tensor<1000003xf32>) -> tensor<f32> {
+  %zero = arith.constant dense<0.0> : tensor<f32>
+  %sum = linalg.reduce { arith.addf } ins(%x : tensor<1000003xf32>) outs(%zero : tensor<f32>)
+                       dimensions = [0]
+  return %sum : tensor<f32>
+}
+"""
+
+LOOKUP = """
+func.func @main(%table: tensor<10xf32>, %ids: tensor<400000xi64>) -> tensor<400000xf32> {
+  %empty = tensor.empty() : tensor<400000xf32>
+  %found = linalg.map ins(%ids : tensor<400000xi64>) outs(%empty : tensor<400000xf32>)
+    (%id: i64, %old: f32) {
+      %at = arith.index_cast %id : i64 to index
+      %value = tensor.extract %table[%at] : tensor<10xf32>
+      linalg.yield %value : f32
+    }
+  return %found : tensor<400000xf32>
+}
+"""
+
+
+def inputs(seed):
+    random = np.random.default_rng(seed)
+    return random.standard_normal((200, 300), "f4"), random.standard_normal((300, 200), "f4")
+
+
+def check_chain(program, seed):
+    a, b = inputs(seed)
+    want = a.astype("f8") @ b @ a
+    product, sums = program(a, b)
+    np.testing.assert_allclose(product, want, atol=1e-5 * np.abs(want).max())
+    np.testing.assert_allclose(sums, want.sum(0), atol=1e-5 * np.abs(want.sum(0)).max())
+
+
+@pytest.fixture(scope="module")
+def chain():
+    return terrace.compile(terrace.parse(CHAIN), threads=3)
+
+
+def test_eight_threads_share_a_program(chain):
+    def caller(seed):
+        arguments = inputs(seed)
+        return [chain(*arguments) for _ in range(15)]
+
+    with ThreadPoolExecutor(8) as threads:
+        runs = list(threads.map(caller, range(8)))
+    for seed, results in enumerate(runs):
+        check_chain(chain, seed)
+        alone = chain(*inputs(seed))
+        assert all(all(map(np.array_equal, result, alone)) for result in results)
+
+
+def test_threads_compile_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path))
+
+    def compile_and_check(seed):
+        check_chain(terrace.compile(terrace.parse(CHAIN)), seed)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(compile_and_check, range(4)))
+
+
+def test_one_callers_fault_is_not_anothers():
+    program = terrace.compile(terrace.parse(LOOKUP), threads=3)
+    table = np.arange(10, dtype="f4")
+
+    def caller(number):
+        ids = np.full(400000, number)
+        ids[number * 50000] = 10 if number % 2 else number
+        for _ in range(10):
+            if number % 2:
+                with pytest.raises(terrace.Error, match=r"<string>:7:"):
+                    program(table, ids)
+            else:
+                assert (program(table, ids) == number).all()
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(caller, range(8)))
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments"),
+    [(CHAIN, inputs(0)), (TOTAL, [np.random.default_rng(0).standard_normal(1000003, "f4")])],
+    ids=["chain", "total"],
+)
+def test_thread_count_changes_no_bit(text, arguments):
+    def result_bytes(threads):
+        results = terrace.compile(terrace.parse(text), threads=threads)(*arguments)
+        return [x.tobytes() for x in (results if isinstance(results, tuple) else [results])]
+
+    assert result_bytes(1) == result_bytes(2) == result_bytes(7) == result_bytes(40)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_children_run_and_compile_while_the_parent_is_busy(chain):
+    def child(seed):
+        assert all(map(np.array_equal, chain(*inputs(seed)), wanted[seed]))
+        total = terrace.compile(terrace.parse(TOTAL.replace("0.0", f"{seed}.0")))
+        assert total(np.ones(1000003, "f4")) == 1000003 + seed
+
+    def keep_busy():
+        while not stop.is_set():
+            chain(*arguments)
+
+    arguments, wanted, stop = inputs(0), [chain(*inputs(n)) for n in range(3)], threading.Event()
+    busy = threading.Thread(target=keep_busy)
+    busy.start()
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=child, args=(seed,), daemon=True) for seed in range(3)]
+    for process in children:
+        process.start()
+    stop.set()
+    busy.join()
+    for process in children:
+        process.join(60)
+    assert [process.exitcode for process in children] == [0, 0, 0]
+
+
+def run_elsewhere(cache, processes=1, prelude=""):
+    """Compile and check a program in new processes, all at once."""
+    script = f"""{prelude}
+import numpy as np, terrace
+assert terrace.compile(terrace.parse({TOTAL!r}))(np.ones(1000003, "f4")) == 1000003
+"""
+    environment = {**os.environ, "TERRACE_CACHE_DIR": str(cache)}
+
+    def run(_):
+        command = [sys.executable, "-B", "-c", script]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        assert (done.returncode, done.stderr) == (0, "")
+
+    with ThreadPoolExecutor(processes) as threads:
+        list(threads.map(run, range(processes)))
+
+
+def entries(cache):
+    return {path: path.read_bytes() for path in cache.rglob("*") if path.is_file()}
+
+
+def test_processes_share_a_cache_and_repair_it(tmp_path):
+    run_elsewhere(tmp_path, processes=3)
+    good = entries(tmp_path)
+    assert good
+    assert not any("partial" in path.name for path in good)
+    for number, (path, data) in enumerate(good.items()):
+        middle = len(data) // 2
+        flipped = data[:middle] + bytes([data[middle] ^ 0xFF]) + data[middle + 1 :]
+        path.write_bytes([flipped, data[:middle], b""][number % 3])
+    damaged = entries(tmp_path)
+    run_elsewhere(tmp_path)
+    assert all(path.read_bytes() != data for path, data in damaged.items())
+
+
+def test_full_disk_only_costs_speed(tmp_path):
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))"
+    run_elsewhere(tmp_path, prelude=no_room)
+    assert entries(tmp_path) == {}
+
+
+def test_unwritable_cache_only_costs_speed(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()  # Unlike permissions, this stops root too.
+    monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    check_chain(terrace.compile(terrace.parse(CHAIN)), 0)
