@@ -9,15 +9,17 @@
 
 import difflib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from terrace import target as targets
 from terrace.dialects import func
 from terrace.dialects.builtin import Module
 from terrace.errors import InputError, UnsupportedError
+from terrace.externals import Externals, bind
 from terrace.ir.attributes import FALSE, TRUE
 from terrace.ir.pipeline import Context, Observer, collector_paused
 from terrace.ir.types import TensorType
@@ -51,7 +53,7 @@ def compile(
     arch: str | None = None,
     strict: bool = False,
     tf32: bool = False,
-    externals: Mapping[str, Callable[..., Any]] | None = None,
+    externals: Externals | None = None,
 ) -> Program:
     """Compile a file, or a module from `parse`, which is left as it is.
 
@@ -82,7 +84,7 @@ class Options:
     arch: str | None = None
     strict: bool = False
     tf32: bool = False
-    externals: Mapping[str, Callable[..., Any]] = field(default_factory=dict[str, Any])
+    externals: Externals = field(default_factory=dict[str, Any])
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
@@ -106,6 +108,7 @@ class Compilation:
     context: Context
     signature: Signature
     options: Options
+    externals: Externals
 
     def lower(self, observers: Sequence[Observer] = ()) -> None:
         """Take the target's road. The reference target has none."""
@@ -116,7 +119,7 @@ class Compilation:
 
     def link(self) -> Program:
         """Make the lowered module callable."""
-        name, externals = self.signature.name, self.options.externals
+        name, externals = self.signature.name, self.externals
         if self.options.target == "cpu":
             from terrace.backends.cpu.link import link
 
@@ -124,12 +127,13 @@ class Compilation:
                 run = link(self.module, self.context, self.options.threads, externals)
             return Program(self.signature, "cpu", run)
 
-        from terrace import interpreter
+        from terrace.interpreter import Interpreter
 
-        module = self.module
+        interpreter, turn = Interpreter(self.module, externals), threading.RLock()
 
         def interpret(arguments: list[Array]) -> list[Array]:
-            return interpreter.run(module, name, arguments)
+            with turn:
+                return interpreter.call(name, arguments)
 
         return Program(self.signature, "reference", interpret)
 
@@ -153,7 +157,8 @@ def prepare(source: Source, options: Options) -> Compilation:
             writable = TRUE if index in options.donate else FALSE
             entry.set_argument_attribute(index, "bufferization.writable", writable)
     entry.sym_visibility = None  # Or it would be dropped as dead code.
-    return Compilation(module, Context(chosen, options.strict, entry.sym_name), signature, options)
+    context = Context(chosen, options.strict, entry.sym_name)
+    return Compilation(module, context, signature, options, bind(module, options.externals))
 
 
 def _load(source: object) -> Module:
@@ -173,8 +178,7 @@ def _load(source: object) -> Module:
             f"terrace.compile takes a path or a module, not a {type(source).__name__}",
             fix="give the path of an .mlir file, or what terrace.parse returned",
         )
-    path: Any = source
-    return parse_file(Path(path))
+    return parse_file(Path(cast("str", source)))
 
 
 def choose_entry(module: Module, name: str | None) -> func.Func:

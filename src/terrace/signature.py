@@ -8,7 +8,7 @@ writable, and shares memory with no tensor argument.
 import operator
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,11 +32,12 @@ Array = NDArray[Any]
 
 
 class Parameter:
-    """One argument of the entry function."""
+    """A value that Python hands to a program."""
 
-    def __init__(self, index: int, type: Type, function: func.Func, donated: bool) -> None:
-        self.index, self.type, self.location = index, type, function.location
-        self.title = f"argument {index} of @{function.sym_name}"
+    def __init__(
+        self, index: int, type: Type, title: str, location: Location, donated: bool = False
+    ) -> None:
+        self.index, self.type, self.title, self.location = index, type, title, location
         self.dtype = _dtype(type, self.title, self.location)
         self.is_donated, self.is_buffer = donated, isinstance(type, BufferType)
         self.shape: tuple[int, ...] | None = None  # Any rank will do.
@@ -52,7 +53,7 @@ class Parameter:
     def view(self, given: object) -> Array:
         """`given` as an array of the right shape and kind, in whatever layout and byte order."""
         if isinstance(given, np.ndarray | np.generic):
-            array: Array = np.asarray(given)  # pyright: ignore[reportUnknownArgumentType]
+            array = np.asarray(cast("Array", given))
         elif isinstance(given, bool | int | float | complex) and self.shape == ():
             return self._number(given)
         elif hasattr(given, "__dlpack__"):
@@ -183,7 +184,9 @@ class Signature:
                     f"donate some of the positions {tensors}" if tensors else "donate nothing",
                 )
         self.parameters = [
-            Parameter(index, type, function, index in donate)
+            Parameter(
+                index, type, f"argument {index} of @{self.name}", self.location, index in donate
+            )
             for index, type in enumerate(self.type.inputs)
         ]
         for index, type in enumerate(self.type.results):

@@ -1,0 +1,53 @@
+"""NumPy arrays over memory that native code describes (see `emit.boundary`)."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrace.backends.cpu.emit.boundary import description_words, dimensions
+from terrace.ir.types import Type, dtype_of, element_type
+
+
+class Allocation:
+    """Memory that a call handed over. It is recycled when the last array over it has died."""
+
+    __slots__ = ("_header", "_recycle")
+
+    def __init__(self, header: int, recycle: Callable[[int], None]) -> None:
+        self._header, self._recycle = header, recycle
+
+    def __del__(self) -> None:
+        self._recycle(self._header)
+
+
+class _Exposed:
+    __slots__ = ("__array_interface__", "owner")
+
+    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+        self.__array_interface__, self.owner = interface, owner
+
+
+class Reader:
+    """Reads the descriptions of values of one type."""
+
+    def __init__(self, type: Type) -> None:
+        self.words, self._dimensions = description_words(type), dimensions(type)
+        self.dtype = dtype_of(element_type(type))
+        self._is_foreign = self.dtype.kind == "V"  # The array interface cannot name bf16.
+        self._typestr = "<u2" if self._is_foreign else self.dtype.str
+
+    def array(self, words: Sequence[int], start: int, owner: object = None) -> NDArray[Any]:
+        """A view of the memory, which keeps `owner` alive."""
+        rank, width = words[start + 1], self.dtype.itemsize
+        sizes, strides = start + 2, start + 2 + self._dimensions
+        interface = {
+            "version": 3,
+            "typestr": self._typestr,
+            "data": (words[start], False),
+            "shape": tuple(words[sizes : sizes + rank]),
+            "strides": tuple([stride * width for stride in words[strides : strides + rank]]),
+        }
+        array = np.asarray(_Exposed(interface, owner))
+        return array.view(self.dtype) if self._is_foreign else array

@@ -1,0 +1,195 @@
+"""Rules for constants and for ops that work element by element: one row at a time."""
+
+import math as pymath
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from terrace.backends.cpu import vecmath
+from terrace.backends.cpu.emit import lanes, numbers, values
+from terrace.backends.cpu.emit.code import Reg
+from terrace.backends.cpu.emit.emitter import RULES, Emitter, rule
+from terrace.backends.cpu.emit.vector import shape_of
+from terrace.dialects import arith, math, vector
+from terrace.ir import AnyValue, Operation
+from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
+from terrace.ir.types import F64, Type, element_type
+
+RowRule = Callable[..., Reg]
+"""Takes the emitter, the op and one row of each operand."""
+
+
+def by_rows(*names: str) -> Callable[[RowRule], RowRule]:
+    def register(compute: RowRule) -> RowRule:
+        def emit(e: Emitter, op: Operation) -> None:
+            operands = list(zip(*map(e.rows, op.operands), strict=True))
+            rows = {each: compute(e, op, *each) for each in dict.fromkeys(operands)}
+            e.bind(op.values[0], [rows[each] for each in operands])
+
+        RULES.update(dict.fromkeys(names, emit))
+        return compute
+
+    return register
+
+
+def _named(dialect: str, names: str) -> list[str]:
+    return [f"{dialect}.{name}" for name in names.split()]
+
+
+def _short(op: Operation) -> str:
+    return op.name.partition(".")[2]
+
+
+def _source(op: Operation) -> Type:
+    return element_type(op.operands[0].type)
+
+
+def _result(op: Operation) -> Type:
+    return element_type(op.values[0].type)
+
+
+def uniform(value: AnyValue) -> float | None:
+    """The number in every element of `value`, if it is a constant."""
+    while isinstance(value.owner, vector.Broadcast):
+        value = value.owner.source
+    attribute = arith.constant_value(value)
+    attribute = attribute.splat if isinstance(attribute, Elements) else attribute
+    return attribute.value if isinstance(attribute, IntegerAttr | FloatAttr) else None
+
+
+@rule(arith.Constant)
+def constant(e: Emitter, op: arith.Constant) -> None:
+    if op in e.module.unit.slots:
+        scalar = e.slot(op, values.scalar_kind(_result(op)))
+        e.bind(op.result, lanes.arrange(e.code, [scalar], np.zeros(shape_of(op.result), int)))
+    elif isinstance(op.value, Elements):
+        e.bind(op.result, values.constant(op.result.type, np.ascontiguousarray(op.value.array())))
+    else:
+        assert isinstance(op.value, IntegerAttr | FloatAttr)
+        e.bind(op.result, values.constant(op.result.type, scalar_array(op.value)))
+
+
+@by_rows(
+    *_named("arith", "addi subi muli andi ori xori maxsi maxui minsi minui shli shrsi shrui"),
+    *_named("arith", "divsi divui remsi remui ceildivsi ceildivui floordivsi"),
+    *_named("arith", "addf subf mulf divf remf maxnumf minnumf"),
+)
+def binary(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
+    return numbers.binary(e, _short(op), _result(op), x, y)
+
+
+@by_rows(*_named("arith", "maximumf minimumf"))
+def extreme(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
+    """A constant bound, as in a ReLU, saves most of the work."""
+    name, winning_sign = _short(op), 1 if _short(op) == "maximumf" else -1
+    for operand, row, other in (op.operands[1], y, x), (op.operands[0], x, y):
+        bound = uniform(operand)
+        if bound is None or pymath.isnan(bound) or e.target.architecture != "x86_64":
+            continue
+        if bound != 0 or pymath.copysign(1, bound) == winning_sign:
+            return numbers.clamp(e.code, name, _result(op), other, row)
+    return numbers.binary(e, name, _result(op), x, y)
+
+
+@by_rows("arith.negf")
+def negate(e: Emitter, op: Operation, x: Reg) -> Reg:
+    if x.kind.element == "i16":
+        return e.code.op("xor", x, -0x8000)
+    return e.code.value(x.kind, f"fneg {x}")
+
+
+@by_rows("arith.cmpi")
+def compare_integers(e: Emitter, op: arith.CmpI, x: Reg, y: Reg) -> Reg:
+    return e.code.compare(op.predicate, x, y)
+
+
+@by_rows("arith.cmpf")
+def compare_floats(e: Emitter, op: arith.CmpF, *rows: Reg) -> Reg:
+    return e.code.compare(op.predicate, *(numbers.widen(e.code, x, _source(op)) for x in rows))
+
+
+@rule(arith.Select)
+def select(e: Emitter, op: arith.Select) -> None:
+    xs, ys, conditions = e.rows(op.true_value), e.rows(op.false_value), e.rows(op.condition)
+    conditions = conditions * len(xs) if len(conditions) == 1 else conditions
+    e.bind(op.result, map(e.code.select, conditions, xs, ys))
+
+
+@by_rows(*_named("arith", "extf truncf"))
+def convert_float(e: Emitter, op: Operation, x: Reg) -> Reg:
+    return numbers.extend(e.code, x, _source(op), _result(op))
+
+
+@by_rows(*_named("arith", "extsi extui trunci index_cast index_castui"))
+def resize(e: Emitter, op: Operation, x: Reg) -> Reg:
+    element = values.scalar_kind(_result(op)).element
+    return e.code.resize(x, element, signed=not op.name.endswith("ui"))
+
+
+@by_rows(*_named("arith", "sitofp uitofp"))
+def to_float(e: Emitter, op: Operation, x: Reg) -> Reg:
+    return numbers.integer_to_float(e.code, x, _result(op), signed=_short(op) == "sitofp")
+
+
+@by_rows(*_named("arith", "fptosi fptoui"))
+def to_integer(e: Emitter, op: Operation, x: Reg) -> Reg:
+    """A float out of range gives some integer, and the same one to the check of an index."""
+    wide = numbers.widen(e.code, x, _source(op))
+    result = e.code.cast(_short(op), wide, values.scalar_kind(_result(op)).element)
+    return e.code.value(result.kind, f"freeze {result}")
+
+
+@by_rows("arith.bitcast")
+def bitcast(e: Emitter, op: Operation, x: Reg) -> Reg:
+    return e.code.cast("bitcast", x, values.scalar_kind(_result(op)).element)
+
+
+@by_rows(*(f"math.{name}" for name in sorted(vecmath.NAMES - {"powf"})), "vector.fma")
+def function(e: Emitter, op: Operation, *rows: Reg) -> Reg:
+    return numbers.function(e, _short(op), _result(op), *rows)
+
+
+@by_rows("math.powf")
+def float_power(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
+    exponent = uniform(op.operands[1])
+    if exponent == 2 or (exponent in (3, 4) and not e.strict):
+        return _to_the(e, _result(op), x, int(exponent or 0))
+    return numbers.function(e, "powf", _result(op), x, y)
+
+
+@by_rows("math.fpowi")
+def integer_power(e: Emitter, op: math.FPowI, x: Reg, y: Reg) -> Reg:
+    code, element, exponent = e.code, _result(op), uniform(op.rhs)
+    if exponent in (-1, 0, 1, 2) or (exponent in range(9) and not e.strict):
+        return _to_the(e, element, x, int(exponent or 0))
+    wide = code.cast("fpext", numbers.widen(code, x, element), "double")
+    size = code.intrinsic("fabs", wide)
+    size = numbers.function(e, "powf", F64, size, code.cast("sitofp", y, "double"))
+    # A huge odd exponent would be rounded to an even one, so the sign is found apart.
+    result = code.select(code.resize(y, "i1"), code.intrinsic("copysign", size, wide), size)
+    return numbers.narrow(code, result, element)
+
+
+def _to_the(e: Emitter, element: Type, x: Reg, exponent: int) -> Reg:
+    wide = numbers.widen(e.code, x, element)
+    one = wide.kind.all("1.0")
+    result = numbers.power(e.code, "fmul", wide, one, exponent)
+    return numbers.narrow(
+        e.code, e.code.op("fdiv", one, result) if exponent < 0 else result, element
+    )
+
+
+@by_rows("math.ipowi")
+def power_of_integer(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
+    """A negative power is 0, unless the base is 1 or -1."""
+    code = e.code
+    result = numbers.power(code, "mul", x, x.kind.all(1), y)
+    is_unit = code.compare("eq", code.intrinsic("abs", x, "i1 false"), 1)
+    return code.select(code.op("or", is_unit, code.compare("sge", y, 0)), result, x.kind.zero)
+
+
+@by_rows(*_named("math", "absi ctlz cttz ctpop"))
+def count_bits(e: Emitter, op: Operation, x: Reg) -> Reg:
+    flags: list[Any] = [] if _short(op) == "ctpop" else ["i1 false"]
+    return e.code.intrinsic("abs" if _short(op) == "absi" else _short(op), x, *flags)

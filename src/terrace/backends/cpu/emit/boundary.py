@@ -1,0 +1,169 @@
+"""Where native code meets Python: the entry point, and calls back.
+
+A value comes from Python as the address of a NumPy array object, whose data, sizes and strides
+are read here, at far less cost than Python could hand them over. A value goes to Python as a
+description: the address of its first element, its rank, sizes, strides and offset.
+
+    i32 @terrace_entry(ptr %call)
+
+takes one array for each argument from `CallWord.ARGUMENTS` on. After them it leaves, for each
+result, the allocation that it lies in (or null) and its description. Those allocations are then
+the caller's. All others are released, also after a fault, whose site is returned.
+"""
+
+from collections.abc import Mapping
+
+from terrace.backends.cpu.emit import values
+from terrace.backends.cpu.emit.code import INT, POINTER, WORD, Code, Index, Reg, word
+from terrace.backends.cpu.emit.emitter import (
+    CALL,
+    COORDINATES,
+    PLACE,
+    QUICK,
+    TABLE,
+    CallWord,
+    Emitter,
+    Kernel,
+    Module,
+)
+from terrace.backends.cpu.emit.memref import allocate
+from terrace.backends.cpu.emit.unit import Unit
+from terrace.backends.cpu.emit.values import MAX_RANK, Buffer
+from terrace.dialects import func
+from terrace.ir import Operation
+from terrace.ir.types import (
+    BufferType,
+    MemRefType,
+    ShapedType,
+    Type,
+    UnrankedMemRefType,
+    element_type,
+)
+from terrace.target import CpuTarget
+
+ENTRY = "terrace_entry"
+
+# NumPy's C interface fixes these words of an array object, which follow those of any object.
+_DATA, _RANK, _SIZES, _STRIDES = (object.__basicsize__ // 8 + field for field in range(4))
+
+
+def dimensions(type: Type) -> int:
+    """How many sizes, and how many strides, the description of such a value has."""
+    if isinstance(type, UnrankedMemRefType):
+        return MAX_RANK
+    return type.rank if isinstance(type, ShapedType) else 0
+
+
+def description_words(type: Type) -> int:
+    return 3 + 2 * dimensions(type)
+
+
+def _receive(code: Code, type: Type, at: Reg) -> list[Reg]:
+    """The value of the array whose address is stored at `at`."""
+    array = code.load(POINTER, at)
+    data = code.load(POINTER, code.offset(array, _DATA))
+    if not isinstance(type, BufferType):
+        return values.load(code, type, data)
+    rank = None
+    if isinstance(type, UnrankedMemRefType):
+        rank = code.cast("sext", code.load(INT, code.offset(array, _RANK)), "i64")
+
+    def numbers(field: int) -> list[Reg]:
+        first, found = code.load(POINTER, code.offset(array, field)), list[Reg]()
+        for dim in range(dimensions(type)):
+            at = code.offset(first, dim)
+            if rank:
+                code.store(word(1), one := code.stack(8))
+                at = code.select(code.compare("sgt", rank, dim), at, one)
+            found.append(code.load(WORD, at))
+        return found
+
+    sizes: list[Index] = [*numbers(_SIZES)]
+    strides = values.row_major(code, sizes)
+    if isinstance(type, MemRefType) and type.layout is not None:
+        strides = [code.op("sdiv", n, values.size_of(type.element)) for n in numbers(_STRIDES)]
+    return Buffer(type.element, data, 0, sizes, list(strides), rank).pack(type)
+
+
+def _describe(code: Code, buffer: Buffer, at: Reg) -> None:
+    numbers = map(word, [buffer.rank, *buffer.sizes, *buffer.strides, buffer.offset])
+    for position, register in enumerate([buffer.data, *numbers]):
+        code.store(register, code.offset(at, position))
+
+
+def _spill(code: Code, type: Type, registers: list[Reg], pointer: Reg) -> Buffer:
+    """Store a scalar or a vector, so that it can be described."""
+    values.store(code, registers, type, pointer)
+    shape = type.shape if isinstance(type, ShapedType) else ()
+    return Buffer.dense(code, element_type(type), pointer, shape)
+
+
+def call_python(e: Emitter, op: Operation) -> None:
+    """Call `i32 callback(ptr %call, i64 handler, ptr words)`, which returns 0 unless it failed.
+
+    The words describe the op's operands. The callback puts an array after them for each result.
+    """
+    code, count = e.code, sum(description_words(value.type) for value in op.operands)
+    at = words = code.stack(8 * (count + len(op.values) + 1))
+    for value in op.operands:
+        if isinstance(value.type, BufferType):
+            buffer = e.buffer(value)
+        else:
+            buffer = _spill(code, value.type, e.rows(value), code.stack(values.size_of(value.type)))
+        _describe(code, buffer, at)
+        at = code.offset(at, description_words(value.type))
+    callback = code.load(POINTER, code.offset(CALL, CallWord.CALLBACK))
+    failed = code.value(INT, f"call i32 {callback.name}({CALL}, {e.slot(op, WORD)}, {words})")
+    e.require(code.compare("eq", failed, 0), e.site(op))
+    for position, result in enumerate(op.values):
+        e.bind(result, _receive(code, result.type, code.offset(at, position)))
+
+
+def host_text(
+    unit: Unit,
+    entry: func.Func,
+    kernels: Mapping[tuple[str, ...], Kernel],
+    target: CpuTarget,
+    strict: bool,
+) -> str:
+    module = Module(unit, target, strict, kernels)
+    return module.text([*module.functions(is_host=True), _entry(module, entry)])
+
+
+def _entry(module: Module, function: func.Func) -> str:
+    e = Emitter(module)
+    code, type = e.code, function.function_type
+    code.prologue += [
+        f"  %table.at = getelementptr i64, {CALL}, i64 {CallWord.TABLE}",
+        f"  {TABLE.name} = load ptr, ptr %table.at",
+        f"  {COORDINATES.name} = alloca [{3 * len(PLACE)} x i64]",
+        f"  store [{3 * len(PLACE)} x i64] zeroinitializer, {COORDINATES}",
+    ]
+    code.definitions["declare ptr @terrace_keep(ptr, ptr)"] = None
+    code.definitions["declare void @terrace_finish(ptr)"] = None
+    arguments = [
+        register
+        for position, each in enumerate(type.inputs, CallWord.ARGUMENTS)
+        for register in _receive(code, each, code.offset(CALL, position))
+    ]
+    returned = iter(e.call(function, arguments))
+    buffers: list[Buffer] = []
+    for each in type.results:
+        registers = [next(returned) for _ in values.kinds(each)]
+        if isinstance(each, BufferType):
+            buffers.append(Buffer.unpack(code, each, registers))
+        else:
+            buffers.append(_spill(code, each, registers, allocate(e, function, each, ())))
+    at = code.offset(CALL, CallWord.ARGUMENTS + len(type.inputs))
+    for each, buffer in zip(type.results, buffers, strict=True):
+        code.store(code.call(POINTER, "terrace_keep", CALL, buffer.base(code)), at)
+        _describe(code, buffer, code.offset(at, 1))
+        at = code.offset(at, 1 + description_words(each))
+
+    def finish(status: Reg) -> Reg:
+        code.do(f"call void @terrace_finish({CALL})")
+        return status
+
+    code.do(f"ret {finish(INT.all(0))}")
+    e.finish(finish)
+    return code.text(f"define i32 @{ENTRY}({CALL}) nounwind{'' if code.computes else QUICK}")

@@ -1,0 +1,65 @@
+"""The rule for `vector.contract`: for each step of the reduction, one multiply-add a row.
+
+An operand that lacks the accumulator's last dimension is broadcast along it. If it was read from
+memory, `transfers` has read it scalar by scalar, so that each broadcast is one instruction.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrace.backends.cpu.emit import lanes, numbers
+from terrace.backends.cpu.emit.code import Reg
+from terrace.backends.cpu.emit.emitter import Emitter, rule
+from terrace.backends.cpu.emit.vector import positions, shape_of
+from terrace.dialects import vector
+from terrace.ir import Use
+from terrace.ir.types import element_type
+
+
+def broadcasts(use: Use) -> bool:
+    """Whether this use takes a vector's numbers one at a time."""
+    op = use.op
+    if isinstance(op, vector.Contract) and use.index < 2:
+        along = op.indexing_maps[2].results[-1:]
+        return bool(along) and along[0] not in op.indexing_maps[use.index].results
+    return isinstance(op, vector.Extract) and not op.dynamic_position and not shape_of(op.result)
+
+
+@rule(vector.Contract)
+def contract(e: Emitter, op: vector.Contract) -> None:
+    element, totals = element_type(op.acc.type), list(e.rows(op.acc))
+    dims = [map.positions or () for map in op.indexing_maps]
+    sizes = {
+        dim: size
+        for value, used in zip(op.operands, dims, strict=True)
+        for dim, size in zip(used, shape_of(value), strict=True)
+    }
+    order = [*sorted(sizes.keys() - set(dims[2])), *dims[2]]
+    grid = dict(zip(order, np.indices([sizes[dim] for dim in order], sparse=True), strict=True))
+    run = [sizes[dim] for dim in order] + [1] * (not dims[2])
+
+    class Factor:
+        """An operand's rows as the steps need them, each made just before its first use."""
+
+        def __init__(self, index: int) -> None:
+            value = op.operands[index]
+            places: NDArray[Any] = positions(value)[tuple(grid[dim] for dim in dims[index])]
+            places = np.broadcast_to(places, [sizes[dim] for dim in order])
+            self.steps = lanes.cut(places.reshape(run))
+            self.picks = lanes.every_lane(e.rows(value))
+            self.element, self.made = element_type(value.type), dict[tuple[int, ...], Reg]()
+
+        def row(self, step: int) -> Reg:
+            if (key := self.steps[step]) not in self.made:
+                row = lanes.gather(e.code, [self.picks[place] for place in key])
+                self.made[key] = numbers.extend(e.code, row, self.element, element)
+            return self.made[key]
+
+    lhs, rhs = Factor(0), Factor(1)
+    for step in range(len(lhs.steps)):
+        index = step % len(totals)
+        x, y = lhs.row(step), rhs.row(step)
+        totals[index] = numbers.multiply_add(e, op.kind, element, x, y, totals[index])
+    e.bind(op.result, totals)

@@ -1,0 +1,155 @@
+"""Rules for calls, loops, branches and assertions."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from terrace.backends.cpu.emit import boundary
+from terrace.backends.cpu.emit.code import Label, Reg, known, word
+from terrace.backends.cpu.emit.emitter import Emitter, rule
+from terrace.dialects import cf, func, scf
+from terrace.ir import Block, Operation, Region
+from terrace.ir.attributes import IntegerAttr
+
+_MOST_COPIES = 64
+
+
+@rule(func.Call)
+def call(e: Emitter, op: func.Call) -> None:
+    callee = e.module.unit.symbols.get(func.FunctionLike, op.callee)
+    if callee.is_external:
+        boundary.call_python(e, op)
+    else:
+        e.bind_all(op.results, e.call(callee, e.flat(op.arguments)))
+
+
+@rule(cf.Assert)
+def assertion(e: Emitter, op: cf.Assert) -> None:
+    e.require(e.one(op.condition), e.site(op))
+
+
+@rule(cf.Branch)
+def branch(e: Emitter, op: cf.Branch) -> None:
+    e.code.jump(e.labels[op.dest], e.flat(op.dest_operands))
+
+
+@rule(cf.CondBranch)
+def conditional_branch(e: Emitter, op: cf.CondBranch) -> None:
+    # Each edge gets a block of its own, since both may lead to one place with different values.
+    yes, no = e.code.label(), e.code.label()
+    e.code.branch(e.one(op.condition), (yes, ()), (no, ()))
+    for edge, to, passed in (
+        (yes, op.true_dest, op.true_operands),
+        (no, op.false_dest, op.false_operands),
+    ):
+        e.code.enter(edge)
+        e.code.jump(e.labels[to], e.flat(passed))
+
+
+def switch(e: Emitter, value: Reg, cases: Sequence[int]) -> list[Label]:
+    """Branch on `value`. Returns the default's block, then one for each case."""
+    default, *labels = edges = [e.code.label() for _ in range(len(cases) + 1)]
+    first = dict(reversed(list(zip(cases, labels, strict=True))))
+    table = " ".join(f"{value.kind} {case}, label %{label.name}" for case, label in first.items())
+    e.code.do(f"switch {value}, label %{default.name} [{table}]")
+    return edges
+
+
+def choice(e: Emitter, op: Operation, edges: Sequence[Label], regions: Sequence[Region]) -> None:
+    """Emit each region behind its edge, and bind the op's results to what the taken one yields."""
+    done = e.label(op.values)
+    for edge, region in zip(edges, regions, strict=True):
+        e.code.enter(edge)
+        e.code.jump(done, e.block(region.entry) if region.blocks else ())
+    e.bind_all(op.values, e.code.enter(done))
+
+
+def either(e: Emitter, op: Operation, condition: Reg) -> None:
+    yes, no = e.code.label(), e.code.label()
+    e.code.branch(condition, (yes, ()), (no, ()))
+    choice(e, op, (yes, no), op.regions)
+
+
+@rule(scf.If)
+def if_(e: Emitter, op: scf.If) -> None:
+    either(e, op, e.one(op.condition))
+
+
+@rule(scf.IndexSwitch)
+def index_switch(e: Emitter, op: scf.IndexSwitch) -> None:
+    choice(e, op, switch(e, e.one(op.argument), op.cases), op.regions)
+
+
+@rule(scf.ExecuteRegion)
+def execute_region(e: Emitter, op: scf.ExecuteRegion) -> None:
+    e.bind_all(op.results, e.region(op.region, [result.type for result in op.results]))
+
+
+def trip(e: Emitter, body: Block, counter: Reg, carried: list[Reg]) -> None:
+    """One trip of a loop's body, which replaces what is in `carried`."""
+    e.bind_all(body.arguments, [counter, *carried])
+    carried[:] = e.block(body)
+
+
+@rule(scf.For)
+def for_(e: Emitter, op: scf.For) -> None:
+    lower, upper, step = e.one(op.lower), e.one(op.upper), e.one(op.step)
+    carried, body = e.flat(op.inits), op.body.entry
+    less = "ult" if op.properties.get("unsignedCmp") else "slt"
+    request = op.attributes.get("terrace.unroll")
+    copies = min(request.value, _MOST_COPIES) if isinstance(request, IntegerAttr) else 0
+    stride = known(step)
+    if copies > 1 and less == "slt" and step.kind.bits == 64 and isinstance(stride, int):
+        lower = _unrolled(e, body, lower, upper, max(stride, 1), copies, carried)
+    if lower != upper:
+        with e.code.loop(lower, upper, step, carried, less=less, rolled=copies > 0) as counter:
+            trip(e, body, counter, carried)
+    e.bind_all(op.results, carried)
+
+
+def _unrolled(
+    e: Emitter, body: Block, lower: Reg, upper: Reg, step: int, copies: int, carried: list[Reg]
+) -> Reg:
+    """Run whole groups of `copies` trips, and return where the other trips start."""
+    code, leap, span = e.code, step * copies, e.code.sub(known(upper), known(lower))
+    if isinstance(span, int):
+        groups = max(0, -(-span // step)) // copies
+    else:
+        groups = code.op(
+            "udiv", code.intrinsic("smax", word(code.add(span, step - 1)), word(0)), leap
+        )
+    with ExitStack() as nest:
+        group = 0
+        if groups != 1:
+            group = nest.enter_context(
+                code.loop(word(0), word(groups), word(1), carried, rolled=True)
+            )
+        first = code.add(known(lower), code.mul(group, leap))
+        for copy in range(copies if groups != 0 else 0):
+            trip(e, body, word(code.add(first, copy * step)), carried)
+    return word(code.add(known(lower), code.mul(groups, leap)))
+
+
+@rule(scf.While)
+def while_(e: Emitter, op: scf.While) -> None:
+    code, before, after = e.code, op.before.entry, op.after.entry
+    code.computes = True
+    head, body, done = e.label(before.arguments), code.label(), code.label()
+    code.jump(head, e.flat(op.inits))
+    e.bind_all(before.arguments, code.enter(head))
+    condition, *passed = e.block(before)
+    code.branch(condition, (body, ()), (done, ()))
+    code.enter(body)
+    e.bind_all(after.arguments, passed)
+    code.jump(head, e.block(after))
+    code.enter(done)
+    e.bind_all(op.results, passed)
+
+
+@rule(scf.Forall)
+def forall(e: Emitter, op: scf.Forall) -> None:
+    """One that did not become a launch runs its trips in order."""
+    bounds = [[word(e.index(bound)) for bound in triple] for triple in op.bounds]
+    with ExitStack() as nest:
+        counters = [nest.enter_context(e.code.loop(lo, hi, step, [])) for lo, hi, step in bounds]
+        e.bind_all(op.body.entry.arguments, counters)
+        e.block(op.body.entry)

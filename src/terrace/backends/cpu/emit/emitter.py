@@ -1,0 +1,307 @@
+"""Walks the ops of a function and hands each to its rule.
+
+Every function takes three hidden arguments before its own, and returns a status before its results:
+0, or the fault site that failed.
+
+    %call    the state of this call: see `CallWord`
+    %table   the unit's table: see `unit`
+    %place   a block's and a thread's coordinates: see `PLACE`. It points into the stack.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeVar
+
+from terrace.backends.cpu.emit.code import (
+    INT,
+    POINTER,
+    Code,
+    Index,
+    Kind,
+    Label,
+    Reg,
+    known,
+    listed,
+)
+from terrace.backends.cpu.emit.unit import Unit
+from terrace.backends.cpu.emit.values import Buffer, all_kinds, kinds
+from terrace.dialects import func
+from terrace.errors import UNKNOWN, UnsupportedError
+from terrace.ir import AnyValue, Block, Operation, Region, Value
+from terrace.ir.types import BufferType, Type, VectorType
+from terrace.target import CpuTarget
+
+OpT = TypeVar("OpT", bound=Operation)
+
+CALL, TABLE, COORDINATES = (Reg(POINTER, name) for name in ("%call", "%table", "%place"))
+PLACE = ("grid_dim", "block_dim", "block_id", "thread_id")
+"""Three words each: x, y and z."""
+
+QUICK = " noinline optnone"
+"""The attributes of a function that is not worth optimizing."""
+
+_STACK_BYTES = 4 << 20  # Half of what a thread usually has.
+_INLINED_OPS = 200
+
+
+class CallWord(IntEnum):
+    """The words that `%call` points at. The first two are the allocator's."""
+
+    THREADS = 2
+    CALLBACK = 3
+    TABLE = 4
+    ARGUMENTS = 5
+
+
+class Kernel(NamedTuple):
+    """What the host knows of a compiled kernel."""
+
+    symbol: str
+    scratch_bytes: int
+    sites_before: int
+    slots_before: int
+
+
+@dataclass
+class Module:
+    """One LLVM module in the making."""
+
+    unit: Unit
+    target: CpuTarget
+    strict: bool
+    kernels: Mapping[tuple[str, ...], Kernel] = field(default_factory=dict[tuple[str, ...], Kernel])
+    definitions: dict[str, None] = field(default_factory=dict[str, None])
+
+    def symbol(self, function: func.FunctionLike) -> str:
+        return f"f{self.unit.functions[function]}"
+
+    def functions(self, *, is_host: bool) -> list[str]:
+        """The text of each function. Host code that runs once a call is not worth optimizing."""
+        emitted = {function: Emitter(self).function(function) for function in self.unit.functions}
+        hot = [f for f, (code, _) in emitted.items() if code.computes or not is_host]
+        for function in hot:
+            hot += [f for f in dict.fromkeys(self.unit.callees[function]) if f not in hot]
+        # What is inlined into a function that is not optimized would not be optimized either.
+        apart = {f for caller in emitted if caller not in hot for f in self.unit.callees[caller]}
+        texts: list[str] = []
+        for function, (code, head) in emitted.items():
+            is_small = not self.unit.callees[function] and len(function.walk()) < _INLINED_OPS
+            is_root = function in self.unit.roots
+            if function not in hot:
+                head += QUICK
+            elif (not is_host) if is_root else (is_small and function not in apart):
+                head += " alwaysinline"
+            texts.append(code.text(head))
+        return texts
+
+    def text(self, functions: Iterable[str]) -> str:
+        return "\n\n".join([*functions, "\n".join(self.definitions)]) + "\n"
+
+
+RULES: dict[str, Callable[["Emitter", Any], None]] = {}
+"""By the op's name. A rule binds the op's results."""
+
+
+def rule(
+    *ops: type[OpT],
+) -> Callable[[Callable[["Emitter", OpT], None]], Callable[["Emitter", OpT], None]]:
+    def register(emit: Callable[["Emitter", OpT], None]) -> Callable[["Emitter", OpT], None]:
+        RULES.update({op.name: emit for op in ops})
+        return emit
+
+    return register
+
+
+class Emitter:
+    """One function in the making."""
+
+    def __init__(self, module: Module) -> None:
+        self.module, self.code = module, Code(module.definitions)
+        self.target, self.strict = module.target, module.strict
+        self.registers: dict[AnyValue, list[Reg]] = {}
+        self.labels: dict[Block, Label] = {}
+        self.cleanups: dict[Block | None, list[Callable[[], None]]] = {}
+        """What to emit at the end of a block."""
+        self._failed = self.code.label([INT])
+
+    # Values.
+
+    def rows(self, value: AnyValue) -> list[Reg]:
+        return self.registers[value]
+
+    def one(self, value: AnyValue) -> Reg:
+        return self.registers[value][0]
+
+    def flat(self, values: Iterable[AnyValue]) -> list[Reg]:
+        return [register for value in values for register in self.registers[value]]
+
+    def index(self, value: AnyValue | int) -> Index:
+        if not isinstance(value, Value):
+            return value
+        return known(self.code.resize(self.one(value), "i64"))
+
+    def indices(self, values: Iterable[AnyValue | int]) -> list[Index]:
+        return [self.index(value) for value in values]
+
+    def buffer(self, value: AnyValue) -> Buffer:
+        assert isinstance(value.type, BufferType)
+        return Buffer.unpack(self.code, value.type, self.registers[value])
+
+    def bind(self, value: AnyValue, to: Reg | Buffer | Iterable[Reg]) -> None:
+        if isinstance(to, Buffer):
+            assert isinstance(value.type, BufferType)
+            to = to.pack(value.type)
+        self.registers[value] = [to] if isinstance(to, Reg) else list(to)
+        self.code.computes |= isinstance(value.type, VectorType)
+
+    def bind_all(self, values: Iterable[AnyValue], registers: Iterable[Reg]) -> None:
+        rest = iter(registers)
+        for value in values:
+            self.registers[value] = [next(rest) for _ in kinds(value.type)]
+
+    def label(self, values: Iterable[AnyValue]) -> Label:
+        return self.code.label(all_kinds(value.type for value in values))
+
+    def slot(self, op: Operation, kind: Kind) -> Reg:
+        """What the table holds for `op`."""
+        position = self.module.unit.slots[op]
+        at = self.code.value(POINTER, f"getelementptr i64, {TABLE}, i64 {position}", early=True)
+        facts = ", !align !{i64 64}" if kind == POINTER else ""
+        return self.code.value(kind, f"load {kind}, {at}, !invariant.load !{{}}{facts}", early=True)
+
+    # Faults.
+
+    def site(self, op: Operation) -> Reg:
+        return INT.all(self.module.unit.sites[op])
+
+    def require(self, condition: Reg, status: Reg) -> None:
+        """Return `status` unless `condition` holds."""
+        onward = self.code.label()
+        likely = ', !prof !{!"branch_weights", i32 2000, i32 1}'
+        self.code.branch(condition, (onward, ()), (self._failed, [status]), likely)
+        self.code.enter(onward)
+
+    def finish(self, returned: Callable[[Reg], object]) -> None:
+        """End the function with the block that failures lead to."""
+        if self._failed.incoming:
+            (status,) = self.code.enter(self._failed)
+            self.code.do(f"ret {returned(status)}")
+
+    # Functions and regions.
+
+    def call(self, function: func.FunctionLike, arguments: Sequence[Reg]) -> list[Reg]:
+        code, results = self.code, all_kinds(function.function_type.results)
+        symbol = self.module.symbol(function)
+        outcome = code.call(_outcome(results), symbol, CALL, TABLE, COORDINATES, *arguments)
+        status, *values = (
+            code.value(kind, f"extractvalue {outcome}, {position}")
+            for position, kind in enumerate([INT, *results])
+        )
+        self.require(code.compare("eq", status, 0), status)
+        return values
+
+    def function(self, op: func.FunctionLike) -> tuple[Code, str]:
+        """The body of a function, and its head."""
+        code, parameters = self.code, [f"{CALL}", f"{TABLE}", f"{COORDINATES}"]
+        try:
+            outcome = _outcome(all_kinds(op.function_type.results))
+            for index, argument in enumerate(op.body.entry.arguments):
+                self.bind(argument, map(code.fresh, kinds(argument.type)))
+                for register in self.rows(argument):
+                    distinct = register.kind == POINTER and _is_distinct(op, index)
+                    parameters.append(f"{register.kind}{' noalias' * distinct} {register.name}")
+        except UnsupportedError as error:
+            raise _placed(error, op) from None
+        if self.module.unit.callees[op]:
+            self._check_stack(op)
+        results = self.region(op.body, op.function_type.results)
+
+        def returned(*values: Reg) -> Reg:
+            total = outcome.poison
+            for position, value in enumerate(values):
+                total = code.value(outcome, f"insertvalue {total}, {value}, {position}")
+            return total
+
+        code.do(f"ret {returned(INT.all(0), *results)}")
+        self.finish(returned)
+        symbol = self.module.symbol(op)
+        return code, f"define internal {outcome} @{symbol}({listed(parameters)}) nounwind"
+
+    def _check_stack(self, op: Operation) -> None:
+        code = self.code
+        here = code.cast("ptrtoint", code.call(POINTER, "llvm.stacksave"), "i64")
+        used = code.op("sub", code.cast("ptrtoint", COORDINATES, "i64"), here)
+        self.require(code.compare("slt", used, _STACK_BYTES), self.site(op))
+
+    def block(self, block: Block) -> list[Reg]:
+        """Emit all but the terminator, and return its operands."""
+        for op in block:
+            if op is not block.last:
+                self.emit(op)
+        for cleanup in self.cleanups.pop(block, ()):
+            cleanup()
+        return self.flat(block.terminator.operands)
+
+    def region(self, region: Region, types: Iterable[Type]) -> list[Reg]:
+        """Emit a region whose arguments are bound, and return what it yields."""
+        code, blocks = self.code, _reverse_postorder(region)
+        if len(blocks) == 1 and not blocks[0].terminator.successors:
+            return self.block(blocks[0])
+        code.computes = True
+        done = code.label(all_kinds(types))
+        self.labels |= {block: self.label(block.arguments) for block in blocks[1:]}
+        for block in blocks:
+            if block is not region.entry:
+                self.bind_all(block.arguments, code.enter(self.labels[block]))
+            yielded = self.block(block)
+            if block.terminator.successors:
+                self.emit(block.terminator)
+            else:
+                code.jump(done, yielded)
+        return code.enter(done)
+
+    def emit(self, op: Operation) -> None:
+        if op.name not in RULES:
+            raise op.error(
+                "cannot be compiled for the CPU",
+                fix="express it with other ops, or lower it first with mlir-opt",
+                kind=UnsupportedError,
+            )
+        try:
+            for result in op.values:
+                kinds(result.type)
+            RULES[op.name](self, op)
+        except UnsupportedError as error:
+            raise _placed(error, op) from None
+
+
+def _placed(error: UnsupportedError, op: Operation) -> UnsupportedError:
+    if error.location is not UNKNOWN:
+        return error
+    return UnsupportedError(error.message, op.location, error.fix)
+
+
+def _outcome(results: Sequence[Kind]) -> Kind:
+    return Kind(f"{{{listed([INT, *results])}}}")
+
+
+def _is_distinct(function: func.FunctionLike, index: int) -> bool:
+    """Whether nothing else in the function reaches what this argument points at."""
+    if index >= len(function.function_type.inputs):
+        return True  # A workgroup or private buffer.
+    return function.argument_attribute(index, "llvm.noalias") is not None
+
+
+def _reverse_postorder(region: Region) -> list[Block]:
+    """The reachable blocks, each after those that dominate it."""
+    order: list[Block] = []
+    seen, path = {region.entry}, [(region.entry, iter(region.entry.terminator.successors))]
+    while path:
+        following = next((block for block in path[-1][1] if block not in seen), None)
+        if following is None:
+            order.append(path.pop()[0])
+        else:
+            seen.add(following)
+            path.append((following, iter(following.terminator.successors)))
+    return order[::-1]

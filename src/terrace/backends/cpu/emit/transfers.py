@@ -1,0 +1,165 @@
+"""Rules for moving vectors from and to memory. No lane that is masked off touches memory.
+
+A transfer moves rows in the order that memory has them, and is transposed or broadcast in
+registers. A row of neighbouring elements is one load or store; any other goes by scalars.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from terrace.backends.cpu.emit import lanes, values
+from terrace.backends.cpu.emit.code import POINTER, Code, Index, Kind, Reg, word
+from terrace.backends.cpu.emit.contract import broadcasts
+from terrace.backends.cpu.emit.emitter import Emitter, rule
+from terrace.backends.cpu.emit.values import Buffer
+from terrace.backends.cpu.emit.vector import box_mask, row_indices
+from terrace.dialects import vector
+from terrace.errors import UnsupportedError
+from terrace.ir.affine import Dim
+from terrace.ir.types import Type, VectorType, element_type
+
+
+@dataclass
+class Row:
+    """Where the lanes of one row lie in memory."""
+
+    element: Type
+    pointer: Reg
+    width: int
+    stride: Index = 1
+    """The distance in elements from lane to lane, or a row of each lane's from `pointer`."""
+    mask: Reg | None = None
+
+    def __post_init__(self) -> None:
+        self.size = values.size_of(self.element)
+        self.kind = values.stored_kind(self.element, self.width)
+        if self.mask == Kind("i1", self.width).all(-1):
+            self.mask = None
+
+    def read(self, code: Code, padding: Reg | None = None, by_scalars: bool = False) -> Reg:
+        """`padding` is a row, needed if there is a mask."""
+        if self.mask:
+            assert padding
+            row = self._masked_read(code, self.mask, values.to_stored(code, padding, self.element))
+        elif self.stride == 1 and not by_scalars:
+            row = code.load(self.kind, self.pointer, self.size)
+        else:
+            scalar = Kind(self.kind.element)
+            row = lanes.build(code, [code.load(scalar, at, self.size) for at in self._each(code)])
+        return values.from_stored(code, row, self.element)
+
+    def write(self, code: Code, row: Reg) -> None:
+        row = values.to_stored(code, row, self.element)
+        if self.mask and self.width == 1:
+            with code.when(self.mask):
+                code.store(row, self.pointer, self.size)
+        elif self.mask:
+            name = "store" if self.stride == 1 else "scatter"
+            code.do(f"call void @llvm.masked.{name}({row}, {self._addresses(code)}, {self.mask})")
+        elif self.stride == 1:
+            code.store(row, self.pointer, self.size)
+        else:
+            for i, at in enumerate(self._each(code)):
+                code.store(lanes.lane(code, row, i), at, self.size)
+
+    def _masked_read(self, code: Code, mask: Reg, padding: Reg) -> Reg:
+        if self.width > 1:
+            name = "llvm.masked.load" if self.stride == 1 else "llvm.masked.gather"
+            return code.call(self.kind, name, self._addresses(code), mask, padding)
+        inside, done = code.label(), code.label([self.kind])
+        code.branch(mask, (inside, ()), (done, [padding]))
+        code.enter(inside)
+        code.jump(done, [code.load(self.kind, self.pointer, self.size)])
+        return code.enter(done)[0]
+
+    def _each(self, code: Code) -> list[Reg]:
+        return [
+            code.offset(self.pointer, code.mul(i, self.stride), self.size)
+            for i in range(self.width)
+        ]
+
+    def _addresses(self, code: Code) -> str:
+        if self.stride == 1:
+            return f"ptr align {self.size} {self.pointer.name}"
+        offsets = word(self.stride)
+        if offsets.kind.lanes == 1:
+            offsets = lanes.splat(code, offsets, self.width)
+            offsets = code.op("mul", offsets, offsets.kind.each(range(self.width)))
+        instruction = f"getelementptr [{self.size} x i8], {self.pointer}, {offsets}"
+        pointers = code.value(Kind(POINTER.element, self.width), instruction)
+        return f"{pointers.kind} align {self.size} {pointers.name}"
+
+
+def _layout(
+    e: Emitter, op: vector.TransferRead | vector.TransferWrite, type: VectorType
+) -> tuple[list[int], list[Row]]:
+    """The vector's dimensions that are not broadcast, in memory's order, and the rows they make."""
+    code, buffer, start = e.code, e.buffer(op.base), e.indices(op.indices)
+    if isinstance(buffer.element, VectorType):
+        raise UnsupportedError(
+            "a transfer on a memref of vectors cannot be compiled", fix="use memref.load and store"
+        )
+    results = enumerate(op.permutation_map.results)
+    pairs = sorted((result.position, i) for i, result in results if isinstance(result, Dim))
+    shape = [type.shape[i] for _, i in pairs]
+    strides = [buffer.strides[dim] for dim, _ in pairs]
+    room = [None if op.in_bounds[i] else code.sub(buffer.sizes[d], start[d]) for d, i in pairs]
+    masks = e.rows(op.mask) if op.mask else None
+    if any(limit is not None for limit in room):
+        inside = box_mask(code, shape, room)
+        masks = (
+            [code.op("and", x, y) for x, y in zip(inside, masks, strict=True)] if masks else inside
+        )
+    return [i for _, i in pairs], box(code, buffer, start, shape, strides, masks)
+
+
+def box(
+    code: Code,
+    buffer: Buffer,
+    start: Sequence[Index],
+    shape: Sequence[int],
+    strides: Sequence[Index],
+    masks: Sequence[Reg] | None,
+) -> list[Row]:
+    """Where each register of a vector of `shape` lies, with these strides from `start` on."""
+    first, rows = buffer.at(code, start), list[Row]()
+    element, stride = element_type(buffer.element), (1, *strides)[-1]
+    for indices in row_indices(shape):
+        run = code.offset(first, code.dot(indices, strides[:-1]), values.size_of(element))
+        for piece in lanes.pieces((1, *shape)[-1]):
+            at = code.offset(run, code.mul(piece.start, stride), values.size_of(element))
+            width, mask = piece.stop - piece.start, masks[len(rows)] if masks else None
+            rows.append(Row(element, at, width, stride if width > 1 else 1, mask))
+    return rows
+
+
+@rule(vector.TransferRead)
+def transfer_read(e: Emitter, op: vector.TransferRead) -> None:
+    code, shape = e.code, op.result.type.shape
+    dims, places = _layout(e, op, op.result.type)
+    by_scalars = len(shape) - 1 not in dims or all(map(broadcasts, op.result.uses))
+    rows = [
+        place.read(
+            code, place.mask and lanes.splat(code, e.one(op.padding), place.width), by_scalars
+        )
+        for place in places
+    ]
+    if dims != sorted(dims):
+        order = [dims.index(dim) for dim in sorted(dims)]
+        rows = lanes.transpose(code, rows, [shape[d] for d in dims], order, e.target.vector_bytes)
+    if len(dims) < len(shape):
+        narrow = lanes.numbered([size if d in dims else 1 for d, size in enumerate(shape)])
+        rows = lanes.arrange(code, rows, np.broadcast_to(narrow, shape))
+    e.bind(op.result, rows)
+
+
+@rule(vector.TransferWrite)
+def transfer_write(e: Emitter, op: vector.TransferWrite) -> None:
+    dims, places = _layout(e, op, op.value.type)
+    rows = e.rows(op.value)
+    if dims != sorted(dims):
+        rows = lanes.transpose(e.code, rows, op.value.type.shape, dims, e.target.vector_bytes)
+    for place, row in zip(places, rows, strict=True):
+        place.write(e.code, row)

@@ -1,0 +1,76 @@
+"""What the code of the host, or of one kernel module, needs from outside.
+
+Code holds no address, name, message or source line. It fails with the number of a fault site, and
+reads everything else from a table that the linker fills. So kernels that differ only in such things
+have the same text, and are compiled once.
+"""
+
+import math
+
+from terrace.dialects import arith, cf, func, gpu, memref
+from terrace.ir import Operation
+from terrace.ir.attributes import Elements, FloatAttr
+from terrace.ir.symbols import SymbolTable
+
+PRINTS = ("vector.print", "gpu.printf")
+_MAY_FAIL = (func.FunctionLike, cf.Assert, memref.Allocation, gpu.LaunchFunc)
+_ALLOCATING = ("gpu.alloc", "memref.realloc", "bufferization.clone")
+
+
+class Unit:
+    """The functions of `owner` that `roots` reach, with their fault sites and table slots."""
+
+    def __init__(self, owner: Operation, roots: list[func.FunctionLike]) -> None:
+        self.symbols, self.roots = SymbolTable(owner), roots
+        self.functions = {root: index for index, root in enumerate(roots)}
+        self.callees: dict[func.FunctionLike, list[func.FunctionLike]] = {}
+        self.sites: dict[Operation, int] = {}
+        """The ops that can fail, numbered from 1."""
+        self.slots: dict[Operation, int] = {}
+        """Globals for their addresses, constants for their bits, and ops that call Python."""
+        self.launches: list[gpu.LaunchFunc] = []
+        pending = list(roots)
+        for function in pending:
+            self.callees[function] = []
+            for op in function.walk():
+                if callee := self._note(op, isinstance(owner, gpu.Module)):
+                    self.callees[function].append(callee)
+                    if callee not in self.functions:
+                        self.functions[callee] = len(self.functions)
+                        pending.append(callee)
+
+    @staticmethod
+    def of_kernels(module: gpu.Module) -> "Unit":
+        return Unit(module, [op for op in module.body.entry if isinstance(op, gpu.Func)])
+
+    def _note(self, op: Operation, in_kernel: bool) -> func.FunctionLike | None:
+        """Number one op. If it calls a function with a body, return that."""
+        calls_python = op.name in PRINTS
+        if isinstance(op, func.Call):
+            callee = self.symbols.get(func.FunctionLike, op.callee)
+            if not callee.is_external:
+                return callee
+            calls_python = True
+        if calls_python or isinstance(op, _MAY_FAIL) or op.name in _ALLOCATING:
+            self.sites[op] = len(self.sites) + 1
+        if calls_python or (in_kernel and isinstance(op, arith.Constant) and _is_tunable(op)):
+            self.slots[op] = len(self.slots)
+        elif isinstance(op, memref.GetGlobal):
+            self.slots.setdefault(self.symbols.get(memref.Global, op.name_), len(self.slots))
+        elif isinstance(op, gpu.LaunchFunc):
+            self.launches.append(op)
+        return None
+
+
+def uniform_float(op: arith.Constant) -> FloatAttr | None:
+    value = op.value.splat if isinstance(op.value, Elements) else op.value
+    return value if isinstance(value, FloatAttr) else None
+
+
+def _is_tunable(op: arith.Constant) -> bool:
+    """Whether this is a float that LLVM would gain nothing from knowing."""
+    value = uniform_float(op)
+    if value is None or not math.isfinite(value.value) or abs(value.value) in (0, 1):
+        return False
+    divides = any(user.name == arith.DivF.name for user in op.result.users)
+    return not (divides and abs(math.frexp(value.value)[0]) == 0.5)  # That becomes a product.

@@ -1,0 +1,161 @@
+"""Rules for vector ops that stay in registers."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrace.backends.cpu.emit import lanes, numbers
+from terrace.backends.cpu.emit.code import Code, Index, Kind, Reg, word
+from terrace.backends.cpu.emit.emitter import Emitter, rule
+from terrace.backends.cpu.emit.values import constant, kinds, load, row_major, size_of, store
+from terrace.dialects import vector
+from terrace.dialects.mixed import mix
+from terrace.ir import AnyValue
+from terrace.ir.types import I1, I32, FloatType, Type, VectorType
+from terrace.system import ALIGNMENT
+
+
+def shape_of(value: AnyValue) -> tuple[int, ...]:
+    return value.type.shape if isinstance(value.type, VectorType) else ()
+
+
+def positions(value: AnyValue, start: int = 0) -> NDArray[Any]:
+    return lanes.numbered(shape_of(value), start)
+
+
+def row_indices(shape: Sequence[int]) -> list[tuple[int, ...]]:
+    """The indices of each row of a vector, without the last dimension's."""
+    return list(np.ndindex(*shape[:-1]))
+
+
+@rule(vector.Broadcast)
+def broadcast(e: Emitter, op: vector.Broadcast) -> None:
+    spread = np.broadcast_to(positions(op.source), op.result.type.shape)
+    e.bind(op.result, lanes.arrange(e.code, e.rows(op.source), spread))
+
+
+@rule(vector.ShapeCast)
+def shape_cast(e: Emitter, op: vector.ShapeCast) -> None:
+    e.bind(op.result, lanes.arrange(e.code, e.rows(op.source), positions(op.result)))
+
+
+@rule(vector.Transpose)
+def transpose(e: Emitter, op: vector.Transpose) -> None:
+    rows, shape = e.rows(op.vector), op.vector.type.shape
+    e.bind(op.result, lanes.transpose(e.code, rows, shape, op.permutation, e.target.vector_bytes))
+
+
+@rule(vector.Shuffle)
+def shuffle(e: Emitter, op: vector.Shuffle) -> None:
+    halves = positions(op.v1), positions(op.v2, op.v1.type.size)
+    picked = np.concatenate([np.atleast_1d(half) for half in halves])[list(op.mask)]
+    e.bind(op.result, lanes.arrange(e.code, e.flat([op.v1, op.v2]), picked))
+
+
+def _locate(e: Emitter, op: vector.Extract | vector.Insert, whole: VectorType) -> tuple[Index, int]:
+    """Which of the equal parts of `whole` a position names, and how many elements each has."""
+    position = e.indices(mix(op.static_position, op.dynamic_position))
+    number = e.code.dot(position, row_major(e.code, whole.shape[: len(position)]))
+    return number, math.prod(whole.shape[len(position) :])
+
+
+@rule(vector.Extract)
+def extract(e: Emitter, op: vector.Extract) -> None:
+    code, rows, count = e.code, e.rows(op.source), len(kinds(op.result.type))
+    number, size = _locate(e, op, op.source.type)
+    if size > 1:
+        e.bind(op.result, [code.choose(number, rows[i::count]) for i in range(count)])
+    elif isinstance(number, int):
+        e.bind(op.result, lanes.lane(code, *lanes.every_lane(rows)[number % op.source.type.size]))
+    else:
+        memory = code.stack(size_of(op.source.type), ALIGNMENT)
+        store(code, rows, op.source.type, memory)
+        inside = code.intrinsic("umin", number, word(op.source.type.size - 1))
+        at = code.offset(memory, inside, size_of(op.result.type))
+        e.bind(op.result, load(code, op.result.type, at))
+
+
+@rule(vector.Insert)
+def insert(e: Emitter, op: vector.Insert) -> None:
+    code, rows, part = e.code, list(e.rows(op.dest)), e.rows(op.value)
+    number, size = _locate(e, op, op.dest.type)
+    start = 0
+    for i, old in enumerate(rows):
+        width = old.kind.lanes
+        first, last, new = start // size, (start + width - 1) // size, part[i % len(part)]
+        start += width
+        if isinstance(number, Reg) and first < last:
+            places = Kind("i64", width).each(range(first, last + 1))
+            here = code.compare("eq", places, lanes.splat(code, number, width))
+            rows[i] = code.select(here, lanes.splat(code, new, width), old)
+        elif isinstance(number, Reg):
+            rows[i] = code.select(code.compare("eq", number, first), new, old)
+        elif first <= number <= last and first < last:
+            rows[i] = code.value(old.kind, f"insertelement {old}, {new}, i64 {number - first}")
+        elif first == number:
+            rows[i] = new
+    e.bind(op.result, rows)
+
+
+@rule(vector.FromElements)
+def from_elements(e: Emitter, op: vector.FromElements) -> None:
+    e.bind(op.result, lanes.arrange(e.code, e.flat(op.elements), positions(op.result)))
+
+
+@rule(vector.Step)
+def step(e: Emitter, op: vector.Step) -> None:
+    e.bind(op.result, constant(op.result.type, positions(op.result)))
+
+
+def _leading(code: Code, count: Index, length: int) -> list[Reg]:
+    """A mask for one run, whose first `count` lanes are set."""
+    if isinstance(count, int):
+        return constant(VectorType((length,), I1), np.arange(length) < min(max(count, 0), length))
+    # Lanes of 32 bits are what the masked instructions for f32 take.
+    limit = code.intrinsic("smin", code.intrinsic("smax", count, word(0)), word(length))
+    limit = code.cast("trunc", limit, "i32")
+    steps = constant(VectorType((length,), I32), np.arange(length, dtype=np.int32))
+    return [code.compare("slt", row, lanes.splat(code, limit, row.kind.lanes)) for row in steps]
+
+
+def box_mask(code: Code, shape: Sequence[int], sizes: Sequence[Index | None]) -> list[Reg]:
+    """A mask that is set where each index is below its size. None is no limit."""
+    length, rows = (1, *shape)[-1], list[Reg]()
+    made: dict[Index, list[Reg]] = {}
+    for indices in row_indices(shape):
+        count = length if sizes[-1] is None else sizes[-1]
+        for index, size in zip(indices, sizes, strict=False):
+            if isinstance(size, Reg):
+                count = code.select(code.compare("sgt", size, index), word(count), word(0))
+            elif size is not None and index >= size:
+                count = 0
+        if count not in made:
+            made[count] = _leading(code, count, length)
+        rows += made[count]
+    return rows
+
+
+@rule(vector.CreateMask)
+def create_mask(e: Emitter, op: vector.CreateMask) -> None:
+    e.bind(op.result, box_mask(e.code, op.result.type.shape, e.indices(op.sizes)))
+
+
+def reduce_run(e: Emitter, kind: str, element: Type, rows: Sequence[Reg], start: Reg | None) -> Reg:
+    def combine(x: Reg, y: Reg) -> Reg:
+        return numbers.combine(e, kind, element, x, y)
+
+    if e.strict and isinstance(element, FloatType) and kind in ("add", "mul"):
+        terms = [lanes.lane(e.code, *pick) for pick in lanes.every_lane(rows)]
+    else:
+        terms = [lanes.tree(e.code, rows, combine)]
+    return functools.reduce(combine, [start, *terms] if start else terms)
+
+
+@rule(vector.Reduction)
+def reduction(e: Emitter, op: vector.Reduction) -> None:
+    start = e.one(op.acc) if op.acc else None
+    e.bind(op.result, reduce_run(e, op.kind, op.result.type, e.rows(op.vector), start))

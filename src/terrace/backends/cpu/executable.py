@@ -1,0 +1,100 @@
+"""Linked native code, and what Python does on each side of a call of it."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from terrace.backends.cpu import jit, memory
+from terrace.backends.cpu.arrays import Allocation, Reader
+from terrace.backends.cpu.callbacks import Dispatcher, Handler
+from terrace.backends.cpu.emit import ENTRY
+from terrace.backends.cpu.emit.values import MAX_RANK
+from terrace.dialects import func
+from terrace.errors import ExecutionError, InputError, Location
+from terrace.ir.types import UnrankedMemRefType
+
+Array = NDArray[Any]
+
+
+class Fault(NamedTuple):
+    message: str
+    location: Location
+    fix: str
+
+
+class Executable:
+    """Takes arrays that `Signature.bind` has checked. It holds no IR."""
+
+    def __init__(
+        self,
+        library: jit.Library,
+        entry: func.Func,
+        table: NDArray[np.uint64],
+        globals: Sequence[Array],
+        faults: Sequence[Fault],
+        handlers: Sequence[Handler],
+        threads: int,
+    ) -> None:
+        self._kept = library, table, globals
+        self._faults, self._location, self._recycle = (
+            faults,
+            entry.location,
+            memory.allocator().recycle,
+        )
+        self._enter = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(library.address(ENTRY))
+        self._dispatcher = Dispatcher(handlers) if handlers else None
+        callback = self._dispatcher.address if self._dispatcher else 0
+        self._head = 0, 0, threads, callback, table.ctypes.data  # As `CallWord` numbers them.
+        inputs = entry.function_type.inputs
+        self._unranked = [i for i, t in enumerate(inputs) if isinstance(t, UnrankedMemRefType)]
+        self._readers: list[tuple[Reader, int]] = []
+        count = len(self._head) + len(inputs)
+        for type in entry.function_type.results:
+            self._readers.append((reader := Reader(type), count))
+            count += 1 + reader.words
+        self._words = ctypes.c_int64 * count
+
+    def __call__(self, arguments: list[Array]) -> list[Array]:
+        for index in self._unranked:
+            if arguments[index].ndim > MAX_RANK:
+                raise InputError(
+                    f"argument {index} has rank {arguments[index].ndim}, but an unranked one may "
+                    f"have at most {MAX_RANK}",
+                    self._location,
+                    "give the argument's type a rank",
+                )
+        words = self._words(*self._head, *map(id, arguments))
+        if self._dispatcher is None:
+            return self._results(self._enter(words), words[:], arguments)
+        with self._dispatcher.serving(ctypes.addressof(words)) as session:
+            status = self._enter(words)
+            if session.failure:
+                raise session.failure
+            return self._results(status, words[:], arguments)
+
+    def _results(self, status: int, words: list[int], arguments: list[Array]) -> list[Array]:
+        if status:
+            raise ExecutionError(*self._faults[status - 1])
+        results: list[Array] = []
+        owners: dict[int, Allocation] = {}
+        for reader, start in self._readers:
+            if not (header := words[start]):
+                results.append(_borrowed(reader, words, start + 1, arguments))
+                continue
+            if header not in owners:
+                owners[header] = Allocation(header, self._recycle)
+            results.append(reader.array(words, start + 1, owners[header]))
+        return results
+
+
+def _borrowed(reader: Reader, words: list[int], start: int, arguments: list[Array]) -> Array:
+    """A result that the call did not allocate: a view if of an argument, or else a copy."""
+    for argument in arguments:
+        low, high = byte_bounds(argument)
+        if low <= words[start] < high:
+            return reader.array(words, start, argument)
+    return reader.array(words, start).copy()

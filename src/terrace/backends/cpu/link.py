@@ -1,0 +1,146 @@
+"""Compile the host code, and join it to its kernels, weights and callbacks.
+
+Requires a module at the end of the road. Kernel modules' fault sites and table slots follow the
+host's, module by module.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from terrace import system
+from terrace.backends.cpu import callbacks, jit, memory, runtime
+from terrace.backends.cpu.binary import binary_of
+from terrace.backends.cpu.emit import ENTRY, host_text
+from terrace.backends.cpu.emit.emitter import Kernel
+from terrace.backends.cpu.emit.gpu import scratch, task_symbol
+from terrace.backends.cpu.emit.unit import Unit, uniform_float
+from terrace.backends.cpu.executable import Executable, Fault
+from terrace.dialects import arith, cf, func, gpu, memref
+from terrace.errors import InputError, UnsupportedError
+from terrace.ir import Operation
+from terrace.ir.attributes import Elements
+from terrace.ir.pipeline import Context
+from terrace.ir.symbols import SymbolTable
+from terrace.ir.types import VectorType, dtype_of
+from terrace.target import host
+
+
+class Layout:
+    """The host's unit and those of the kernel modules that it launches."""
+
+    def __init__(self, module: Operation, context: Context) -> None:
+        assert context.entry is not None
+        self.context, self.entry = context, SymbolTable(module).get(func.Func, context.entry)
+        self.host = Unit(module, [self.entry])
+        self.units, self.objects = [self.host], list[bytes]()
+        self.kernels: dict[tuple[str, ...], Kernel] = {}
+        for launch in self.host.launches:
+            if launch.kernel not in self.kernels:
+                self._add(self.host.symbols.get(gpu.Module, launch.kernel[0]))
+
+    def _add(self, op: gpu.Module) -> None:
+        unit, binary = Unit.of_kernels(op), binary_of(op)
+        sites = sum(len(each.sites) for each in self.units)
+        slots = sum(len(each.slots) for each in self.units)
+        for kernel in op.find(gpu.Func):
+            symbol = task_symbol(binary.name, unit, kernel)
+            path = op.sym_name, kernel.sym_name
+            self.kernels[path] = Kernel(symbol, scratch(kernel)[1], sites, slots)
+        self.units.append(unit)
+        self.objects.append(binary.code)
+
+    def host_text(self) -> str:
+        target, strict = self.context.target, self.context.strict
+        return host_text(self.host, self.entry, self.kernels, target, strict)
+
+
+def link(
+    module: Operation,
+    context: Context,
+    threads: int | None,
+    externals: Mapping[str, Callable[..., Any]],
+) -> Executable:
+    if not context.target.runs_on(host()):
+        raise InputError(
+            f"this machine lacks instructions that code for {context.target.cpu} uses",
+            fix="leave out the architecture, to compile for this machine",
+        )
+    layout = Layout(module, context)
+    objects = [*jit.compile_objects([layout.host_text()], context.target), *layout.objects]
+    library = runtime.load(objects, [ENTRY], memory.allocator().symbols)
+
+    table, handlers, arrays = list[int](), list[callbacks.Handler](), _Globals()
+    for unit in layout.units:
+        for op in unit.slots:
+            if isinstance(op, memref.Global):
+                table.append(arrays.address(op))
+            elif isinstance(op, arith.Constant) and (number := uniform_float(op)):
+                table.append(number.bits)
+            else:
+                table.append(len(handlers))
+                handlers.append(callbacks.handler(op, unit.symbols, externals))
+    return Executable(
+        library,
+        layout.entry,
+        np.array(table, np.uint64),
+        list(arrays.kept.values()),
+        [_fault(op) for unit in layout.units for op in unit.sites],
+        handlers,
+        min(threads or system.usable_cores(), runtime.MAX_THREADS),
+    )
+
+
+class _Globals:
+    """The memory of each global. Copies of one constant in several modules share theirs."""
+
+    def __init__(self) -> None:
+        self.kept: dict[object, NDArray[Any]] = {}
+
+    def address(self, op: memref.Global) -> int:
+        if op.initial_value is None:
+            raise op.error(
+                f"declares @{op.sym_name}, which nothing defines",
+                fix="give it an initial value: = dense<...> or = uninitialized",
+                kind=UnsupportedError,
+            )
+        key = op.initial_value if op.constant and isinstance(op.initial_value, Elements) else op
+        if key not in self.kept:
+            self.kept[key] = _contents(op)
+        return self.kept[key].ctypes.data
+
+
+def _contents(op: memref.Global) -> NDArray[Any]:
+    element, shape = op.type.element, op.type.shape
+    if isinstance(element, VectorType):
+        element, shape = element.element, (*shape, *element.shape)
+    given = op.initial_value
+    data = given.array() if isinstance(given, Elements) else np.zeros((), dtype_of(element))
+    data = np.broadcast_to(data, shape)
+    if op.constant and data.flags.c_contiguous and data.ctypes.data % system.ALIGNMENT == 0:
+        return data
+    try:
+        copy = system.allocate(data.nbytes).view(data.dtype).reshape(shape)
+    except (MemoryError, ValueError):
+        raise op.error(
+            f"needs {data.nbytes} bytes, more than there is memory for",
+            fix="make it smaller, or use a machine with more memory",
+            kind=UnsupportedError,
+        ) from None
+    copy[...] = data
+    return copy
+
+
+def _fault(op: Operation) -> Fault:
+    if isinstance(op, cf.Assert):
+        return Fault(op.msg, op.location, "check the inputs that this line uses")
+    if isinstance(op, func.FunctionLike):
+        message = f"calls of @{op.sym_name} are nested too deeply, or memory has run out"
+        return Fault(message, op.location, "end the recursion sooner, or write it as a loop")
+    return Fault(
+        f"'{op.name}' op needs more memory than there is, or a size is negative",
+        op.location,
+        "check the sizes, or use smaller inputs",
+    )

@@ -1,0 +1,215 @@
+"""Vector ops and transfers against the interpreter, and the instructions of a register tile."""
+
+import ctypes
+import itertools
+import mmap
+import re
+
+import numpy as np
+import pytest
+from native import agree, native, outlined
+
+from terrace import target
+from terrace.backends.cpu import jit
+from terrace.backends.cpu.binary import kernel_sources
+
+
+def vector(*shape, of="f32"):
+    return f"vector<{'x'.join(map(str, [*shape, of]))}>"
+
+
+def numbers(*shape, dtype=np.float32):
+    return np.random.default_rng(len(shape)).integers(-9, 9, shape).astype(dtype)
+
+
+def function(arguments, *ops):
+    """Each op is (text, result type), and its result is returned."""
+    types = ", ".join(type for _, type in ops)
+    body = "\n".join(f"%r{i} = {text}" for i, (text, _) in enumerate(ops))
+    results = ", ".join(f"%r{i}" for i in range(len(ops)))
+    return f"func.func @main({arguments}) -> ({types}) {{\n{body}\nreturn {results} : {types}\n}}"
+
+
+@pytest.mark.parametrize(
+    "shape", [(4, 4), (8, 8), (16, 16), (6, 16), (16, 3), (5, 1), (2, 7), (3, 4, 5)]
+)
+def test_transposes(shape):
+    ops = []
+    for order in itertools.permutations(range(len(shape))):
+        result = vector(*(shape[dim] for dim in order))
+        ops.append((f"vector.transpose %v, {list(order)} : {vector(*shape)} to {result}", result))
+    data = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    agree(function(f"%v: {vector(*shape)}", *ops), [data])
+
+
+def test_rearrangements():
+    v, row = vector(3, 4), vector(4)
+    text = function(
+        f"%v: {v}, %w: {row}, %s: f32, %i: index",
+        (f"vector.shape_cast %v : {v} to {vector(2, 6)}", vector(2, 6)),
+        (f"vector.shape_cast %v : {v} to {vector(12, 1)}", vector(12, 1)),
+        (f"vector.shape_cast %v : {v} to {vector(12)}", vector(12)),
+        (f"vector.broadcast %r1 : {vector(12, 1)} to {vector(2, 12, 3)}", vector(2, 12, 3)),
+        (f"vector.broadcast %s : f32 to {vector()}", vector()),
+        (f"vector.shuffle %w, %r2 [15, 0, 3, 4, 4] : {row}, {vector(12)}", vector(5)),
+        (f"vector.shuffle %v, %v [5, 0] : {v}, {v}", vector(2, 4)),
+        (f"vector.extract %v[%i] : {row} from {v}", row),
+        (f"vector.extract %v[1, %i] : f32 from {v}", "f32"),
+        (f"vector.extract %r3[1] : {vector(12, 3)} from {vector(2, 12, 3)}", vector(12, 3)),
+        (f"vector.extract %r1[%i, 0] : f32 from {vector(12, 1)}", "f32"),
+        (f"vector.insert %w, %v[%i] : {row} into {v}", v),
+        (f"vector.insert %s, %v[%i, 3] : f32 into {v}", v),
+        (f"vector.insert %s, %w[1] : f32 into {row}", row),
+        (f"vector.from_elements %s, %r8, %r10, %s : {vector(2, 2)}", vector(2, 2)),
+        ("vector.step : vector<5xindex>", "vector<5xindex>"),
+        ("vector.create_mask %i, %i : vector<3x4xi1>", "vector<3x4xi1>"),
+    )
+    data = np.arange(12, dtype=np.float32).reshape(3, 4)
+    agree(text, *([data, -data[1], 0.5, i] for i in range(3)))
+
+
+@pytest.mark.parametrize("lanes", [1, 5, 24, 30])
+def test_reductions(lanes):
+    kinds = {"f32": "add maximumf minnumf", "i32": "add mul xor maxui minsi"}
+    ops = [
+        (f"vector.reduction <{kind}>, %{t} : {vector(lanes, of=t)} into {t}", t)
+        for t in kinds
+        for kind in kinds[t].split()
+    ]
+    ops.append((f"vector.reduction <add>, %f32, %r1 : {vector(lanes)} into f32", "f32"))
+    text = function(f"%f32: {vector(lanes)}, %i32: {vector(lanes, of='i32')}", *ops)
+    integers = numbers(lanes, dtype=np.int32) | 1
+    agree(text, [numbers(lanes), integers])
+    uneven = np.random.default_rng(0).normal(size=lanes).astype(np.float32)
+    agree(text, [uneven, integers], strict=True)
+
+
+def contraction(lhs, rhs, acc):
+    maps = ", ".join(f"affine_map<(m, n, k) -> ({', '.join(dims)})>" for dims in (lhs, rhs, acc))
+    kinds = ", ".join('"parallel"' if dim in acc else '"reduction"' for dim in "mnk")
+    return f"vector.contract {{indexing_maps = [{maps}], iterator_types = [{kinds}]}}"
+
+
+@pytest.mark.parametrize("dims", ["mk kn mn", "km nk nm", "mnk nk m", "mnk knm "])
+@pytest.mark.parametrize(("narrow", "wide"), [("f32", "f32"), ("f16", "f32"), ("i8", "i32")])
+def test_contractions(dims, narrow, wide):
+    dtypes = {"f32": np.float32, "f16": np.float16, "i8": np.int8, "i32": np.int32}
+    shapes = [[{"m": 3, "n": 5, "k": 2}[dim] for dim in each] for each in dims.split(" ")]
+    a, b = (vector(*shape, of=narrow) for shape in shapes[:2])
+    c = vector(*shapes[2], of=wide) if shapes[2] else wide
+    op = f"{contraction(*dims.split(' '))} %a, %b, %c : {a}, {b} into {c}"
+    types = narrow, narrow, wide
+    arguments = [numbers(*s, dtype=dtypes[t]) for s, t in zip(shapes, types, strict=True)]
+    agree(function(f"%a: {a}, %b: {b}, %c: {c}", (op, c)), arguments)
+
+
+@pytest.mark.parametrize("layout", ["", ", strided<[?, ?, ?], offset: ?>"])
+@pytest.mark.parametrize(
+    ("results", "shape", "mask"),
+    [
+        ("b, c", (3, 5), (3, 5)),
+        ("c, b", (4, 3), (3, 4)),
+        ("a, b", (2, 3), (2, 3)),
+        ("b, c", (3, 1), (3, 1)),
+        ("c, 0, a", (4, 2, 3), (3, 4)),
+        ("b, 0", (3, 4), (3,)),
+    ],
+)
+def test_transfers(results, shape, mask, layout):
+    v, m, memref = vector(*shape), vector(*mask, of="i1"), f"memref<?x?x?xf32{layout}>"
+    inside = [str(dim == "0").lower() for dim in results.split(", ")]
+    attributes = f"permutation_map = affine_map<(a, b, c) -> ({results})>, in_bounds = "
+    checked = f"{{{attributes}[{', '.join(inside)}]}}"
+    trusted = f"{{{attributes}[{', '.join(['true'] * len(shape))}]}}"
+    writes = f"""
+      vector.transfer_write %y, %out[%i, %i, %i], %mask {checked} : {v}, {memref}
+      vector.transfer_write %x, %in[%c0, %c0, %c0] {trusted} : {v}, {memref}"""
+    text = f"""
+    func.func @main(%in: {memref}, %out: {memref}, %mask: {m}, %i: index) -> ({v}, {v}, {v}) {{
+      %c0 = arith.constant 0 : index
+      %pad = arith.constant 77.0 : f32
+      %x = vector.transfer_read %in[%i, %i, %i], %pad {checked} : {memref}, {v}
+      %y = vector.transfer_read %in[%c0, %c0, %c0], %pad {trusted} : {memref}, {v}
+      %z = vector.transfer_read %in[%i, %i, %i], %pad, %mask {checked} : {memref}, {v}
+      {"" if "0" in results else writes}
+      return %x, %y, %z : {v}, {v}, {v}
+    }}"""
+    data = np.arange(100, dtype=np.float32).reshape(4, 5, 5)
+    agree(text, *([data, -data, numbers(*mask) > -3, i] for i in (0, 3)))
+
+
+@pytest.mark.parametrize(("type", "lanes"), [("f32", 3), ("f32", 7), ("f32", 13), ("i8", 5)])
+def test_no_access_goes_past_the_last_element(type, lanes):
+    pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
+    fence = ctypes.c_void_p(pages.ctypes.data + mmap.PAGESIZE)
+    assert ctypes.CDLL(None).mprotect(fence, mmap.PAGESIZE, 0) == 0
+    data = pages[: mmap.PAGESIZE].view(np.float32 if type == "f32" else np.int8)[-lanes:]
+    data[:] = range(lanes)
+    memref, exact, wide = f"memref<?x{type}>", vector(lanes, of=type), vector(16, of=type)
+    native(f"""
+    func.func @main(%m: {memref}, %pad: {type}) {{
+      %c0 = arith.constant 0 : index
+      %x = vector.transfer_read %m[%c0], %pad {{in_bounds = [true]}} : {memref}, {exact}
+      %y = arith.add{type[0]} %x, %x : {exact}
+      vector.transfer_write %y, %m[%c0] {{in_bounds = [true]}} : {exact}, {memref}
+      %z = vector.transfer_read %m[%c0], %pad : {memref}, {wide}
+      %w = arith.add{type[0]} %z, %z : {wide}
+      vector.transfer_write %w, %m[%c0] : {wide}, {memref}
+      return
+    }}""")(data, 0)
+    assert data.tolist() == [4 * i for i in range(lanes)]
+
+
+def register_tile(rows, columns, depth=1, unroll=4):
+    a, b, c = f"memref<{rows}x?xf32>", f"memref<?x{columns}xf32>", f"memref<{rows}x{columns}xf32>"
+    x, y, z = vector(rows, depth), vector(depth, columns), vector(rows, columns)
+    inside = "{in_bounds = [true, true]}"
+    return f"""
+    func.func @main(%a: {a}, %b: {b}, %c: {c}) {{
+      %one = arith.constant 1 : index
+      gpu.launch blocks(%bx, %by, %bz) in (%gx = %one, %gy = %one, %gz = %one)
+                 threads(%tx, %ty, %tz) in (%sx = %one, %sy = %one, %sz = %one) {{
+        %c0 = arith.constant 0 : index
+        %step = arith.constant {depth} : index
+        %pad = arith.constant 0.0 : f32
+        %n = memref.dim %b, %c0 : {b}
+        %start = vector.transfer_read %c[%c0, %c0], %pad {inside} : {c}, {z}
+        %sum = scf.for %k = %c0 to %n step %step iter_args(%acc = %start) -> {z} {{
+          %x = vector.transfer_read %a[%c0, %k], %pad {inside} : {a}, {x}
+          %y = vector.transfer_read %b[%k, %c0], %pad {inside} : {b}, {y}
+          %next = {contraction("mk", "kn", "mn")} %x, %y, %acc : {x}, {y} into {z}
+          scf.yield %next : {z}
+        }} {{terrace.unroll = {unroll} : i64}}
+        vector.transfer_write %sum, %c[%c0, %c0] {inside} : {z}, {c}
+        gpu.terminator
+      }}
+      return
+    }}"""
+
+
+def test_an_unrolled_tile_runs_every_trip():
+    calls = [[numbers(6, k), numbers(k, 16), numbers(6, 16)] for k in (0, 1, 3, 4, 5, 11)]
+    agree(register_tile(6, 16), *calls)
+
+
+@pytest.mark.parametrize(
+    ("arch", "rows", "columns", "depth"),
+    [
+        ("avx2", 6, 16, 1),
+        ("avx2", 4, 24, 1),
+        ("avx2", 6, 16, 2),
+        ("avx512", 6, 64, 1),
+        ("neon", 8, 12, 1),
+    ],
+)
+def test_a_register_tile_neither_spills_nor_shuffles(arch, rows, columns, depth):
+    compilation = outlined(register_tile(rows, columns, depth), arch=arch)
+    (source,) = kernel_sources(compilation.module, compilation.context).values()
+    machine = target.named(arch)
+    blocks = re.split(r"\n\.LBB\w+:|\n\t(?:j\w+|b\.\w+)\t", jit.assembly(source, machine))
+    loop = max(blocks, key=lambda block: len(re.findall("vfmadd|fmla", block)))
+    registers = rows * columns * 4 // machine.vector_bytes
+    assert len(re.findall("vfmadd|fmla", loop)) == 4 * depth * registers
+    assert not re.findall(r".*(?:mm.*%rsp|%rsp.*mm|q\d+, \[sp|vperm|vshuf).*", loop)
+    if arch != "neon":
+        assert len(re.findall(r"vbroadcastss\t\S*\(", loop)) == 4 * depth * rows

@@ -1,0 +1,206 @@
+"""Kernels compiled on their own and linked: sharing, faults, globals, memory and callbacks."""
+
+import ctypes
+import gc
+import resource
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from native import agree, native, outlined
+
+import terrace
+from terrace.backends.cpu import codegen, memory
+from terrace.backends.cpu.binary import binary_of, compile_kernels
+from terrace.dialects import gpu
+
+
+def launch(body, blocks=("%n", "%c1", "%c1"), threads=("%c1", "%c1", "%c1"), buffers=""):
+    return f"""
+      gpu.launch blocks(%bx, %by, %bz) in (%gx = {blocks[0]}, %gy = {blocks[1]}, %gz = {blocks[2]})
+          threads(%tx, %ty, %tz) in (%sx = {threads[0]}, %sy = {threads[1]}, %sz = {threads[2]})
+          {buffers} {{
+        {body}
+        gpu.terminator
+      }}"""
+
+
+def scale(factor, message="too big", op="mulf"):
+    return launch(f"""%x = memref.load %a[%bx] : memref<?xf32>
+        %k = arith.constant {factor} : f32
+        %limit = arith.constant 100.0 : f32
+        %small = arith.cmpf olt, %x, %limit : f32
+        cf.assert %small, "{message}"
+        %y = arith.{op} %x, %k : f32
+        memref.store %y, %a[%bx] : memref<?xf32>""")
+
+
+def main(*parts, arguments="%a: memref<?xf32>"):
+    return f"""func.func @main({arguments}) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %n = memref.dim %a, %c0 : memref<?xf32>
+      {"".join(parts)}
+      return
+    }}"""
+
+
+def test_kernels_that_differ_in_constants_and_messages_share_code():
+    text = main(scale(3.0), scale(5.0, "other"), scale(5.0, op="addf"))
+    compilation = outlined(text)
+    compile_kernels(compilation.module, context=compilation.context)
+    first, second, third = map(binary_of, compilation.module.find(gpu.Module))
+    assert first == second != third
+    reread = terrace.parse(str(compilation.module))
+    assert binary_of(reread.find(gpu.Module)[0]) == first
+    agree(text, [np.arange(5, dtype=np.float32)], [np.zeros(0, np.float32)])
+
+
+def test_only_a_changed_kernel_is_compiled_again(monkeypatch):
+    native(main(scale(3.0), scale(5.0, op="addf")))
+    compiled, object_code = [], codegen.object_code
+    monkeypatch.setattr(codegen, "object_code", lambda *a: compiled.append(a[0]) or object_code(*a))
+    native("\n\n" + main(scale(3.0), scale(5.0, op="remf")).replace("@main", "@other"))
+    assert ["frem" in text for text in compiled if "define i32 @kernel" in text] == [True]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_fault_names_its_own_line_and_the_program_goes_on(threads):
+    text = main(scale(30.0, "first"), scale(2.0, r"second \22 %s"))
+    run = native(text, threads=threads)
+    for value, message in (200, "first"), (5, 'second " %s'):
+        with pytest.raises(terrace.ExecutionError) as caught:
+            run(np.float32([1] * 50 + [value]))
+        assert caught.value.message == message
+        assert message[:5] in text.splitlines()[caught.value.location.line - 1]
+    run(data := np.ones(50, np.float32))
+    assert (data == 60).all()
+
+
+def test_every_block_and_thread_runs_once():
+    ids = ", ".join(f"%{kind}{axis}" for kind in "bt" for axis in "xyz")
+    type = "memref<3x2x2x2x1x3xindex>"
+    body = f"""%old = memref.load %out[{ids}] : {type}
+        memref.store %gx, %own[] : memref<index, 5>
+        %more = memref.load %own[] : memref<index, 5>
+        %new = arith.addi %old, %more : index
+        memref.store %new, %out[{ids}] : {type}"""
+    text = launch(
+        body, ("%n", "%c2", "%c2"), ("%c2", "%c1", "%n"), "private(%own: memref<index, 5>)"
+    )
+    out = np.zeros((3, 2, 2, 2, 1, 3), np.int64)
+    native(main(text, arguments=f"%a: memref<?xf32>, %out: {type}"))(np.zeros(3, np.float32), out)
+    assert (out == 3).all()
+
+
+COUNTER = """
+memref.global "private" @count : memref<i32> = dense<5>
+func.func @main() -> memref<i32> {
+  %one = arith.constant 1 : i32
+  %g = memref.get_global @count : memref<i32>
+  %old = memref.load %g[] : memref<i32>
+  %new = arith.addi %old, %one : i32
+  memref.store %new, %g[] : memref<i32>
+  return %g : memref<i32>
+}"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_a_mutable_global_is_one_object_a_program(target):
+    module = terrace.parse(COUNTER)
+    first, second = (terrace.compile(module, target=target) for _ in range(2))
+    assert [first(), first(), second()] == [6, 7, 6]
+
+
+FILLED = """
+func.func @main(%n: index, %x: i8, %fine: i1) -> (memref<?xi8>, memref<?xi8>) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %forgotten = memref.alloc(%n) : memref<?xi8>
+  %out = memref.alloc(%n) : memref<?xi8>
+  scf.for %i = %c0 to %n step %c1 {
+    memref.store %x, %forgotten[%i] : memref<?xi8>
+    memref.store %x, %out[%i] : memref<?xi8>
+  }
+  cf.assert %fine, "not fine"
+  return %out, %out : memref<?xi8>, memref<?xi8>
+}"""
+
+
+def test_memory_is_reused_only_when_its_last_view_has_died():
+    run, size = native(FILLED), 3 << 20
+    kept = run(size, 1, True)[1][5:]
+    for _ in range(3):
+        run(size, 2, True)
+    faults = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+    addresses = {run(size, 3, True)[0].ctypes.data for _ in range(20)}
+    assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - faults < 20
+    assert len(addresses) <= 3 and all(address % 64 == 0 for address in addresses)
+    del run
+    gc.collect()
+    assert (kept == 1).all()
+
+
+def test_a_fault_leaks_nothing():
+    run = native(FILLED)
+    run(1 << 20, 0, True)
+    idle = memory.allocator().idle_bytes()
+    with pytest.raises(terrace.ExecutionError, match="not fine"):
+        run(1 << 20, 0, False)
+    assert memory.allocator().idle_bytes() == idle
+
+
+def test_idle_memory_is_bounded():
+    run = native("""func.func @main(%n: index) -> memref<?xi8> {
+      %out = memref.alloc(%n) : memref<?xi8>
+      return %out : memref<?xi8>
+    }""")
+    for size, count in (1 << 17, 100), (100 << 20, 15):
+        held = [run(size) for _ in range(count)]
+        assert len({array.ctypes.data for array in held}) == count
+        del held
+        assert size <= memory.allocator().idle_bytes() <= memory.IDLE_LIMIT
+
+
+@pytest.mark.parametrize("size", [-1, 2**55, 2**63 - 1])
+def test_a_failed_allocation_is_an_error(size):
+    run = native(FILLED)
+    with pytest.raises(terrace.ExecutionError, match=r"test.mlir:5:.*more memory than there is"):
+        run(size, 0, True)
+    assert run(2, 7, True)[0].tolist() == [7, 7]
+
+
+def test_concurrent_calls_have_their_own_memory():
+    run = native(FILLED)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda x: set(np.unique(run(1 << 17, x, True)[0])), range(40)))
+    assert results == [{x} for x in range(40)]
+
+
+CALLING = """
+func.func private @cbrt(f64) -> f64
+func.func private @look(memref<?xf32>, i32) -> (i32, memref<2xf32>)
+func.func @main(%a: memref<?xf32>, %x: f64, %i: i32) -> (f64, i32, memref<2xf32>) {
+  %root = func.call @cbrt(%x) : (f64) -> f64
+  %j, %pair = func.call @look(%a, %i) : (memref<?xf32>, i32) -> (i32, memref<2xf32>)
+  return %root, %j, %pair : f64, i32, memref<2xf32>
+}"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_external_functions_are_bound_to_python_and_to_c(target):
+    def look(array, index):
+        array[index] = 9
+        return index + 1, array[:2] * 2
+
+    externals = {"cbrt": ctypes.CDLL("libm.so.6").cbrt, "look": look}
+    run = terrace.compile(terrace.parse(CALLING), target=target, externals=externals)
+    root, index, pair = run(data := np.ones(3, np.float32), 8, 1)
+    assert (root, index, pair.tolist(), data.tolist()) == (2, 2, [2, 18], [1, 9, 1])
+    with pytest.raises(IndexError):
+        run(data, 8, 5)
+    with pytest.raises(terrace.UnsupportedError, match="@cbrt, which has no body"):
+        terrace.compile(terrace.parse(CALLING), target=target)(data, 8, 1)
+    with pytest.raises(terrace.InputError, match=r"(?s)cannot bind 'cbrtf'.*bind 'cbrt'"):
+        terrace.compile(terrace.parse(CALLING), target=target, externals={"cbrtf": abs})

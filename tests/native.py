@@ -1,0 +1,47 @@
+"""Runs IR on buffers natively, with no pass but outlining before the emitter."""
+
+import numpy as np
+
+import terrace
+from terrace import api
+from terrace.backends.cpu.binary import compile_kernels
+from terrace.transforms.outline import outline_kernels
+from terrace.transforms.sink import sink
+
+
+def outlined(text, **options):
+    compilation = api.prepare(terrace.parse(text, "test.mlir"), api.Options(**options))
+    for step in sink, outline_kernels:
+        step(compilation.module, context=compilation.context)
+    return compilation
+
+
+def native(text, **options):
+    compilation = outlined(text, **options)
+    compile_kernels(compilation.module, context=compilation.context)
+    return compilation.link()
+
+
+def assert_same(got, want):
+    """Bit for bit, except that any NaN is as good as another."""
+    assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if got.dtype.kind in "fV":
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        np.testing.assert_array_equal(
+            np.signbit(got) | np.isnan(got), np.signbit(want) | np.isnan(want)
+        )
+    np.testing.assert_array_equal(got, want)
+
+
+def agree(text, *calls, **options):
+    """Native code must leave the same results and arguments as the interpreter, for each call."""
+    programs = native(text, **options), terrace.compile(terrace.parse(text), target="reference")
+    for arguments in calls or [()]:
+        outcomes = []
+        for program in programs:
+            given = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+            results = program(*given)
+            results = results if isinstance(results, tuple) else (results,)
+            outcomes.append([*results, *(x for x in given if isinstance(x, np.ndarray))])
+        for got, want in zip(*outcomes, strict=True):
+            assert_same(got, want)
