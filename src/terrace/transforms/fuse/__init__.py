@@ -15,7 +15,6 @@ from terrace.dialects.builtin import Module
 from terrace.ir import Builder
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import Rules, rewrite
-from terrace.transforms.cse import cse
 from terrace.transforms.fuse.grouping import find_groups
 from terrace.transforms.fuse.producers import INLINE, MERGE, SPLIT, inline_producers
 from terrace.transforms.schedule.groups import Group, host_blocks
@@ -34,7 +33,6 @@ def fuse(module: Module, options: NoOptions, context: Context) -> None:
     # Splitting and merging undo each other, so they never run together.
     rewrite(module, Rules(TIDY, INLINE, SPLIT))
     rewrite(module, Rules(TIDY, INLINE, MERGE))
-    cse(module, context=context)
     for block in host_blocks(module):
         for number, group in enumerate(find_groups(block, context)):
             if len(group.members) > 1:

@@ -61,12 +61,13 @@ def _own_starts(op: linalg.Generic) -> dict[int, linalg.Generic]:
     found: dict[int, linalg.Generic] = {}
     for use in op.uses(linalg.Generic.outputs) if linalg.REDUCTION in op.iterators else ():
         start = use.value.owner
-        if isinstance(start, linalg.Generic) and nests.only_moves(start):
-            if op.maps[use.index].positions is not None and _cuts_freely(start):
-                b = Builder.before(op)
-                dest = build.empty_like(b, use.value)
-                found[use.index] = own = b.add(start.clone({start.outputs[0]: dest}))
-                use.set(own.results[0])
+        if not isinstance(start, linalg.Generic) or op.maps[use.index].positions is None:
+            continue
+        if nests.only_moves(start) and _cuts_freely(start):
+            b = Builder.before(op)
+            dest = build.empty_like(b, use.value)
+            found[use.index] = own = b.add(start.clone({start.outputs[0]: dest}))
+            use.set(own.results[0])
     return found
 
 

@@ -59,9 +59,9 @@ def stride_along(access: Access, loop: int) -> int | None:
 def register_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> RegisterTile:
     """The tile that an earlier pass recorded on a regular op, or else the best one."""
     recorded = op.attributes.get(ATTRIBUTE)
-    if isinstance(recorded, DenseArrayAttr) and len(recorded.values) == len(RegisterTile._fields):
-        if _is_legal(op, tile := RegisterTile(*recorded.values), strict):
-            return tile
+    values = recorded.values if isinstance(recorded, DenseArrayAttr) else ()
+    if len(values) == 4 and _is_legal(op, tile := RegisterTile(*values), strict):
+        return tile
     return product_tile(op, target, strict) or _general_tile(op, target, strict)
 
 
@@ -113,7 +113,8 @@ def _product_tiles(
     """Each candidate, with its cycles for one trip of all the other parallel loops."""
     sizes, (*ins, out) = nests.loop_sizes(op), nests.accesses(op)
     parallel = nests.loops(op, linalg.PARALLEL)
-    depth = nests.nominal_count(sizes[loop] for loop in nests.loops(op, linalg.REDUCTION))
+    reductions = nests.loops(op, linalg.REDUCTION)
+    depth = nests.nominal_count(sizes[loop] for loop in reductions)
     vector = target.vector_bytes // bytes_of(out.value.type)
     fused = target.has_fma and not strict and isinstance(element_type(out.value.type), FloatType)
     registers = target.vector_registers - (1 if fused else 2)
@@ -131,7 +132,9 @@ def _product_tiles(
                 continue  # Dot products along the reduction read it once, as it lies.
             # Both in cycles for each vector of products.
             packing = 0 if constant else (2 if contiguous else 6) / reuse
-            turning = 0 if stride_along(out, lanes) == 1 else 6 / depth
+            turning = 0 if stride_along(out, lanes) == 1 else 12 / depth
+            if other.map.positions and not any(stride_along(other, i) == 1 for i in reductions):
+                turning += 12 / nominal(sizes[lanes])  # The other input must be transposed.
             for rows in across or [NO_LOOP]:
                 m, n = sizes[rows] if across else 1, nominal(sizes[lanes])
                 for height, count in _shapes(nominal(m), -(-n // vector), registers):

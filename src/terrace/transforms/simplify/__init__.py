@@ -26,5 +26,6 @@ TIDY = Rules(CANONICAL, RESHAPES, GENERICS, CONSTANTS)
 @define_pass("simplify")
 def simplify(module: Module, options: NoOptions, context: Context) -> None:
     """Turn tensor ops into generic ops, fold constants and drop what is not needed."""
-    rewrite(module, Rules(GENERALIZE, TIDY))
+    # Not afterwards: two pads must not come to share the fill that each then writes into.
     cse(module, context=context)
+    rewrite(module, Rules(GENERALIZE, TIDY))

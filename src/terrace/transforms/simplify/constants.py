@@ -86,7 +86,9 @@ def _pays(op: linalg.Generic) -> bool:
         return False
     largest_input = max((math.prod(access.shape) for access in nests.inputs(op)), default=0)
     largest = max(result.type.size for result in op.results)
-    if nests.only_moves(op):
+    if nests.only_moves(op) or not (
+        op.inputs or any(i.result.uses for i in op.find(linalg.LoopIndex))
+    ):
         return largest <= largest_input  # A fill or a broadcast costs nothing once fused.
     sizes = nests.loop_sizes(op)
     depth = nests.nominal_count(sizes[loop] for loop in nests.loops(op, linalg.REDUCTION))

@@ -7,12 +7,13 @@ from terrace.analysis import nests
 from terrace.analysis.parts import is_part_of_tensor
 from terrace.dialects import arith, linalg, tensor
 from terrace.ir import AnyValue, Builder, Effects, Operation
+from terrace.ir.affine import Dim
 from terrace.ir.attributes import Elements
 from terrace.ir.rewrite import Rules, erase_dead
 from terrace.ir.types import RankedTensorType
 from terrace.transforms.simplify.reshapes import Reshape
 from terrace.transforms.structured import build, operands
-from terrace.transforms.structured.loops import drop_unit_dims
+from terrace.transforms.structured.loops import drop_unit_dims, reindexed
 
 GENERICS = Rules()
 
@@ -28,6 +29,20 @@ def drop_units(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None:
     """Dimensions of size 1 only hide that two ops walk the same elements."""
     has_units = any(1 in access.shape for access in nests.accesses(op))
     return drop_unit_dims(op, b) if has_units and nests.is_on_tensors(op) else None
+
+
+@GENERICS.rule(linalg.Generic)
+def order_loops(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None:
+    """Parallel loops may nest in any order, so they take that of the first output's dimensions."""
+    written = op.maps[len(op.inputs)].positions if op.outputs else None
+    if written is None or list(written) == sorted(written) or not nests.is_regular(op):
+        return None
+    moved = dict(zip(written, sorted(written), strict=True))
+    indices = [Dim(moved.get(loop, loop)) for loop in range(len(op.iterators))]
+    permuted = [
+        nests.Access(v, each.substitute(indices, len(indices))) for v, each in nests.accesses(op)
+    ]
+    return reindexed(op, b, indices, op.iterators, permuted).results
 
 
 def uniform_value(value: AnyValue, b: Builder) -> AnyValue | None:
@@ -126,10 +141,13 @@ def forget_unread_outputs(op: linalg.Generic, b: Builder) -> Literal[True] | Non
             if not is_part_of_tensor(_first_destination(use.value)):
                 use.set(build.empty_like(b, use.value))
                 changed = True
-        elif isinstance(old, arith.Constant | Reshape) and nests.is_regular(op):
-            if scalar := uniform_value(use.value, b):
-                use.set(build.fill(b, scalar, build.empty_like(b, use.value)))
-                changed = True
+        elif (
+            isinstance(old, arith.Constant | Reshape)
+            and nests.is_regular(op)
+            and (scalar := uniform_value(use.value, b))
+        ):
+            use.set(build.fill(b, scalar, build.empty_like(b, use.value)))
+            changed = True
     return changed
 
 

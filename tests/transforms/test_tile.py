@@ -1,0 +1,175 @@
+"""`--tile` and `--vectorize`: the same numbers as the plain nest, for every target and remainder."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from filechecked import transformed
+from tensor_programs import (
+    ADD,
+    EXP,
+    MULTIPLY_ADD,
+    SUM,
+    Program,
+    assert_same,
+    count,
+    generics,
+    random_arguments,
+)
+
+import terrace
+from terrace.dialects import scf, vector
+from terrace.target import named
+
+ROAD = "simplify", "fuse", "lay-out", "tile", "vectorize"
+CRAMPED = replace(named("avx2"), l1_bytes=256, l2_bytes=4096)
+"""With caches this small, small programs get several tasks, blocks and panels."""
+
+WINDOW = "%r = arith.maximumf %a, %o : f32"
+NESTS = {
+    "matmul": lambda p, m: p.matmul(p.argument(m, 37), p.argument(37, 29)),
+    "weights": lambda p, m: p.matmul(p.argument(m, 37), p.constant(37, 29)),
+    "all dynamic": lambda p, m: p.matmul(p.argument(m, m), p.argument(m, m)),
+    "transposed": lambda p, m: p.generic(
+        "k m, n k -> n m", MULTIPLY_ADD, p.argument(37, m), p.argument(19, 37)
+    ),
+    "matvec": lambda p, m: p.generic(
+        "m k, k -> m", MULTIPLY_ADD, p.argument(m, 45), p.argument(45)
+    ),
+    "vecmat": lambda p, m: p.generic(
+        "k, k n -> n", MULTIPLY_ADD, p.argument(21), p.argument(21, m)
+    ),
+    "strided convolution": lambda p, m: p.generic(
+        "c 2*y+i 2*x+j, f c i j -> f y x",
+        MULTIPLY_ADD,
+        p.argument(3, 7, 16),
+        p.argument(m, 3, 3, 2),
+        sizes={"y": 3, "x": 8},
+    ),
+    "pooling": lambda p, m: p.generic(
+        "c 2*x+j, j -> c x", WINDOW, p.argument(m, 43), p.argument(3), sizes={"x": 21}, start=-9.0
+    ),
+    "transpose": lambda p, m: p.generic(
+        "m n, n m -> m n", ADD, p.argument(m, 19), p.argument(19, m)
+    ),
+    "reversal": lambda p, m: p.generic("m 20-n -> m n", EXP, p.argument(m, 21), sizes={"n": 21}),
+    "column sum": lambda p, m: p.generic("m n -> n", SUM, p.argument(150, m)),
+    "row sum": lambda p, m: p.generic("m n -> m", SUM, p.argument(3, m)),
+    "softmax": lambda p, m: p.softmax(p.argument(m, m)),
+}
+
+
+def nest(name, size):
+    p = Program()
+    return p.text(NESTS[name](p, size))
+
+
+@pytest.mark.parametrize("size", [13, "?"])
+@pytest.mark.parametrize("name", NESTS)
+def test_strict_vector_code_gives_the_very_same_bits(name, size):
+    text = nest(name, size)
+    module = transformed(text, *ROAD, chosen_target=CRAMPED, strict=True)
+    assert not generics(module)
+    assert_same(text, module)
+
+
+@pytest.mark.parametrize("arch", ["avx512", "neon"])
+@pytest.mark.parametrize("name", NESTS)
+def test_other_machines_get_right_code(name, arch):
+    text = nest(name, "?")
+    assert_same(text, transformed(text, *ROAD, chosen_target=named(arch)), 21, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("name", NESTS)
+def test_native_code_is_right_for_any_dynamic_size(name):
+    module = terrace.parse(text := nest(name, "?"))
+    native, reference = (terrace.compile(module, target=each) for each in ("cpu", "reference"))
+    for size in 0, 1, 5, 16, 67, 203:
+        arguments = random_arguments(text, size)
+        np.testing.assert_allclose(native(*arguments), reference(*arguments), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(301, 1100, 203), (5, 3000, 700), (40, 700, 1500)])
+def test_large_products_are_right_and_the_same_on_any_number_of_threads(shape):
+    p, (m, k, n) = Program(), shape
+    product = p.matmul(p.argument(m, k), p.argument(k, n))
+    text = p.text(p.generic("m n, n -> m n", ADD, product, p.argument(n)))
+    x, y, bias = random_arguments(text)
+    one, three = (terrace.compile(terrace.parse(text), threads=t)(x, y, bias) for t in (1, 3))
+    np.testing.assert_array_equal(one, three)
+    np.testing.assert_allclose(one, x.astype(float) @ y + bias, atol=2e-3)
+
+
+def test_the_number_of_cores_does_not_change_the_blocks_of_a_sum():
+    p = Program()
+    text = p.text(p.matmul(p.argument(500, 3000), p.argument(3000, 500)))
+    blocks = set()
+    for cores in 1, 2, 64:
+        remarks = []
+        transformed(
+            text, *ROAD[:4], chosen_target=replace(named("avx2"), cores=cores), remarks=remarks
+        )
+        blocks |= {remark.data["block"] for remark in remarks if remark.kind == "tiling"}
+    assert len(blocks) == 1
+    assert None not in blocks
+
+
+@pytest.mark.parametrize("arch", ["avx2", "avx512", "neon"])
+def test_a_matmul_fills_most_of_the_registers_with_accumulators(arch):
+    p, target = Program(), named(arch)
+    text = p.text(p.matmul(p.argument(960, 200), p.argument(200, 960)))
+    module = transformed(text, *ROAD, chosen_target=target)
+    registers = (
+        max(op.acc.type.size for op in module.find(vector.Contract)) * 4 // target.vector_bytes
+    )
+    assert target.vector_registers * 0.7 <= registers < target.vector_registers
+    assert len(module.find(scf.Forall)) == 1
+
+
+def test_a_long_sum_keeps_its_accuracy():
+    p = Program()
+    program = terrace.compile(terrace.parse(p.text(p.generic("n -> ", SUM, p.argument(1 << 24)))))
+    assert program(np.full(1 << 24, 0.1, np.float32)) == pytest.approx(0.1 * (1 << 24), rel=2e-5)
+
+
+def test_a_body_with_no_vector_form_is_left_with_a_reason_and_still_runs():
+    p = Program()
+    body = """%up = arith.cmpf ogt, %a, %b : f32
+        %r = scf.if %up -> f32 {
+          %e = math.exp %a : f32
+          scf.yield %e : f32
+        } else { scf.yield %b : f32 }"""
+    text, remarks = p.text(p.generic("n, n -> n", body, p.argument(40), p.argument(40))), []
+    assert len(generics(transformed(text, *ROAD, remarks=remarks))) == 1
+    assert any("holds scf.if" in remark.message for remark in remarks)
+    x, y = random_arguments(text)
+    got = terrace.compile(terrace.parse(text))(x, y)
+    np.testing.assert_allclose(got, np.where(x > y, np.exp(x), y), rtol=1e-6)
+
+
+def test_a_gather_of_rows_reads_vectors_and_checks_its_index():
+    p = Program()
+    table, ids = p.argument(10, 48), p.argument(6, element="i64")
+    body = f"""%row = arith.index_cast %a : i64 to index
+        %column = linalg.index 1 : index
+        %r = tensor.extract {table}[%row, %column] : tensor<10x48xf32>"""
+    text = p.text(p.generic("m -> m n", body, ids, sizes={"n": 48}))
+    assert count(transformed(text, *ROAD), "vector.from_elements") == 0
+    program, rows = terrace.compile(terrace.parse(text)), random_arguments(text)[0]
+    picks = np.int64([9, 0, 3, 3, 1, 8])
+    np.testing.assert_array_equal(program(rows, picks), rows[picks])
+    with pytest.raises(terrace.Error, match=re.compile(r"<string>:\d+:\d+")):
+        program(rows, picks + 1)
+
+
+@pytest.mark.parametrize(
+    "attribute",
+    [
+        "terrace.registers = array<i64: 9, 0, 9, 2>",
+        "terrace.group = 1, terrace.axes = array<i64: 2>",
+    ],
+)
+def test_recorded_decisions_that_are_wrong_are_ignored(attribute):
+    text = nest("matmul", 13).replace('"reduction"]}', f'"reduction"], {attribute}}}')
+    assert_same(text, transformed(text, "tile", "vectorize", chosen_target=CRAMPED, strict=True))
