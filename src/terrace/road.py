@@ -8,6 +8,7 @@ from terrace.transforms.checks import insert_checks
 from terrace.transforms.cse import cse
 from terrace.transforms.fuse import fuse
 from terrace.transforms.import_torch import import_torch
+from terrace.transforms.int_ranges import optimize_ranges
 from terrace.transforms.launches import map_to_launches
 from terrace.transforms.layout import lay_out
 from terrace.transforms.loops import lower_to_loops
@@ -24,6 +25,7 @@ CPU = Pipeline(
     Step(symbol_dce, optional=True),
     Step(import_torch),
     Step(insert_checks, after={import_torch: "only upstream's ops are checked"}),
+    Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
     Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
     Step(lay_out, optional=True, after={fuse: "a group becomes one function"}),

@@ -41,7 +41,7 @@ def outcome(interpreter, arguments):
 def outcomes(text, cases):
     """Compare the program with its checked self on each case, and return what happened."""
     plain = Interpreter(transformed(text))
-    checked = Interpreter(transformed(text, "insert-runtime-checks"))
+    checked = Interpreter(transformed(text, "insert-runtime-checks", "int-range-optimizations"))
     seen = set()
     for case in cases:
         seen.add(before := outcome(plain, case))

@@ -1,12 +1,12 @@
 """What is known of a program's integers at each point of it.
 
-A client walks the program in order. It calls `learn` after each op, and `enter` in a new `scope`
-for each block. Each integer then has a `Form`: its signed value, in terms of unknowns such as
+During a `walk`, each integer has a `Form`: its signed value, in terms of unknowns such as
 arguments, sizes and loop indices. An op that might wrap round gives a new unknown. Loop bounds,
 branch conditions and assertions that have been passed are the inequalities to argue from.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import nullcontext
 from typing import cast
 
 from terrace.analysis.linear import UNBOUNDED, Form, Inequalities, Interval
@@ -15,10 +15,23 @@ from terrace.dialects import affine, arith, cf, gpu, linalg, math, memref, scf, 
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Operation, Value
 from terrace.ir.affine import Binary, Const, Dim, Expr, Symbol
-from terrace.ir.types import DYNAMIC, I1, INDEX, IntegerType, ShapedType, Type
+from terrace.ir.attributes import Elements, ResourceElements
+from terrace.ir.types import (
+    DYNAMIC,
+    I1,
+    I32,
+    I64,
+    INDEX,
+    IntegerType,
+    RankedTensorType,
+    ShapedType,
+    Type,
+)
 
 _LARGEST_SIZE = 2**48
 """No array that exists is longer than the address space."""
+_MOST_READ = 2**20
+"""The elements of a larger constant are weights, not indices."""
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
@@ -47,6 +60,8 @@ class Ranges(Inequalities):
     def __init__(self) -> None:
         super().__init__()
         self._forms: dict[AnyValue | Extent, Form] = {}
+        self._elements: dict[AnyValue, Interval] = {}
+        """What holds of all the elements of a tensor of integers."""
 
     def limits(self, unknown: Hashable) -> Interval:
         if isinstance(unknown, Extent):
@@ -67,6 +82,9 @@ class Ranges(Inequalities):
 
     def _size_form(self, extent: Extent) -> Form:
         size = trace(extent)
+        if isinstance(size, Extent) and isinstance(op := size.value.owner, tensor.Reshape):
+            given = op.shape.owner
+            size = given.elements[size.dim] if isinstance(given, tensor.FromElements) else size
         if not isinstance(size, Combined):
             return Form({size: 1}) if isinstance(size, Extent) else self.form(size)
         total, *parts = map(self.form, size.parts)
@@ -121,7 +139,7 @@ class Ranges(Inequalities):
         low, high = _limits(type)
         return self.proves(form - int(low), -form + int(high))
 
-    def enter(self, block: Block) -> None:
+    def _enter(self, block: Block) -> None:
         """Assume what holds whenever `block` runs."""
         if block.region is None or block is not block.region.entry:
             return
@@ -140,6 +158,8 @@ class Ranges(Inequalities):
                     self._forms[argument] = self.form(size)
             case linalg.Structured():
                 self.loop_indices(op)
+                for argument, input in zip(block.arguments, op.inputs, strict=False):
+                    self._bound(self.form(argument), *self._elements.get(input, UNBOUNDED))
             case tensor.Generate() | tensor.Pad():
                 for dim, index in enumerate(block.arguments):
                     self._count(index, 0, Extent(op.result, dim), 1)
@@ -178,9 +198,14 @@ class Ranges(Inequalities):
                 case _:
                     pass
 
-    def _compare(self, op: arith.CmpI, holds: bool) -> None:
+    def _comparison(self, op: arith.CmpI, holds: bool) -> tuple[str, Form, Form]:
+        """The outcome as "eq", "ne", "lt" or "le" between two forms."""
         relation = op.predicate[-2:] if holds else _NEGATED[op.predicate[-2:]]
         small, large = map(self.form, op.operands[:: -1 if relation[0] == "g" else 1])
+        return relation.replace("g", "l"), small, large
+
+    def _compare(self, op: arith.CmpI, holds: bool) -> None:
+        relation, small, large = self._comparison(op, holds)
         if relation == "eq":
             self.assume(large - small, small - large)
         elif relation == "ne":
@@ -189,14 +214,69 @@ class Ranges(Inequalities):
                     self.assume(gap - 1)
                     break
         elif op.predicate[0] == "s":
-            self.assume(large - small - (relation[1] == "t"))
+            self.assume(large - small - (relation == "lt"))
         elif self.proves(large):
-            self.assume(small, large - small - (relation[1] == "t"))
+            self.assume(small, large - small - (relation == "lt"))
+
+    def decide(self, condition: AnyValue) -> bool | None:
+        """What a condition is sure to be, if anything."""
+        op = condition.producer
+        if not isinstance(op, arith.CmpI) or not _is_number(op.lhs.type):
+            return None if (known := arith.constant_int(condition)) is None else bool(known)
+        for holds in True, False:
+            relation, small, large = self._comparison(op, holds)
+            gap = large - small
+            if relation == "ne":
+                is_sure = self.proves(gap - 1) or self.proves(-gap - 1)
+            elif relation == "eq":
+                is_sure = self.proves(gap, -gap)
+            else:
+                is_signed = op.predicate[0] == "s" or self.proves(small)
+                is_sure = is_signed and self.proves(gap - (relation == "lt"))
+            if is_sure:
+                return holds
+        return None
+
+    def chosen(self, op: Operation) -> AnyValue | None:
+        """The operand that a selection, a minimum or a maximum is sure to equal."""
+        if isinstance(op, arith.Select):
+            if (outcome := self.decide(op.condition)) is not None:
+                return op.true_value if outcome else op.false_value
+            for holds in (True, False) if _is_number(op.result.type) else ():
+                gap = self.form(op.true_value) - self.form(op.false_value)
+                with self.scope():
+                    self.suppose(op.condition, holds)
+                    if self.proves(gap, -gap):
+                        return op.false_value if holds else op.true_value
+        elif type(op) in (arith.MinSI, arith.MaxSI) and _is_number(op.values[0].type):
+            for small, large in op.operands, op.operands[::-1]:
+                if self.proves(self.form(large) - self.form(small)):
+                    return small if type(op) is arith.MinSI else large
+        return None
+
+    def walk(self, root: Operation) -> Iterator[Operation]:
+        """Each op inside `root`, while all is known that holds just before it runs.
+
+        The client may add ops in front of the current one, and may erase it.
+        """
+        for region in root.regions:
+            with self.scope():
+                for block in region.blocks:
+                    # Of several blocks, only the entry is sure to have run before the others.
+                    with nullcontext() if block is region.entry else self.scope():
+                        self._enter(block)
+                        for op in block:
+                            yield op
+                            if op.block:
+                                yield from self.walk(op)
+                                self.learn(op)
 
     def learn(self, op: Operation) -> None:
         """Take note of an op that has run."""
         if isinstance(op, cf.Assert):
             self.suppose(op.condition, True)
+        else:
+            self._learn_elements(op)
         for value in op.values:
             if isinstance(value.type, ShapedType):  # Now, so that no later query recurses far.
                 for dim in (dim for dim, size in enumerate(value.type.shape) if size == DYNAMIC):
@@ -208,8 +288,30 @@ class Ranges(Inequalities):
                 else:
                     self._approximate(op, Form({value: 1}))
 
+    def _learn_elements(self, op: Operation) -> None:
+        match op:
+            case linalg.Yield(parent=linalg.Structured() as nest):
+                maps = nest.maps[len(nest.inputs) :]
+                for result, map, value in zip(nest.results, maps, op.yielded, strict=False):
+                    if _is_number(value.type) and map.is_permutation:  # So each one is written.
+                        self._elements[result] = self.interval(self.form(value))
+            case arith.Constant(value=Elements(type=RankedTensorType() as type) as elements):
+                is_given = (
+                    not isinstance(elements, ResourceElements) or elements.blob.data is not None
+                )
+                if type.element in (INDEX, I32, I64) and 0 < type.size <= _MOST_READ and is_given:
+                    numbers = elements.array()
+                    self._elements[op.result] = Interval(int(numbers.min()), int(numbers.max()))
+            case tensor.ExpandShape() | tensor.CollapseShape() | tensor.ExtractSlice():
+                if (source := op.operands[0]) in self._elements:
+                    self._elements[op.result] = self._elements[source]
+            case _:
+                pass
+
     def _exact(self, op: Operation) -> Form | None:
         """The op's result in unbounded arithmetic."""
+        if chosen := self.chosen(op):
+            return self.form(chosen)
         match op:
             case tensor.Dim() | memref.Dim():
                 return (extent := measured(op)) and self.form(extent)

@@ -8,11 +8,21 @@ reads a constant tensor as a whole. Afterwards each constant stands once, atop i
 from terrace.ir import Operation
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import rewrite
-from terrace.transforms.canonicalize import affine, arith, control, memref, tensor, vector
+from terrace.transforms.canonicalize import affine, arith, control, memref, reshape, tensor, vector
 from terrace.transforms.canonicalize.rules import CANONICAL
 from terrace.transforms.cse import hoist_constants
 
-__all__ = ["CANONICAL", "affine", "arith", "canonicalize", "control", "memref", "tensor", "vector"]
+__all__ = [
+    "CANONICAL",
+    "affine",
+    "arith",
+    "canonicalize",
+    "control",
+    "memref",
+    "reshape",
+    "tensor",
+    "vector",
+]
 
 
 @define_pass("canonicalize")

@@ -20,7 +20,7 @@ from terrace.transforms.indices import folded, materialize
 Inserting = tensor.InsertSlice | tensor.ParallelInsertSlice
 
 
-def _cast(b: Builder, value: AnyValue, type: Type) -> AnyValue:
+def cast(b: Builder, value: AnyValue, type: Type) -> AnyValue:
     return value if value.type is type else b.add(tensor.Cast(value, type)).result
 
 
@@ -72,7 +72,7 @@ def drop_tensor_cast(op: tensor.Cast, b: Builder) -> AnyValue | None:
     if source is None or not isinstance(wanted, RankedTensorType):
         return None
     pairs = zip(source.typed(RankedTensorType).type.shape, wanted.shape, strict=True)
-    return _cast(b, source, wanted) if all(x == y or DYNAMIC in (x, y) for x, y in pairs) else None
+    return cast(b, source, wanted) if all(x == y or DYNAMIC in (x, y) for x, y in pairs) else None
 
 
 @CANONICAL.rule(tensor.Empty)
@@ -80,7 +80,7 @@ def fold_empty_sizes(op: tensor.Empty, b: Builder) -> AnyValue | None:
     if (sizes := _known_sizes(op.sizes)) is None:
         return None
     new = tensor.Empty(dynamic_part(sizes), op.result.type.with_shape(static_part(sizes)))
-    return _cast(b, b.add(new).result, op.result.type)
+    return cast(b, b.add(new).result, op.result.type)
 
 
 @CANONICAL.rule(tensor.Extract)
@@ -117,7 +117,7 @@ def fold_extracted_slice(op: tensor.ExtractSlice, b: Builder) -> AnyValue | None
         return None
     part = part or op.slice
     new = tensor.ExtractSlice.of(source, part, _shape_of(part, _kept(op, op.result)))
-    return _cast(b, b.add(new).result, op.result.type)
+    return cast(b, b.add(new).result, op.result.type)
 
 
 @CANONICAL.rule(tensor.InsertSlice, tensor.ParallelInsertSlice)
@@ -130,7 +130,7 @@ def fold_inserted_slice(op: Inserting, b: Builder) -> bool | None:
         assert op.parent
         b = Builder.before(op.parent)
     source = _uncast(op.source)
-    op.source = source if source and source.type is type else _cast(b, op.source, type)
+    op.source = source if source and source.type is type else cast(b, op.source, type)
     op.offsets, op.sizes, op.strides = map(dynamic_part, part)
     op.static_offsets, op.static_sizes, op.static_strides = map(static_part, part)
     return True
@@ -191,12 +191,12 @@ def drop_empty_padding(op: tensor.Pad, b: Builder) -> AnyValue | None:
     amounts = *mix(op.static_low, op.low), *mix(op.static_high, op.high)
     if op.nofold or any(folded(amount) != 0 for amount in amounts):
         return None
-    return _cast(b, op.source, op.result.type)
+    return cast(b, op.source, op.result.type)
 
 
 @CANONICAL.rule(tensor.Concat)
 def drop_single_concatenation(op: tensor.Concat, b: Builder) -> AnyValue | None:
-    return _cast(b, op.inputs[0], op.result.type) if len(op.inputs) == 1 else None
+    return cast(b, op.inputs[0], op.result.type) if len(op.inputs) == 1 else None
 
 
 @CANONICAL.rule(tensor.CollapseShape, tensor.ExpandShape, memref.CollapseShape, memref.ExpandShape)

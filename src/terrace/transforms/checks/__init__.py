@@ -16,7 +16,7 @@ becomes
 from functools import cache
 
 from terrace.analysis.ranges import Ranges
-from terrace.ir import Block, Operation
+from terrace.ir import Operation
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.transforms.checks import accesses, scalars, shapes, vectors
 from terrace.transforms.checks.guard import CHECKS, Check, Guard
@@ -27,28 +27,12 @@ __all__ = ["accesses", "insert_checks", "scalars", "shapes", "vectors"]
 @define_pass("insert-runtime-checks")
 def insert_checks(module: Operation, options: NoOptions, context: Context) -> None:
     """Assert that indices, sizes, divisors and steps are valid, unless that can be proved."""
-    _check_inside(module, Ranges())
+    ranges = Ranges()
+    for op in ranges.walk(module):
+        for check in _checks_for(type(op)):
+            check(op, Guard(op, ranges))
 
 
 @cache
 def _checks_for(kind: type[Operation]) -> list[Check]:
     return [check for kinds, check in CHECKS if issubclass(kind, kinds)]
-
-
-def _check_inside(op: Operation, ranges: Ranges) -> None:
-    for region in op.regions:
-        with ranges.scope():
-            for block in region.blocks[:1]:
-                ranges.enter(block)
-                _check_block(block, ranges)
-            for block in region.blocks[1:]:  # Only the entry is sure to have run before these.
-                with ranges.scope():
-                    _check_block(block, ranges)
-
-
-def _check_block(block: Block, ranges: Ranges) -> None:
-    for op in list(block):
-        for check in _checks_for(type(op)):
-            check(op, Guard(op, ranges))
-        _check_inside(op, ranges)
-        ranges.learn(op)

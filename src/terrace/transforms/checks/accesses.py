@@ -82,7 +82,7 @@ def structured(op: linalg.Structured, g: Guard) -> None:
         for operand, map in zip(op.operands, op.maps, strict=True)
         if isinstance(operand.type, ShapedType) and map.results
     ]
-    if all(map.positions and x.typed(ShapedType).type.is_static for x, map in shaped):
+    if all(map.positions and min(x.typed(ShapedType).type.shape) > 0 for x, map in shaped):
         return  # The verifier has compared them.
     loops = loop_extents(op)
     for first, *others in loops:

@@ -1,9 +1,9 @@
 """Sizes are not negative, and those that an op takes to be equal are."""
 
-from collections.abc import Sequence
-from functools import reduce
+import math
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
-from terrace.analysis.linear import Form
 from terrace.analysis.shapes import Combined, Extent, Size
 from terrace.dialects import arith, bufferization, memref, tensor
 from terrace.dialects.mixed import Index, mix
@@ -79,17 +79,22 @@ def copy(op: Operation, g: Guard) -> None:
             g.equal(x, y, f"has sizes that disagree in dimension {dim}; give both the same shape")
 
 
+def _factors(sizes: Sequence[Size], g: Guard) -> tuple[int, Counter[Hashable]]:
+    """A product of sizes, as a number and how often each unknown factor occurs."""
+    number, unknown = 1, Counter[Hashable]()
+    for form in map(g.form, sizes):
+        if not form.terms:
+            number *= form.constant
+        else:
+            number *= 1 if form.constant else math.gcd(*form.terms.values())
+            unknown[(form if form.constant else form.reduced()).shape, form.constant] += 1
+    return number, unknown
+
+
 def _same_count(xs: Sequence[Size], ys: Sequence[Size], message: str, g: Guard) -> None:
     """Two lists of sizes, none negative, have the same product."""
-    forms = [[g.form(size) for size in sizes] for sizes in (xs, ys)]
-    unknowns = [[form for form in side if form.terms] for side in forms]
-    if all(len(side) <= 1 for side in unknowns):
-        x, y = (
-            reduce(lambda p, q: p * q.constant if p.terms else q * p.constant, side, Form.of(1))
-            for side in forms
-        )
-        if g.ranges.proves(x - y, y - x):
-            return
+    if _factors(xs, g) == _factors(ys, g):
+        return
 
     def product(sizes: Sequence[Size]) -> AnyValue:
         """As a float, which is exact for any array that exists, and cannot wrap round."""
@@ -123,9 +128,15 @@ def reshape(op: tensor.Reshape, g: Guard) -> None:
         return
     sizes: list[AnyValue] = []
     for dim in range(op.result.type.rank):
-        size = g.b.add(tensor.Extract(op.shape, [g.value(dim)])).result
-        sizes.append(size if size.type is INDEX else g.b.add(arith.IndexCast(size, INDEX)).result)
-        _as_declared(sizes[dim], op.result, dim, g)
+        if isinstance(given := op.shape.producer, tensor.FromElements):
+            size = given.elements[dim]
+        else:
+            size = g.b.add(tensor.Extract(op.shape, [g.value(dim)])).result
+        if size.type is not INDEX:
+            g.ranges.learn(converted := g.b.add(arith.IndexCast(size, INDEX)))
+            size = converted.result
+        sizes.append(size)
+        _as_declared(size, op.result, dim, g)
     _not_negative(sizes, g)
     message = "changes the number of elements; pass a shape with as many as the source has"
     _same_count(extents(op.source), sizes, message, g)
