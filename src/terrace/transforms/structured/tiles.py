@@ -1,5 +1,6 @@
 """Restricting a generic op to a box of its loops."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from terrace.ir.affine import AffineMap, Binary, Dim, Expr
 from terrace.ir.types import Type
 from terrace.transforms.indices import apply, size_of
 from terrace.transforms.structured import build
+
+_LARGEST_SCRATCH = 1 << 22
+"""In elements."""
 
 
 class Span(NamedTuple):
@@ -68,6 +72,8 @@ def part_of(b: Builder, access: Access, box: Box) -> AnyValue:
 def scratch(b: Builder, sizes: Sequence[Index], element: Type) -> AnyValue:
     """An empty tensor. Where its sizes have bounds it is part of a static one, which is free."""
     bounds = [size_bound(size) or size for size in sizes]
+    if math.prod(bound for bound in bounds if isinstance(bound, int)) > _LARGEST_SCRATCH:
+        bounds = list(sizes)  # The tiles of several dynamic loops are seldom all full.
     whole = build.empty(b, bounds, element)
     if bounds == list(sizes):
         return whole
