@@ -226,7 +226,7 @@ class Aliases:
             edges = [Edge(op, op.inits), *_exits(op.after, scf.Yield)]
             self._join(op, edges, [list(op.before.entry.arguments)], op.defines)
             condition = op.before.entry.terminator
-            targets = [list(op.after.entry.arguments), op.results]
+            targets: list[Sequence[AnyValue]] = [list(op.after.entry.arguments), op.results]
             self._join(op, [Edge(condition, condition.operands[1:])], targets, op.defines)
         elif isinstance(op, CHOICES):
             edges = [edge for region in op.regions for edge in _exits(region, scf.Yield)]

@@ -131,7 +131,7 @@ class ArenaPlan:
                 "heap_allocations": sum(b.place == "heap" for b in self.buffers),
                 "dynamic_allocations": sum(not b.op.result.type.is_static for b in self.buffers),
                 "alive": [
-                    {"type": str(op.result.type), "bytes": byte_size(op.result.type), "place": at}
+                    {"type": str(op.result.type), "bytes": byte_size(op.result.type), "kept_in": at}
                     for op, _, at in alive
                 ],
             },

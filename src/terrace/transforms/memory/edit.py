@@ -40,7 +40,12 @@ def branching_regions(root: Operation) -> list[Region]:
     return [region for op in root.walk() for region in op.regions if len(region.blocks) > 1]
 
 
-def erase_unreachable(region: Region) -> None:
+def erase_unreachable(root: Operation) -> None:
+    for region in reversed(branching_regions(root)):  # Before the block round it may go.
+        _erase_unreachable(region)
+
+
+def _erase_unreachable(region: Region) -> None:
     reached = {region.entry}
     pending = [region.entry]
     while pending:

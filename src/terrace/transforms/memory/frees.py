@@ -30,9 +30,7 @@ Values = dict[AnyValue, None]
 
 
 def place_frees(module: Operation, entry: str | None) -> None:
-    regions = edit.branching_regions(module)
-    for region in regions:
-        edit.erase_unreachable(region)
+    edit.erase_unreachable(module)
     calls = call_graph(module, entry)
     convention = conventions(module, calls, entry)
     returned: dict[func.FunctionLike, list[Holds]] = {}

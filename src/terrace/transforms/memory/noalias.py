@@ -58,7 +58,7 @@ def _writes(
     match op := use.op:
         case func.Call():
             callee = aliases.calls.callee.get(op)
-            return callee not in written or use.index in written[callee]
+            return callee is None or callee not in written or use.index in written[callee]
         case memref.Copy():
             return use is op.use(memref.Copy.target)
         case linalg.Structured():

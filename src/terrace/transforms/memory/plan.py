@@ -25,8 +25,7 @@ def deallocate(module: Operation, options: NoOptions, context: Context) -> None:
 @define_pass("plan-memory")
 def plan_memory(module: Operation, options: NoOptions, context: Context) -> None:
     """Move allocations out of loops, let temporaries share one arena, and free the rest."""
-    for region in edit.branching_regions(module):
-        edit.erase_unreachable(region)
+    edit.erase_unreachable(module)
     calls = call_graph(module, context.entry)
     convention = conventions(module, calls, context.entry)
     aliases = ModuleAliases(calls)

@@ -24,7 +24,7 @@ def either(b: Builder, x: Condition, y: Condition) -> Condition:
 def split(
     b: Builder, condition: Condition, x: AnyValue, y: AnyValue
 ) -> tuple[Condition, Condition]:
-    """Whether `condition` holds and two buffers share an allocation; and holds though they don't."""
+    """`condition` in two parts: when two buffers share an allocation, and when they do not."""
     pointers = [b.add(memref.ExtractAlignedPointerAsIndex(v)).values[0] for v in (x, y)]
     same, apart = (b.add(arith.CmpI(p, *pointers)).result for p in ("eq", "ne"))
     if isinstance(condition, bool):

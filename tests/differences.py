@@ -1,0 +1,140 @@
+"""Compare what generated tensor programs mean with what they do on buffers.
+
+    python tests/differences.py --count 5000
+
+A program that differs is reduced and printed. The exit status is 1 if any does.
+"""
+
+import argparse
+import sys
+from dataclasses import replace
+
+import numpy as np
+from generated_programs import tensor_program
+
+import terrace
+from terrace import api, interpreter
+from terrace.dialects import func
+from terrace.ir import Trait
+from terrace.ir.dominance import Dominance
+from terrace.ir.pipeline import Pipeline, Step
+from terrace.ir.rewrite import erase_dead
+from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
+from terrace.transforms.canonicalize import canonicalize
+from terrace.transforms.cse import cse
+from terrace.transforms.memory import deallocate, plan_memory
+from terrace.transforms.symbol_dce import symbol_dce
+
+INPUTS = range(3)
+AS_UPSTREAM = replace(WHOLE_PROGRAM, whole_program=False, reuse_inputs=False)
+
+
+def _compare(program, expected, call):
+    """Arguments that are not donated are read-only arrays, so a write to one is a fault."""
+    for k, wanted in zip(INPUTS, expected, strict=True):
+        arguments = program.arguments(k)
+        results = call(arguments)
+        kept = [p for p in range(3, len(arguments)) if p not in program.donated]
+        for position, (found, right) in enumerate(zip(results, wanted, strict=True)):
+            assert np.array_equal(found, right), f"result {position} differs for k = {k}"
+            others = [*results[:position], *(arguments[p] for p in kept)]
+            assert not any(np.shares_memory(found, other) for other in others), "shared result"
+        assert all(np.array_equal(arguments[p], program.arguments(k)[p]) for p in kept), "written"
+
+
+def _stages(program, module, options, native):
+    """Each stage's name, and a function that makes something to call."""
+    compilation = api.prepare(module, api.Options(donate=tuple(program.donated)))
+
+    def after(source, *steps, check_leaks=False):
+        Pipeline(*steps).run(source, compilation.context)
+        return lambda given: interpreter.run(source, "main", given, check_leaks=check_leaks)
+
+    buffers = compilation.module
+    yield "bufferized", lambda: after(buffers, Step(one_shot_bufferize, options))
+    yield "freed", lambda: after(buffers.clone(), Step(deallocate), check_leaks=True)
+    planning = map(Step, (canonicalize, cse, plan_memory))
+    yield "planned", lambda: after(buffers, *planning, check_leaks=True)
+
+    def compiled():
+        made = terrace.compile(module, donate=program.donated)
+        return lambda given: made(*given)
+
+    if native:
+        yield "cpu", compiled
+
+
+def difference(program, options=WHOLE_PROGRAM, native=False):
+    """The first stage that fails or changes a result, and how; or None."""
+    module = terrace.parse(program.text)
+    expected = [interpreter.run(module, "main", program.arguments(k)) for k in INPUTS]
+    for stage, make in _stages(program, module, options, native):
+        try:
+            _compare(program, expected, make())
+        except (terrace.Error, AssertionError) as fault:
+            return stage, str(fault)
+    return None
+
+
+def _simpler(text, position, choice):
+    """The text with an op bypassed: its users take an earlier value of the same type."""
+    module = terrace.parse(text)
+    ops, dominance = module.walk(), Dominance()
+    if position >= len(ops) or Trait.TERMINATOR in (op := ops[position]).traits or not op.values:
+        return None
+    function = op.enclosing(func.Func)
+    earlier = [v for each in function.walk() for v in each.values if dominance.dominates(v, op)]
+    for result in op.values:
+        pool = [*op.operands, *function.body.entry.arguments, *earlier]
+        same = [value for value in pool if value.type == result.type]
+        if choice < len(same):
+            result.replace_uses(same[choice])
+    if not any(result.uses for result in op.values):
+        op.erase()
+    erase_dead(module)
+    symbol_dce(module)
+    return str(module)
+
+
+def reduced(program, options, native):
+    """A shorter program that still fails at the same stage."""
+    stage, _ = difference(program, options, native)
+    program = program._replace(text=str(terrace.parse(program.text)))
+    for choice in 0, 1, 0:
+        for position in reversed(range(len(terrace.parse(program.text).walk()))):
+            text = _simpler(program.text, position, choice)
+            if text and text.count("\n") < program.text.count("\n"):
+                try:
+                    found = difference(program._replace(text=text), options, native)
+                except terrace.Error:  # It is no longer a valid program.
+                    continue
+                program = program._replace(text=text) if found and found[0] == stage else program
+    return program
+
+
+def options_for(seed):
+    return AS_UPSTREAM if seed % 4 == 3 else WHOLE_PROGRAM
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--count", type=int, default=5000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--cpu-every", type=int, default=25, help="compile every Nth natively")
+    parser.add_argument("--reduce", type=int, default=1, help="how many failures to reduce")
+    given, failures = parser.parse_args(), 0
+    for seed in range(given.first, given.first + given.count):
+        native = given.cpu_every > 0 and seed % given.cpu_every == 0
+        program, options = tensor_program(seed), options_for(seed)
+        if found := difference(program, options, native):
+            print(f"seed {seed}, {found[0]}: {found[1].splitlines()[0]}", flush=True)
+            if (failures := failures + 1) <= given.reduce:
+                program = reduced(program, options, native)
+                fault = difference(program, options, native)[1]
+                print(f"// donated: {program.donated}\n{program.text}\n{fault}", flush=True)
+    print(f"{failures} of {given.count} programs differ")
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,245 @@
+"""Whole generated programs: the ops of `generated_ops` in loops, branches and functions."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from generated_ops import Ops
+from generated_values import LARGEST, Kind, Scope, declared, listed, typed
+
+STRAIGHT = {
+    **dict.fromkeys(["generic", "insert", "extract", "extract_slice", "insert_slice", "window"], 4),
+    **dict.fromkeys(["fill", "transfer", "reshape", "select", "call"], 2),
+    **dict.fromkeys(["constant", "matmul", "named", "halves", "pad", "generate", "concat"], 1),
+    "elements": 1,
+}
+NESTED = {"for": 5, "if": 3, "forall": 2, "while": 2, "switch": 1, "branches": 1, "recursion": 1}
+
+
+class Function(NamedTuple):
+    name: str
+    inputs: list
+    outputs: list
+
+
+class Program(NamedTuple):
+    """`@main` takes `%z`, any `%k`, a depth of recursion, and then tensors."""
+
+    text: str
+    shapes: list
+    donated: list
+
+    def arguments(self, k):
+        """For odd `k`, tensors of one shape that are not donated are one array."""
+        rng, shared, arrays = np.random.default_rng(k), {}, []
+        for position, shape in enumerate(self.shapes, 3):
+            array = rng.integers(-99, 99, shape, np.int32)
+            array.flags.writeable = position in self.donated
+            is_shared = k % 2 and position not in self.donated
+            arrays.append(shared.setdefault(shape, array) if is_shared else array)
+        return [0, k, 2, *arrays]
+
+
+class Writer(Ops):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.functions, self.current = [], None
+        # Each program has its own few favourite ops, so that rare ones meet each other.
+        self.weights = {
+            name: weight * self.random.choice([0, 1, 1, 4]) + 0.01
+            for name, weight in (STRAIGHT | NESTED).items()
+        }
+
+    def statements(self, scope, most):
+        names = list(self.weights if scope.depth < 2 else STRAIGHT)
+        weights = [self.weights[name] for name in names]
+        for name in self.random.choices(names, weights, k=self.random.randint(most // 3, most)):
+            made = getattr(self, f"write_{name}")(scope)
+            scope.tensors += [tensor for tensor in made if math.prod(tensor.shape) <= LARGEST]
+
+    def block(self, scope, kinds, carried=()):
+        """Write some statements, and choose values of these kinds: often `carried`, updated."""
+        self.statements(scope, 3)
+        chosen = []
+        for slot, kind in enumerate(kinds):
+            if carried and self.chance(0.5):
+                scope.tensors.append(self.updated(scope, carried[slot]))
+                chosen.append(scope.tensors[-1])
+            else:
+                chosen.append(self.of_kind(scope, kind))
+        if len(kinds) > 1 and kinds[0] == kinds[1] and self.chance(0.3):
+            chosen[:2] = chosen[1::-1]
+        return chosen
+
+    def some(self, scope):
+        tensors = [self.any(scope) for _ in range(self.random.choice([1, 1, 2, 2, 3]))]
+        return tensors, [tensor.kind for tensor in tensors]
+
+    def write_window(self, scope):
+        """Update a slice and put it back: mostly where it came from, but not always."""
+        whole = self.any(scope)
+        kind, box = self.part(scope, whole)
+        scope.tensors.append(part := self.extract_slice(whole, kind, box))
+        for _ in range(self.random.randint(1, 2)):
+            scope.tensors.append(part := self.updated(scope, part))
+            if self.chance(0.3):
+                self.random.choice([self.write_extract] * 2 + [self.sibling])(scope)
+        if self.chance(0.15):
+            box = self.box(scope, whole, kind, len(kind.shape) < len(whole.shape))
+        into = self.of_kind(scope, whole.kind) if self.chance(0.2) else whole
+        return [self.insert_slice(part, into, box)]
+
+    def sibling(self, scope):
+        scope.tensors.append(self.updated(scope, self.any(scope)))
+
+    def write_if(self, scope):
+        tensors, kinds = self.some(scope)
+        results = self.results(f"scf.if {self.condition(scope)} -> ({listed(kinds)}) {{", kinds)
+        for end in "} else {", "}":
+            self.emit(f"scf.yield {typed(self.block(scope.inner(), kinds, tensors))}\n{end}")
+        return results
+
+    def write_switch(self, scope):
+        tensors, kinds = self.some(scope)
+        results = self.results(f"scf.index_switch {self.index(scope, 3)} -> {listed(kinds)}", kinds)
+        for label in "case 0", "case 1", "default":
+            self.emit(f"{label} {{")
+            self.emit(f"scf.yield {typed(self.block(scope.inner(), kinds, tensors))}\n}}")
+        return results
+
+    def trips(self, scope):
+        return self.index(scope, 4) if self.chance(0.6) else self.constant(3)
+
+    def write_for(self, scope):
+        (inits, kinds), counter = self.some(scope), self.name()
+        carried = self.fresh(kinds)
+        bound = listed(f"{c} = {init}" for c, init in zip(carried, inits, strict=True))
+        head = f"scf.for {counter} = %z to {self.trips(scope)} step {self.constant(1)}"
+        results = self.results(f"{head} iter_args({bound}) -> ({listed(kinds)}) {{", kinds)
+        yielded = self.block(scope.inner(carried, [counter]), kinds, carried)
+        self.emit(f"scf.yield {typed(yielded)}\n}}")
+        return results
+
+    def write_while(self, scope):
+        (inits, kinds), trips = self.some(scope), self.trips(scope)
+        before, after, results = self.fresh(kinds), self.fresh(kinds), self.fresh(kinds)
+        first, second, types = self.name(), self.name(), f"index, {listed(kinds)}"
+        bound = listed(f"{c} = {init}" for c, init in zip(before, inits, strict=True))
+        self.emit(
+            f"{self.name()}, {listed(results)} = scf.while ({first} = %z, {bound})"
+            f" : ({types}) -> ({types}) {{"
+        )
+        inner = scope.inner(before, [first])
+        passed = self.block(inner, kinds, before) if self.chance(0.5) else before
+        more = self.value(f"arith.cmpi slt, {first}, {trips} : index")
+        self.emit(f"scf.condition({more}) {first}, {listed(passed)} : {types}")
+        self.emit(f"}} do {{\n^bb0({second}: index, {declared(after)}):")
+        yielded = self.block(scope.inner(after, [second]), kinds, after)
+        following = self.value(f"arith.addi {second}, {self.constant(1)} : index")
+        self.emit(f"scf.yield {following}, {listed(yielded)} : {types}\n}}")
+        return results
+
+    def write_forall(self, scope):
+        """Each trip has its own rows of the shared output, and sees no others of it."""
+        out = self.of_kind(scope, self.kind())
+        (shared,), trip = self.fresh([out.kind]), self.name()
+        rows = self.random.choice([1, out.shape[0] // 2])
+        count = out.shape[0] // rows - self.chance(0.2)
+        head = f"scf.forall ({trip}) in ({count}) shared_outs({shared} = {out})"
+        result = self.tensor(f"{head} -> ({out.kind}) {{", out.kind)
+        start = self.value(f"affine.apply affine_map<(d) -> (d * {rows})>({trip})")
+        kind, rank = Kind((rows, *out.shape[1:])), len(out.shape)
+        box = f"[{listed([start, 0][:rank])}] [{listed(kind.shape)}] [{listed([1] * rank)}]"
+        own = self.extract_slice(shared if self.chance(0.8) else out, kind, box)
+        (part,) = self.block(scope.inner([own], [trip]), [kind], [own])
+        insertion = (
+            f"tensor.parallel_insert_slice {part} into {shared}{box} : {kind} into {out.kind}"
+        )
+        self.emit(f"scf.forall.in_parallel {{\n{insertion}\n}}\n}}")
+        return [result]
+
+    def write_branches(self, scope):
+        tensors, kinds = self.some(scope)
+        results = self.results(f"scf.execute_region -> ({listed(kinds)}) {{", kinds)
+        inner = scope.inner()
+        self.branches(inner, tensors)
+        self.emit(f"scf.yield {typed(self.block(inner, kinds))}\n}}")
+        return results
+
+    def branches(self, scope, tensors):
+        """A loop or a choice made of blocks. `scope` gains what the last block can see."""
+        kinds = [tensor.kind for tensor in tensors]
+        joined, (head, body, done) = self.fresh(kinds), (self.name("^") for _ in range(3))
+        if self.chance(0.5):
+            self.emit(f"cf.cond_br {self.condition(scope)}, {body}, {done}({typed(tensors)})")
+            self.emit(f"{body}:")
+            self.emit(f"cf.br {done}({typed(self.block(scope.inner(), kinds, tensors))})")
+            self.emit(f"{done}({declared(joined)}):")
+        else:
+            counter, trips, types = self.name(), self.trips(scope), f"index, {listed(kinds)}"
+            self.emit(f"cf.br {head}(%z, {listed(tensors)} : {types})")
+            self.emit(f"{head}({counter}: index, {declared(joined)}):")
+            more = self.value(f"arith.cmpi slt, {counter}, {trips} : index")
+            self.emit(f"cf.cond_br {more}, {body}, {done}\n{body}:")
+            passed = self.block(scope.inner(joined, [counter]), kinds, joined)
+            following = self.value(f"arith.addi {counter}, {self.constant(1)} : index")
+            self.emit(f"cf.br {head}({following}, {listed(passed)} : {types})\n{done}:")
+        scope.tensors += joined
+
+    def call(self, scope, function, fuel):
+        tensors = [self.of_kind(scope, kind) for kind in function.inputs]
+        arguments = listed(["%z", self.recent(scope.indices), fuel, *tensors])
+        outputs, scalar = self.fresh(function.outputs), self.name()
+        self.emit(
+            f"{scalar}, {listed(outputs)} = func.call @{function.name}({arguments}) : "
+            f"(index, index, index, {listed(function.inputs)}) -> (i32, {listed(function.outputs)})"
+        )
+        scope.scalars.append(self.mixed([scope.scalars[-1], scalar]))
+        return outputs
+
+    def write_call(self, scope):
+        if not self.functions:
+            return []
+        return self.call(scope, self.random.choice(self.functions), self.constant(1))
+
+    def write_recursion(self, scope):
+        kinds = self.current.outputs
+        more = self.value("arith.cmpi sgt, %fuel, %z : index")
+        results = self.results(f"scf.if {more} -> ({listed(kinds)}) {{", kinds)
+        inner, less = scope.inner(), self.value(f"arith.subi %fuel, {self.constant(1)} : index")
+        inner.tensors += self.call(inner, self.current, less)
+        self.emit(f"scf.yield {typed(self.block(inner, kinds))}\n}} else {{")
+        self.emit(f"scf.yield {typed(self.block(scope.inner(), kinds))}\n}}")
+        return results
+
+    def function(self, name):
+        inputs, outputs = (
+            [self.kind() for _ in range(self.random.randint(1, 3))] for _ in range(2)
+        )
+        self.current, scope = Function(name, inputs, outputs), Scope(self.fresh(inputs))
+        self.emit(
+            f"func.func {'' if name == 'main' else 'private '}@{name}(%z: index, %k: index, "
+            f"%fuel: index, {declared(scope.tensors)}) -> (i32, {listed(outputs)}) {{"
+        )
+        self.emit("%seven = arith.constant 7 : i32")
+        if name == "main":  # Otherwise the first write to each would need a copy anyway.
+            for slot, tensor in enumerate(scope.tensors):
+                scope.tensors[slot] = self.updated(scope, tensor) if self.chance(0.5) else tensor
+        self.statements(scope, 9 if name == "main" else 4)
+        if self.chance(0.15):
+            self.branches(scope, self.some(scope)[0])
+            self.statements(scope, 3)
+        for _ in range(self.random.randrange(3)):
+            self.write_extract(scope)
+        returned = [self.of_kind(scope, kind) for kind in outputs]
+        self.emit(f"return {scope.scalars[-1]}, {listed(returned)} : i32, {listed(outputs)}\n}}")
+        self.functions.append(self.current)
+
+
+def tensor_program(seed):
+    writer = Writer(seed)
+    for name in [*["f", "g"][: writer.random.randrange(3)], "main"]:
+        writer.function(name)
+    shapes = [kind.shape for kind in writer.current.inputs]
+    donated = [position for position in range(3, 3 + len(shapes)) if writer.chance(0.4)]
+    return Program("\n".join(writer.lines) + "\n", shapes, donated)
