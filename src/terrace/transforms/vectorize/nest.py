@@ -30,11 +30,24 @@ class Nest:
         self._counts = build.trip_counts(Builder.before(op), op)
         self._reductions = nests.loops(op, linalg.REDUCTION)
         self._combiners = nests.combiners(op) or []
+        if not strict and self._combiners and len(self._reductions) > 2:
+            *outer, across, along = self._reductions
+            if self._slides(along):
+                self._reductions = [*outer, along, across]
         self._starts = [self._simple_start(output) for output in nests.outputs(op)]
         # A sum that starts from zero, and is added to its output at the end, is one block of a
         # sum of sums. It also need not wait for the output to be loaded.
         self._afresh = plan.lanes in self._reductions or (
             not strict and any(each.rounds for each in self._combiners) and not all(self._starts)
+        )
+
+    def _slides(self, loop: int) -> bool:
+        """Whether a window moves along the rows, so that successive trips read the same scalars.
+
+        Unrolled, such a loop would keep them in the registers that the accumulators need.
+        """
+        return any(
+            {loop, self._plan.rows} <= e.dims for each in self._op.maps for e in each.results
         )
 
     def _simple_start(self, output: Access) -> linalg.Generic | None:
@@ -119,6 +132,8 @@ class Nest:
         """Short windows are unrolled whole; a product's loop, enough to hide its bookkeeping."""
         count, plan = self._counts[loop], self._plan
         if loop == plan.lanes or plan.lanes == NO_LOOP or len(nests.computation(self._op)) > 4:
+            return 1
+        if self._slides(loop):
             return 1
         if isinstance(count, int) and count <= 8:
             return count
