@@ -10,6 +10,8 @@ from typing import Any
 
 FORMAT = 1
 OURS = "terrace"
+DISTURBED = 0.1
+"""The share of the cores, taken by other processes, beyond which a time is not to be trusted."""
 
 Row = dict[str, Any]
 """One peer on one workload: a `peers.Result` with `workload`, `peer`, `group`, `donate` and
@@ -45,6 +47,12 @@ def markdown(machine: str, rows: Sequence[Row]) -> str:
         f"Median milliseconds on {machine}. Speed is the fastest correct peer's time over "
         "terrace's, so above 1 terrace is faster."
     ]
+    if busy := [row for row in rows if row.get("others", 0) > DISTURBED]:
+        names = ", ".join(dict.fromkeys(row["workload"] for row in busy))
+        parts.append(
+            "**Other processes were using the cores**, which slows some peers a hundredfold. "
+            f"Measure these again: {names}."
+        )
     if main:
         parts += [_speed_table(main, peers), _mean(main)]
     if apart:

@@ -37,6 +37,12 @@ def test_mean_counts_only_right_results_and_no_donation():
     assert "| `net` | 2.0 | 9.0 | 100 | 700 | 900 |" in text
 
 
+def test_disturbed_measurements_are_named():
+    assert "again" not in REPORT["markdown"]("a CPU", ROWS)
+    disturbed = [*ROWS, row("sum", "eager", 300.0, others=0.4)]
+    assert "Measure these again: sum." in REPORT["markdown"]("a CPU", disturbed)
+
+
 def test_measurements_round_trip_and_other_files_are_refused(tmp_path):
     path = tmp_path / "times.json"
     REPORT["save"](path, "a CPU", ROWS)
