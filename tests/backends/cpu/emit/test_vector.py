@@ -160,7 +160,7 @@ def test_no_access_goes_past_the_last_element(type, lanes):
     assert data.tolist() == [4 * i for i in range(lanes)]
 
 
-def register_tile(rows, columns, depth=1, unroll=4):
+def register_tile(rows, columns, depth=1):
     a, b, c = f"memref<{rows}x?xf32>", f"memref<?x{columns}xf32>", f"memref<{rows}x{columns}xf32>"
     x, y, z = vector(rows, depth), vector(depth, columns), vector(rows, columns)
     inside = "{in_bounds = [true, true]}"
@@ -179,7 +179,7 @@ def register_tile(rows, columns, depth=1, unroll=4):
           %y = vector.transfer_read %b[%k, %c0], %pad {inside} : {b}, {y}
           %next = {contraction("mk", "kn", "mn")} %x, %y, %acc : {x}, {y} into {z}
           scf.yield %next : {z}
-        }} {{terrace.unroll = {unroll} : i64}}
+        }} {{terrace.unroll = 4 : i64}}
         vector.transfer_write %sum, %c[%c0, %c0] {inside} : {z}, {c}
         gpu.terminator
       }}
@@ -203,7 +203,7 @@ def test_an_unrolled_tile_runs_every_trip():
     ],
 )
 def test_a_register_tile_neither_spills_nor_shuffles(arch, rows, columns, depth):
-    compilation = outlined(register_tile(rows, columns, depth), arch=arch)
+    compilation = outlined(register_tile(rows, columns, depth).replace("?", "256"), arch=arch)
     (source,) = kernel_sources(compilation.module, compilation.context).values()
     machine = target.named(arch)
     blocks = re.split(r"\n\.LBB\w+:|\n\t(?:j\w+|b\.\w+)\t", jit.assembly(source, machine))

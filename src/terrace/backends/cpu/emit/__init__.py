@@ -5,6 +5,7 @@ Every index is trusted. Each module imported below adds its rules to the table i
 
 from terrace.backends.cpu.emit import (
     affine,
+    allocation,
     arith,
     boundary,
     contract,
@@ -17,6 +18,6 @@ from terrace.backends.cpu.emit import (
 from terrace.backends.cpu.emit.boundary import ENTRY, host_text
 from terrace.backends.cpu.emit.gpu import kernel_text
 
-_RULES = (affine, arith, boundary, contract, control, gpu, memref, transfers, vector)
+_RULES = (affine, allocation, arith, boundary, contract, control, gpu, memref, transfers, vector)
 
 __all__ = ["ENTRY", "host_text", "kernel_text"]

@@ -8,16 +8,17 @@ import numpy as np
 
 from terrace.backends.cpu import vecmath
 from terrace.backends.cpu.emit import lanes, numbers, values
-from terrace.backends.cpu.emit.code import Reg
+from terrace.backends.cpu.emit.code import BIT, Reg, word
 from terrace.backends.cpu.emit.emitter import RULES, Emitter, rule
 from terrace.backends.cpu.emit.vector import shape_of
-from terrace.dialects import arith, math, vector
+from terrace.dialects import arith, index, math, vector
+from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
-from terrace.ir.types import F64, Type, element_type
+from terrace.ir.types import F16, F64, Type, element_type
 
-RowRule = Callable[..., Reg]
-"""Takes the emitter, the op and one row of each operand."""
+RowRule = Callable[..., Reg | list[Reg]]
+"""Takes the emitter, the op and one row of each operand, and gives one of each result."""
 
 
 def by_rows(*names: str) -> Callable[[RowRule], RowRule]:
@@ -25,7 +26,9 @@ def by_rows(*names: str) -> Callable[[RowRule], RowRule]:
         def emit(e: Emitter, op: Operation) -> None:
             operands = list(zip(*map(e.rows, op.operands), strict=True))
             rows = {each: compute(e, op, *each) for each in dict.fromkeys(operands)}
-            e.bind(op.values[0], [rows[each] for each in operands])
+            for position, result in enumerate(op.values):
+                made = [rows[each] for each in operands]
+                e.bind(result, [row if isinstance(row, Reg) else row[position] for row in made])
 
         RULES.update(dict.fromkeys(names, emit))
         return compute
@@ -118,13 +121,17 @@ def select(e: Emitter, op: arith.Select) -> None:
 
 @by_rows(*_named("arith", "extf truncf"))
 def convert_float(e: Emitter, op: Operation, x: Reg) -> Reg:
+    if (mode := op.properties.get("roundingmode", "to_nearest_even")) != "to_nearest_even":
+        raise UnsupportedError(f"rounding {mode} cannot be compiled", fix="round to nearest")
     return numbers.extend(e.code, x, _source(op), _result(op))
 
 
-@by_rows(*_named("arith", "extsi extui trunci index_cast index_castui"))
+@by_rows(
+    *_named("arith", "extsi extui trunci index_cast index_castui"), "index.casts", "index.castu"
+)
 def resize(e: Emitter, op: Operation, x: Reg) -> Reg:
     element = values.scalar_kind(_result(op)).element
-    return e.code.resize(x, element, signed=not op.name.endswith("ui"))
+    return e.code.resize(x, element, signed=not op.name.endswith(("ui", "castu")))
 
 
 @by_rows(*_named("arith", "sitofp uitofp"))
@@ -193,3 +200,68 @@ def power_of_integer(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
 def count_bits(e: Emitter, op: Operation, x: Reg) -> Reg:
     flags: list[Any] = [] if _short(op) == "ctpop" else ["i1 false"]
     return e.code.intrinsic("abs" if _short(op) == "absi" else _short(op), x, *flags)
+
+
+@by_rows(*_named("arith", "addui_extended mulsi_extended mului_extended"))
+def extended(e: Emitter, op: Operation, x: Reg, y: Reg) -> list[Reg]:
+    code, kind = e.code, x.kind
+    if _short(op) == "addui_extended":
+        total = code.op("add", x, y)
+        return [total, code.compare("ult", total, x)]
+    wide = (code.resize(row, f"i{2 * kind.bits}", signed="mulsi" in op.name) for row in (x, y))
+    product = code.op("mul", *wide)
+    return [
+        code.resize(row, kind.element) for row in (product, code.op("lshr", product, kind.bits))
+    ]
+
+
+@by_rows("math.sincos")
+def sincos(e: Emitter, op: Operation, x: Reg) -> list[Reg]:
+    return [numbers.function(e, name, _source(op), x) for name in ("sin", "cos")]
+
+
+@by_rows("math.clampf")
+def clamp(e: Emitter, op: Operation, x: Reg, low: Reg, high: Reg) -> Reg:
+    raised = numbers.binary(e, "maximumf", _result(op), x, low)
+    return numbers.binary(e, "minimumf", _result(op), raised, high)
+
+
+@by_rows(*_named("math", "isnan isinf isfinite isnormal"))
+def classify(e: Emitter, op: Operation, x: Reg) -> Reg:
+    code, name = e.code, _short(op)
+    size = code.intrinsic("fabs", numbers.widen(code, x, _source(op)))
+    test = {"isnan": "uno", "isinf": "oeq"}.get(name, "one")
+    found = code.compare(test, size, size.kind.all("0x7FF0000000000000"))
+    if name != "isnormal":
+        return found
+    exponent = {F16: -14, F64: -1022}.get(_source(op), -126)
+    least = size.kind.all(f"0x{exponent + 1023 << 52:016X}")
+    return code.op("and", found, code.compare("oge", size, least))
+
+
+@by_rows(
+    *_named("index", "add sub mul and or xor maxs maxu mins minu shl shrs shru"),
+    *_named("index", "divs divu rems remu ceildivs ceildivu floordivs"),
+)
+def index_binary(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
+    return numbers.binary(e, _short(op) + "i", _result(op), x, y)
+
+
+@rule(index.Cmp)
+def compare_indices(e: Emitter, op: index.Cmp) -> None:
+    e.bind(op.result, e.code.compare(op.pred, e.one(op.lhs), e.one(op.rhs)))
+
+
+@rule(index.Constant)
+def index_constant(e: Emitter, op: index.Constant) -> None:
+    e.bind(op.result, word(op.value))
+
+
+@rule(index.BoolConstant)
+def bool_constant(e: Emitter, op: index.BoolConstant) -> None:
+    e.bind(op.result, BIT.all(-op.value))
+
+
+@rule(index.SizeOf)
+def size_of_index(e: Emitter, op: index.SizeOf) -> None:
+    e.bind(op.result, word(64))

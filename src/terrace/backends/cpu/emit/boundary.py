@@ -14,6 +14,7 @@ the caller's. All others are released, also after a fault, whose site is returne
 from collections.abc import Mapping
 
 from terrace.backends.cpu.emit import values
+from terrace.backends.cpu.emit.allocation import allocate
 from terrace.backends.cpu.emit.code import INT, POINTER, WORD, Code, Index, Reg, word
 from terrace.backends.cpu.emit.emitter import (
     CALL,
@@ -26,7 +27,6 @@ from terrace.backends.cpu.emit.emitter import (
     Kernel,
     Module,
 )
-from terrace.backends.cpu.emit.memref import allocate
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import MAX_RANK, Buffer
 from terrace.dialects import func

@@ -1,7 +1,8 @@
 """The rule for `vector.contract`: for each step of the reduction, one multiply-add a row.
 
 An operand that lacks the accumulator's last dimension is broadcast along it. If it was read from
-memory, `transfers` has read it scalar by scalar, so that each broadcast is one instruction.
+memory, each number is loaded just before its products: then a broadcast is one instruction, and
+holds a register only briefly.
 """
 
 from typing import Any
@@ -9,13 +10,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrace.backends.cpu.emit import lanes, numbers
+from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import Reg
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.vector import positions, shape_of
 from terrace.dialects import vector
-from terrace.ir import Use
+from terrace.ir import Effects, Use
 from terrace.ir.types import element_type
+
+_HARMLESS = Effects.PARTIAL | Effects.READ
+
+
+def reads_late(read: vector.TransferRead) -> bool:
+    """Whether only broadcasting contractions use this, before anything can change the memory."""
+    uses, op = set(read.result.uses), read.next
+    if not all(isinstance(use.op, vector.Contract) and broadcasts(use) for use in uses):
+        return False
+    while uses and op and not op.regions and not op.own_effects() & ~_HARMLESS:
+        uses.difference_update(op.slots)
+        op = op.next
+    return not uses
 
 
 def broadcasts(use: Use) -> bool:
@@ -48,12 +62,17 @@ def contract(e: Emitter, op: vector.Contract) -> None:
             places: NDArray[Any] = positions(value)[tuple(grid[dim] for dim in dims[index])]
             places = np.broadcast_to(places, [sizes[dim] for dim in order])
             self.steps = lanes.cut(places.reshape(run))
-            self.picks = lanes.every_lane(e.rows(value))
+            self.addresses = e.unread.get(value)
+            self.picks = [] if self.addresses else lanes.every_lane(e.rows(value))
             self.element, self.made = element_type(value.type), dict[tuple[int, ...], Reg]()
 
         def row(self, step: int) -> Reg:
             if (key := self.steps[step]) not in self.made:
-                row = lanes.gather(e.code, [self.picks[place] for place in key])
+                if self.addresses:
+                    (number,) = values.load(e.code, self.element, self.addresses[key[0]])
+                    row = lanes.splat(e.code, number, len(key))
+                else:
+                    row = lanes.gather(e.code, [self.picks[place] for place in key])
                 self.made[key] = numbers.extend(e.code, row, self.element, element)
             return self.made[key]
 

@@ -1,12 +1,13 @@
 """Rules for calls, loops, branches and assertions."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, contextmanager
 
 from terrace.backends.cpu.emit import boundary
-from terrace.backends.cpu.emit.code import Label, Reg, known, word
+from terrace.backends.cpu.emit.code import Index, Label, Reg, known, word
 from terrace.backends.cpu.emit.emitter import Emitter, rule
-from terrace.dialects import cf, func, scf
+from terrace.dialects import cf, func, memref, scf
+from terrace.errors import UnsupportedError
 from terrace.ir import Block, Operation, Region
 from terrace.ir.attributes import IntegerAttr
 
@@ -20,6 +21,23 @@ def call(e: Emitter, op: func.Call) -> None:
         boundary.call_python(e, op)
     else:
         e.bind_all(op.results, e.call(callee, e.flat(op.arguments)))
+
+
+@rule(func.Constant)
+def function_value(e: Emitter, op: func.Constant) -> None:
+    function = e.module.unit.symbols.get(func.FunctionLike, op.value)
+    if function.is_external:
+        raise UnsupportedError(
+            f"@{op.value} has no body, so it cannot be a value",
+            fix="wrap it in a function that calls it",
+        )
+    e.bind(op.result, e.module.address(function))
+
+
+@rule(func.CallIndirect)
+def call_indirect(e: Emitter, op: func.CallIndirect) -> None:
+    types = op.callee.type.results
+    e.bind_all(op.results, e.call_address(e.one(op.callee), types, e.flat(op.arguments)))
 
 
 @rule(cf.Assert)
@@ -54,6 +72,15 @@ def switch(e: Emitter, value: Reg, cases: Sequence[int]) -> list[Label]:
     return edges
 
 
+@rule(cf.Switch)
+def switch_blocks(e: Emitter, op: cf.Switch) -> None:
+    edges = switch(e, e.one(op.flag), [number for number, _, _ in op.cases])
+    targets = [(op.default_dest, op.default_operands), *(case[1:] for case in op.cases)]
+    for edge, (block, passed) in zip(edges, targets, strict=True):
+        e.code.enter(edge)
+        e.code.jump(e.labels[block], e.flat(passed))
+
+
 def choice(e: Emitter, op: Operation, edges: Sequence[Label], regions: Sequence[Region]) -> None:
     """Emit each region behind its edge, and bind the op's results to what the taken one yields."""
     done = e.label(op.values)
@@ -79,9 +106,9 @@ def index_switch(e: Emitter, op: scf.IndexSwitch) -> None:
     choice(e, op, switch(e, e.one(op.argument), op.cases), op.regions)
 
 
-@rule(scf.ExecuteRegion)
-def execute_region(e: Emitter, op: scf.ExecuteRegion) -> None:
-    e.bind_all(op.results, e.region(op.region, [result.type for result in op.results]))
+@rule(scf.ExecuteRegion, memref.AllocaScope)
+def execute_region(e: Emitter, op: Operation) -> None:
+    e.bind_all(op.values, e.region(op.regions[0], [result.type for result in op.values]))
 
 
 def trip(e: Emitter, body: Block, counter: Reg, carried: list[Reg]) -> None:
@@ -94,7 +121,7 @@ def trip(e: Emitter, body: Block, counter: Reg, carried: list[Reg]) -> None:
 def for_(e: Emitter, op: scf.For) -> None:
     lower, upper, step = e.one(op.lower), e.one(op.upper), e.one(op.step)
     carried, body = e.flat(op.inits), op.body.entry
-    less = "ult" if op.properties.get("unsignedCmp") else "slt"
+    less = "ult" if op.unsignedCmp else "slt"
     request = op.attributes.get("terrace.unroll")
     copies = min(request.value, _MOST_COPIES) if isinstance(request, IntegerAttr) else 0
     stride = known(step)
@@ -145,11 +172,33 @@ def while_(e: Emitter, op: scf.While) -> None:
     e.bind_all(op.results, passed)
 
 
+@contextmanager
+def nested(
+    e: Emitter, body: Block, bounds: Iterable[Iterable[Index]], carried: list[Reg]
+) -> Generator[None]:
+    """Parallel loops that did not become a launch run their trips in order."""
+    with ExitStack() as nest:
+        triples = [[word(bound) for bound in triple] for triple in bounds]
+        counters = [nest.enter_context(e.code.loop(lo, hi, by, carried)) for lo, hi, by in triples]
+        e.bind_all(body.arguments, counters)
+        yield
+
+
 @rule(scf.Forall)
 def forall(e: Emitter, op: scf.Forall) -> None:
-    """One that did not become a launch runs its trips in order."""
-    bounds = [[word(e.index(bound)) for bound in triple] for triple in op.bounds]
-    with ExitStack() as nest:
-        counters = [nest.enter_context(e.code.loop(lo, hi, step, [])) for lo, hi, step in bounds]
-        e.bind_all(op.body.entry.arguments, counters)
+    with nested(e, op.body.entry, map(e.indices, op.bounds), []):
         e.block(op.body.entry)
+
+
+@rule(scf.Parallel)
+def parallel(e: Emitter, op: scf.Parallel) -> None:
+    body, carried = op.body.entry, e.flat(op.inits)
+    with nested(e, body, map(e.indices, zip(op.lower, op.upper, op.steps, strict=True)), carried):
+        e.block(body)
+        e.bind_all(op.results, carried)
+        carried.clear()
+        reduce = body.terminator
+        for total, term, region in zip(op.results, reduce.operands, reduce.regions, strict=True):
+            e.bind_all(region.entry.arguments, e.flat([total, term]))
+            carried += e.block(region.entry)
+    e.bind_all(op.results, carried)

@@ -29,6 +29,7 @@ from terrace.backends.cpu.emit.values import Buffer, all_kinds, kinds
 from terrace.dialects import func
 from terrace.errors import UNKNOWN, UnsupportedError
 from terrace.ir import AnyValue, Block, Operation, Region, Value
+from terrace.ir.dominance import reverse_postorder
 from terrace.ir.types import BufferType, Type, VectorType
 from terrace.target import CpuTarget
 
@@ -73,8 +74,8 @@ class Module:
     kernels: Mapping[tuple[str, ...], Kernel] = field(default_factory=dict[tuple[str, ...], Kernel])
     definitions: dict[str, None] = field(default_factory=dict[str, None])
 
-    def symbol(self, function: func.FunctionLike) -> str:
-        return f"f{self.unit.functions[function]}"
+    def address(self, function: func.FunctionLike) -> Reg:
+        return Reg(POINTER, f"@f{self.unit.functions[function]}")
 
     def functions(self, *, is_host: bool) -> list[str]:
         """The text of each function. Host code that runs once a call is not worth optimizing."""
@@ -123,6 +124,8 @@ class Emitter:
         self.labels: dict[Block, Label] = {}
         self.cleanups: dict[Block | None, list[Callable[[], None]]] = {}
         """What to emit at the end of a block."""
+        self.unread: dict[AnyValue, list[Reg]] = {}
+        """Vectors whose elements are loaded where they are used, each with their addresses."""
         self._failed = self.code.label([INT])
 
     # Values.
@@ -191,9 +194,15 @@ class Emitter:
     # Functions and regions.
 
     def call(self, function: func.FunctionLike, arguments: Sequence[Reg]) -> list[Reg]:
-        code, results = self.code, all_kinds(function.function_type.results)
-        symbol = self.module.symbol(function)
-        outcome = code.call(_outcome(results), symbol, CALL, TABLE, COORDINATES, *arguments)
+        callee = self.module.address(function)
+        return self.call_address(callee, function.function_type.results, arguments)
+
+    def call_address(
+        self, callee: Reg, types: Iterable[Type], arguments: Sequence[Reg]
+    ) -> list[Reg]:
+        code, results = self.code, all_kinds(types)
+        kind, passed = _outcome(results), listed([CALL, TABLE, COORDINATES, *arguments])
+        outcome = code.value(kind, f"call {kind} {callee.name}({passed})")
         status, *values = (
             code.value(kind, f"extractvalue {outcome}, {position}")
             for position, kind in enumerate([INT, *results])
@@ -213,7 +222,7 @@ class Emitter:
                     parameters.append(f"{register.kind}{' noalias' * distinct} {register.name}")
         except UnsupportedError as error:
             raise _placed(error, op) from None
-        if self.module.unit.callees[op]:
+        if self.module.unit.callees[op] or op.find(func.CallIndirect):
             self._check_stack(op)
         results = self.region(op.body, op.function_type.results)
 
@@ -225,8 +234,8 @@ class Emitter:
 
         code.do(f"ret {returned(INT.all(0), *results)}")
         self.finish(returned)
-        symbol = self.module.symbol(op)
-        return code, f"define internal {outcome} @{symbol}({listed(parameters)}) nounwind"
+        symbol = self.module.address(op).name
+        return code, f"define internal {outcome} {symbol}({listed(parameters)}) nounwind"
 
     def _check_stack(self, op: Operation) -> None:
         code = self.code
@@ -245,7 +254,7 @@ class Emitter:
 
     def region(self, region: Region, types: Iterable[Type]) -> list[Reg]:
         """Emit a region whose arguments are bound, and return what it yields."""
-        code, blocks = self.code, _reverse_postorder(region)
+        code, blocks = self.code, reverse_postorder(region)
         if len(blocks) == 1 and not blocks[0].terminator.successors:
             return self.block(blocks[0])
         code.computes = True
@@ -291,17 +300,3 @@ def _is_distinct(function: func.FunctionLike, index: int) -> bool:
     if index >= len(function.function_type.inputs):
         return True  # A workgroup or private buffer.
     return function.argument_attribute(index, "llvm.noalias") is not None
-
-
-def _reverse_postorder(region: Region) -> list[Block]:
-    """The reachable blocks, each after those that dominate it."""
-    order: list[Block] = []
-    seen, path = {region.entry}, [(region.entry, iter(region.entry.terminator.successors))]
-    while path:
-        following = next((block for block in path[-1][1] if block not in seen), None)
-        if following is None:
-            order.append(path.pop()[0])
-        else:
-            seen.add(following)
-            path.append((following, iter(following.terminator.successors)))
-    return order[::-1]

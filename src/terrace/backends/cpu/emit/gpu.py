@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from terrace.backends.cpu import runtime
+from terrace.backends.cpu.emit.allocation import footprint, placed
 from terrace.backends.cpu.emit.code import INT, POINTER, WORD, Index, Kind, Reg, word
 from terrace.backends.cpu.emit.emitter import (
     CALL,
@@ -21,7 +22,6 @@ from terrace.backends.cpu.emit.emitter import (
     Module,
     rule,
 )
-from terrace.backends.cpu.emit.memref import footprint, placed
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import all_kinds
 from terrace.dialects import gpu

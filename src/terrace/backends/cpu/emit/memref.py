@@ -1,99 +1,16 @@
-"""Rules for allocating, viewing and copying buffers."""
+"""Rules for viewing buffers, and for reading and writing their elements."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
 
-from terrace.backends.cpu.emit import values
-from terrace.backends.cpu.emit.code import POINTER, WORD, Code, Index, Reg, word
-from terrace.backends.cpu.emit.emitter import CALL, Emitter, rule
+from terrace.backends.cpu.emit import numbers, values
+from terrace.backends.cpu.emit.code import BIT, POINTER, WORD, Code, Index, Kind, Reg, word
+from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
-from terrace.dialects import func, memref
+from terrace.dialects import memref
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation
-from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type
-from terrace.system import ALIGNMENT
-
-_LARGEST_ON_STACK = 32 << 10
-
-
-def footprint(type: MemRefType) -> int:
-    """The bytes that a buffer of static shape and layout reaches."""
-    if not type.is_static or DYNAMIC in (type.strided.offset, *type.strided.strides):
-        raise UnsupportedError(f"{type} has no fixed size", fix="give it static sizes and strides")
-    span = _span(Code({}), type.shape, type.strided)
-    assert isinstance(span, int)
-    return span * values.size_of(type.element)
-
-
-def _span(code: Code, sizes: Sequence[Index], layout: StridedLayout) -> Index:
-    if min((layout.offset, *layout.strides)) < 0:
-        raise UnsupportedError(
-            "a buffer with dynamic or negative strides cannot be allocated",
-            fix="allocate one with the default layout, and cast it or take a view of it",
-        )
-    last = code.dot([code.sub(size, 1) for size in sizes], layout.strides)
-    return 0 if 0 in sizes else code.add(last, layout.offset + 1)
-
-
-def placed(code: Code, type: MemRefType, base: Reg, sizes: Sequence[Index]) -> Buffer:
-    """A buffer of `type` in the memory at `base`."""
-    buffer = Buffer.dense(code, type.element, base, sizes)
-    if type.layout is not None:
-        buffer.offset, buffer.strides = type.strided.offset, list(type.strided.strides)
-        buffer.data = buffer.moved(code, buffer.offset)
-    return buffer
-
-
-def allocate(
-    e: Emitter, site: Operation, element: Type, sizes: Sequence[Index], alignment: int = 1
-) -> Reg:
-    """Memory that lasts until it is released or the call ends. A negative size is a fault."""
-    code = e.code
-    fixed = code.product([values.size_of(element), *(n for n in sizes if isinstance(n, int))])
-    total = word(min(fixed, 2**64 - 1) if isinstance(fixed, int) else fixed)
-    for size in (size for size in sizes if isinstance(size, Reg)):
-        e.require(code.compare("sge", size, 0), e.site(site))
-        wide = code.op("mul", code.cast("zext", total, "i128"), code.cast("zext", size, "i128"))
-        total = code.cast("trunc", code.intrinsic("umin", wide, wide.kind.all(2**64 - 1)), "i64")
-    code.definitions["declare noalias align 64 ptr @terrace_allocate(ptr, i64, i64)"] = None
-    pointer = code.call(POINTER, "terrace_allocate", CALL, total, word(max(alignment, ALIGNMENT)))
-    e.require(code.compare("ne", pointer, POINTER.zero), e.site(site))
-    return pointer
-
-
-def release(code: Code, pointer: Reg) -> None:
-    code.definitions["declare void @terrace_release(ptr, ptr)"] = None
-    code.do(f"call void @terrace_release({CALL}, {pointer})")
-
-
-@rule(memref.Alloc, memref.Alloca)
-def allocation(e: Emitter, op: memref.Allocation) -> None:
-    code, type, alignment = e.code, op.result.type, max(op.alignment or 1, ALIGNMENT)
-    sizes = e.indices(mix(type.shape, op.dynamic_sizes))
-    is_scoped = isinstance(op, memref.Alloca) and _ends_with_its_block(op)
-    if is_scoped and type.is_static and footprint(type) <= _LARGEST_ON_STACK:
-        base = code.stack(max(footprint(type), 1), alignment)
-    else:
-        extent = sizes if type.layout is None else [_span(code, sizes, type.strided)]
-        base = allocate(e, op, type.element, extent, alignment)
-        if is_scoped and op.block and not op.block.terminator.successors:
-            e.cleanups.setdefault(op.block, []).append(lambda: release(code, base))
-    e.bind(op.result, placed(code, type, base, sizes))
-
-
-def _ends_with_its_block(op: Operation) -> bool:
-    """Whether a stack buffer cannot outlive its block. Any other is kept until the call ends."""
-    assert op.block and op.block.region
-    if isinstance(op.parent, func.FunctionLike) and op.block is op.block.region.entry:
-        return True
-    handed_on = (value.type for value in op.block.terminator.operands)
-    return len(op.block.region.blocks) == 1 and POINTER not in values.all_kinds(handed_on)
-
-
-@rule(memref.Dealloc)
-def dealloc(e: Emitter, op: memref.Dealloc) -> None:
-    release(e.code, e.buffer(op.memref).base(e.code))
+from terrace.ir.types import Type
 
 
 @rule(memref.GetGlobal)
@@ -120,9 +37,37 @@ def dim(e: Emitter, op: memref.Dim) -> None:
     e.bind(op.result, e.code.choose(e.index(op.index), [word(size) for size in sizes]))
 
 
-@rule(memref.Cast)
-def cast(e: Emitter, op: memref.Cast) -> None:
-    e.bind(op.result, e.buffer(op.source))
+@rule(memref.Rank)
+def rank(e: Emitter, op: memref.Rank) -> None:
+    e.bind(op.result, word(e.buffer(op.memref).rank))
+
+
+@rule(memref.Cast, memref.MemorySpaceCast, memref.AssumeAlignment, memref.DistinctObjects)
+def cast(e: Emitter, op: Operation) -> None:
+    """What a user asserts of a buffer is not passed on: if it were false, the process could die."""
+    for source, result in zip(op.operands, op.values, strict=True):
+        e.bind(result, e.buffer(source))
+
+
+@rule(memref.Transpose)
+def transpose(e: Emitter, op: memref.Transpose) -> None:
+    view, order = e.buffer(op.source), op.permutation.positions or ()
+    view.sizes, view.strides = [view.sizes[d] for d in order], [view.strides[d] for d in order]
+    e.bind(op.result, view)
+
+
+@rule(memref.Reshape)
+def reshape(e: Emitter, op: memref.Reshape) -> None:
+    code, source, shape = e.code, e.buffer(op.source), e.buffer(op.shape)
+    (rank,) = shape.sizes
+    if not isinstance(rank, int):
+        raise UnsupportedError(
+            "a reshape to a rank that is known only at run time cannot be compiled",
+            fix="give the shape operand a static length",
+        )
+    sizes = [values.load(code, shape.element, shape.at(code, [dim]))[0] for dim in range(rank)]
+    sizes = [code.resize(size, WORD.element) for size in sizes]
+    e.bind(op.result, Buffer.dense(code, source.element, source.data, sizes))
 
 
 @rule(memref.SubView)
@@ -188,8 +133,8 @@ def expand_shape(e: Emitter, op: memref.ExpandShape) -> None:
 @rule(memref.ExtractStridedMetadata)
 def extract_strided_metadata(e: Emitter, op: memref.ExtractStridedMetadata) -> None:
     source = e.buffer(op.source)
-    numbers = [source.offset, *source.sizes, *source.strides]
-    e.bind_all(op.values, [source.base(e.code), *map(word, numbers)])
+    layout = [source.offset, *source.sizes, *source.strides]
+    e.bind_all(op.values, [source.base(e.code), *map(word, layout)])
 
 
 @rule(memref.ExtractAlignedPointerAsIndex)
@@ -197,41 +142,51 @@ def extract_pointer(e: Emitter, op: memref.ExtractAlignedPointerAsIndex) -> None
     e.bind(op.values[0], e.code.cast("ptrtoint", e.buffer(op.source).base(e.code), WORD.element))
 
 
-@rule(memref.Copy)
-def copy(e: Emitter, op: memref.Copy) -> None:
-    types = op.source.type, op.target.type
-    dense = all(isinstance(type, MemRefType) and type.layout is None for type in types)
-    copy_elements(e.code, e.buffer(op.source), e.buffer(op.target), dense=dense)
+def prefetch(code: Code, op: memref.Prefetching, pointer: Reg) -> None:
+    if op.isDataCache:
+        hints = f"i32 {op.isWrite:d}, i32 {op.localityHint & 3}, i32 1"
+        code.do(f"call void @llvm.prefetch({pointer}, {hints})")
 
 
-def copy_elements(code: Code, source: Buffer, target: Buffer, *, dense: bool = False) -> None:
-    """Dimensions that follow one another in both buffers are moved as one run of bytes."""
-    dims = [
-        (y if isinstance(y, int) else x, read, write)
-        for x, y, read, write in zip(
-            source.sizes, target.sizes, source.strides, target.strides, strict=False
-        )
-        if 1 not in (x, y)
-    ]
-    run: Index = 1
-    while dims and (dense or dims[-1][1] == dims[-1][2] == run):
-        run = code.mul(run, dims.pop()[0])
-    width = values.size_of(source.element)
+@rule(memref.Prefetch)
+def prefetch_element(e: Emitter, op: memref.Prefetch) -> None:
+    prefetch(e.code, op, e.buffer(op.memref).at(e.code, e.indices(op.indices)))
 
-    def move(dims: Sequence[tuple[Index, Index, Index]], run: Index) -> None:
-        with ExitStack() as nest:
-            indices = [nest.enter_context(code.count(size)) for size, _, _ in dims]
-            read = source.moved(code, code.dot(indices, [stride for _, stride, _ in dims]))
-            write = target.moved(code, code.dot(indices, [stride for _, _, stride in dims]))
-            size = word(code.mul(run, width))
-            code.do(f"call void @llvm.memmove({write}, {read}, {size}, i1 false)")
 
-    if not dims or all(isinstance(number, int) for number in (run, *dims[-1][1:])):
-        move(dims, run)
-        return
-    size, *strides = dims[-1]
-    joined = code.op("and", *(code.compare("eq", word(stride), word(run)) for stride in strides))
-    with code.when(joined):
-        move(dims[:-1], code.mul(run, size))
-    with code.when(code.op("xor", joined, 1)):
-        move(dims, run)
+def _atomically(e: Emitter, element: Type, pointer: Reg, update: Callable[[Reg], Reg]) -> Reg:
+    """Replace a number by `update` of it, again until no other thread came between. Returns it."""
+    code, size, stored = e.code, values.size_of(element), values.stored_kind(element)
+    code.computes, bits = True, Kind(f"i{8 * size}")
+    retry, done = code.label([bits]), code.label()
+    code.jump(retry, [code.value(bits, f"load atomic {bits}, {pointer} monotonic, align {size}")])
+    (seen,) = code.enter(retry)
+    old = values.from_stored(code, code.cast("bitcast", seen, stored.element), element)
+    new = code.cast("bitcast", values.to_stored(code, update(old), element), bits.element)
+    pair = code.value(
+        Kind(f"{{{bits}, i1}}"), f"cmpxchg {pointer}, {seen}, {new} acq_rel monotonic"
+    )
+    found = code.value(bits, f"extractvalue {pair}, 0")
+    code.branch(code.value(BIT, f"extractvalue {pair}, 1"), (done, ()), (retry, [found]))
+    code.enter(done)
+    return old
+
+
+@rule(memref.AtomicRMW)
+def atomic(e: Emitter, op: memref.AtomicRMW) -> None:
+    pointer, element = e.buffer(op.memref).at(e.code, e.indices(op.indices)), op.result.type
+
+    def update(old: Reg) -> Reg:
+        return numbers.accumulate(e, op.kind, element, old, e.one(op.value))
+
+    e.bind(op.result, _atomically(e, element, pointer, update))
+
+
+@rule(memref.GenericAtomicRMW)
+def generic_atomic(e: Emitter, op: memref.GenericAtomicRMW) -> None:
+    pointer = e.buffer(op.memref).at(e.code, e.indices(op.indices))
+
+    def update(old: Reg) -> Reg:
+        e.bind(op.body.entry.arguments[0], old)
+        return e.block(op.body.entry)[0]
+
+    e.bind(op.result, _atomically(e, op.result.type, pointer, update))

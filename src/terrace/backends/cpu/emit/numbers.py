@@ -149,6 +149,13 @@ def combine(e: Emitter, kind: str, element: Type, x: Reg, y: Reg) -> Reg:
     return binary(e, kind, element, x, y)
 
 
+def accumulate(e: Emitter, kind: str, element: Type, old: Reg, new: Reg) -> Reg:
+    """One step of an atomic update, or of an affine reduction, of this kind."""
+    if kind == "assign":
+        return new
+    return binary(e, kind + "i" * (kind[:-1] in ("max", "min")), element, old, new)
+
+
 def multiply_add(e: Emitter, kind: str, element: Type, x: Reg, y: Reg, total: Reg) -> Reg:
     if kind == "add" and element in (F32, F64) and not e.strict:
         return e.code.intrinsic("fmuladd", x, y, total)

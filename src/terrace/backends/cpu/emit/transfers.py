@@ -11,7 +11,7 @@ import numpy as np
 
 from terrace.backends.cpu.emit import lanes, values
 from terrace.backends.cpu.emit.code import POINTER, Code, Index, Kind, Reg, word
-from terrace.backends.cpu.emit.contract import broadcasts
+from terrace.backends.cpu.emit.contract import broadcasts, reads_late
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
 from terrace.backends.cpu.emit.vector import box_mask, row_indices
@@ -47,7 +47,7 @@ class Row:
             row = code.load(self.kind, self.pointer, self.size)
         else:
             scalar = Kind(self.kind.element)
-            row = lanes.build(code, [code.load(scalar, at, self.size) for at in self._each(code)])
+            row = lanes.build(code, [code.load(scalar, at, self.size) for at in self.each(code)])
         return values.from_stored(code, row, self.element)
 
     def write(self, code: Code, row: Reg) -> None:
@@ -61,7 +61,7 @@ class Row:
         elif self.stride == 1:
             code.store(row, self.pointer, self.size)
         else:
-            for i, at in enumerate(self._each(code)):
+            for i, at in enumerate(self.each(code)):
                 code.store(lanes.lane(code, row, i), at, self.size)
 
     def _masked_read(self, code: Code, mask: Reg, padding: Reg) -> Reg:
@@ -74,7 +74,7 @@ class Row:
         code.jump(done, [code.load(self.kind, self.pointer, self.size)])
         return code.enter(done)[0]
 
-    def _each(self, code: Code) -> list[Reg]:
+    def each(self, code: Code) -> list[Reg]:
         return [
             code.offset(self.pointer, code.mul(i, self.stride), self.size)
             for i in range(self.width)
@@ -139,6 +139,9 @@ def box(
 def transfer_read(e: Emitter, op: vector.TransferRead) -> None:
     code, shape = e.code, op.result.type.shape
     dims, places = _layout(e, op, op.result.type)
+    if dims == list(range(len(shape))) and not any(p.mask for p in places) and reads_late(op):
+        e.unread[op.result] = [at for place in places for at in place.each(code)]
+        return
     by_scalars = len(shape) - 1 not in dims or all(map(broadcasts, op.result.uses))
     rows = [
         place.read(

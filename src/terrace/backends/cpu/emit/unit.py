@@ -44,10 +44,11 @@ class Unit:
         return Unit(module, [op for op in module.body.entry if isinstance(op, gpu.Func)])
 
     def _note(self, op: Operation, in_kernel: bool) -> func.FunctionLike | None:
-        """Number one op. If it calls a function with a body, return that."""
+        """Number one op. If it names a function with a body, return that."""
         calls_python = op.name in PRINTS
-        if isinstance(op, func.Call):
-            callee = self.symbols.get(func.FunctionLike, op.callee)
+        if isinstance(op, func.Call | func.Constant):
+            name = op.callee if isinstance(op, func.Call) else op.value
+            callee = self.symbols.get(func.FunctionLike, name)
             if not callee.is_external:
                 return callee
             calls_python = True

@@ -28,6 +28,7 @@ from terrace.ir.types import (
     F64,
     INDEX,
     BufferType,
+    FunctionType,
     IntegerType,
     MemRefType,
     OpaqueType,
@@ -78,6 +79,8 @@ def kinds(type: Type) -> tuple[Kind, ...]:
         size_of(type.element)
         unranked = isinstance(type, UnrankedMemRefType)
         return POINTER, *[WORD] * (_pattern(type).count(DYNAMIC) + unranked)
+    if isinstance(type, FunctionType):
+        return (POINTER,)
     if isinstance(type, OpaqueType) and type.text == "!gpu.async.token":
         return ()  # Everything has finished by the time that its token exists.
     return (scalar_kind(type),)
