@@ -160,8 +160,9 @@ def test_bench_reports_compile_and_call_times(terrace):
 @pytest.mark.parametrize(("emit", "suffix"), [("llvm", "ll"), ("asm", "s")])
 def test_compile_writes_a_file_for_each_kernel(terrace, tmp_path, emit, suffix):
     shown = terrace(f"compile double.mlir --emit {emit} --arch neon -o out/kernels").out
-    (path,) = (tmp_path / "out/kernels").iterdir()
-    assert path.suffix == f".{suffix}" and "fadd" in path.read_text() and path.name in shown
+    paths = sorted((tmp_path / "out/kernels").iterdir())
+    assert sorted(shown.split()) == [f"out/kernels/{path.stem}.{suffix}" for path in paths]
+    assert any("fadd" in path.read_text() for path in paths)
 
 
 def test_file_names_are_harmless_and_distinct():

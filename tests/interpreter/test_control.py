@@ -66,7 +66,7 @@ def test_recursion_may_be_deep_but_not_endless():
 
 
 def test_an_unknown_op_is_refused_only_if_it_runs():
-    text = program("(%b: i1)", 'scf.if %b { "other.thing"() : () -> () }\nreturn')
+    text = program("(%b: i1)", 'scf.if %b { "other.thing"() : () -> () scf.yield }\nreturn')
     module = parse_text(text, allow_unregistered=True)
     assert run(module, "main", [False]) == []
     with pytest.raises(UnsupportedError, match=r":4:\d+: error: 'other.thing' op cannot be run"):

@@ -2,36 +2,18 @@
 
 It is exact and deterministic: each op rounds to its type, and reductions keep source order. It
 raises ExecutionError, with the op's location, where compiled code would misbehave in silence.
-Each module imported below adds one dialect's rules to the table in `machine`.
+Each module of `_RULES` adds its ops to the table in `machine`.
 """
 
-from terrace.interpreter import (
-    affine,
-    arith,
-    bufferization,
-    control,
-    gpu,
-    linalg,
-    memref,
-    tensor,
-    tm_tensor,
-    transfers,
-    vector,
-)
+import importlib
+
 from terrace.interpreter.calls import Interpreter, evaluate, run
 
-_RULES = (
-    affine,
-    arith,
-    bufferization,
-    control,
-    gpu,
-    linalg,
-    memref,
-    tensor,
-    tm_tensor,
-    transfers,
-    vector,
-)
-
 __all__ = ["Interpreter", "evaluate", "run"]
+
+_RULES = (
+    "affine arith bufferization control gpu linalg memref tensor tm_tensor transfers vector"
+    " views whole"
+)
+for _name in _RULES.split():
+    importlib.import_module(f"{__name__}.{_name}")

@@ -1,18 +1,18 @@
-"""Rules for constants, and for the ops of `arith` and `math` that work element by element."""
+"""Rules for constants, and for `arith`, `math` and `index`, which work element by element."""
 
 import operator
 from typing import Any
 
 import numpy as np
 
-from terrace.dialects import arith
+from terrace.dialects import arith, index, math
 from terrace.errors import UnsupportedError
 from terrace.interpreter import floats, integers
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.values import Function, compute, partly, require_equal, select
 from terrace.ir import Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
-from terrace.ir.types import FloatType, TensorType, Type, dtype_of, element_type
+from terrace.ir.types import INDEX, FloatType, TensorType, Type, dtype_of, element_type
 
 
 @rule(arith.Constant)
@@ -112,15 +112,18 @@ def arithmetic(op: Operation) -> Run:
     return _elementwise(op, scalar_function(name, element_type(op.operands[0].type), op))
 
 
-@rule(arith.Cast)
-def cast(op: arith.Cast) -> Run:
-    source, target = element_type(op.operand.type), element_type(op.result.type)
-    return _tainting(op, conversion(source, target, op, unsigned="ui" in op.name))
+@rule(arith.Cast, index.Cast)
+def cast(op: Operation) -> Run:
+    source, target = element_type(op.operands[0].type), element_type(op.values[0].type)
+    convert = conversion(source, target, op, unsigned="ui" in op.name or op.name == "index.castu")
+    if mode := op.properties.get("roundingmode"):
+        return _tainting(op, floats.directed(mode, dtype_of(target)))
+    return _tainting(op, convert)
 
 
-@rule(arith.Bitcast)
-def bitcast(op: arith.Cast) -> Run:
-    dtype = dtype_of(element_type(op.result.type))
+@rule(arith.Bitcast, "tensor.bitcast")
+def bitcast(op: Operation) -> Run:
+    dtype = dtype_of(element_type(op.values[0].type))
     return _tainting(op, operator.methodcaller("view", dtype))
 
 
@@ -150,3 +153,66 @@ def choose(op: arith.Select) -> Run:
 
         return apply
     return _elementwise(op, select)
+
+
+def _several(op: Operation, *functions: Function) -> Run:
+    """For an op with one result for each function."""
+
+    def run(*operands: Any) -> list[Any]:
+        return [compute(function, *operands) for function in functions]
+
+    return _elementwise(op, run)
+
+
+@rule(arith.AddUIExtended)
+def add_with_carry(op: arith.AddUIExtended) -> Run:
+    type = element_type(op.lhs.type)
+    add, is_below = integers.function("addi", type), integers.comparison("ult", type)
+
+    def carry(x: Any, y: Any) -> Any:
+        return is_below(add(x, y), x)
+
+    return _several(op, add, carry)
+
+
+@rule(arith.ExtendedProduct)
+def full_product(op: arith.ExtendedProduct) -> Run:
+    element = element_type(op.lhs.type)
+    kind = integers.integers(element)
+    read = kind.signed if type(op) is arith.MulSIExtended else kind.unsigned
+
+    def high(x: Any, y: Any) -> Any:
+        product = np.asarray(read(x), object) * np.asarray(read(y), object)
+        return kind.wrap(np.array((product >> kind.width) % 2**64, np.uint64)[()])
+
+    return _several(op, integers.function("muli", element), high)
+
+
+@rule(math.SinCos)
+def sine_and_cosine(op: math.SinCos) -> Run:
+    return _several(op, floats.FUNCTIONS["sin"], floats.FUNCTIONS["cos"])
+
+
+def short_name(name: str) -> str:
+    """The `arith` op for a name such as `add` or `maxs`, as `index` and atomics spell them."""
+    return name if name in floats.FUNCTIONS or name in integers.NAMES else f"{name}i"
+
+
+@rule(index.Binary)
+def index_arithmetic(op: index.Binary) -> Run:
+    return _elementwise(op, scalar_function(short_name(op.name.partition(".")[2]), INDEX, op))
+
+
+@rule(index.Cmp)
+def compare_indices(op: index.Cmp) -> Run:
+    return _tainting(op, integers.comparison(op.pred, INDEX))
+
+
+@rule(index.Constant, index.BoolConstant, index.SizeOf)
+def index_constant(op: Operation) -> Run:
+    value = dtype_of(op.values[0].type).type(op.properties.get("value", 64))
+
+    def run(_: Frame) -> Any:
+        return value
+
+    return run

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from terrace.dialects import bufferization
 from terrace.interpreter.boundary import ranked
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer, holding
+from terrace.interpreter.memref import free
 from terrace.interpreter.values import checked_shape, fill_in, require_equal, undefined
 
 
@@ -56,8 +59,23 @@ def materialize(op: bufferization.MaterializeInDestination) -> Run:
 @rule(bufferization.Clone)
 def clone(op: bufferization.Clone) -> Run:
     def run(frame: Frame, source: Buffer) -> Buffer:
-        copy = holding(source[...], ranked(op.result.type, source), "heap", op)
-        frame.machine.heap[copy.allocation] = None
-        return copy
+        return frame.own(holding(source[...], ranked(op.result.type, source), "heap", op))
+
+    return run
+
+
+@rule(bufferization.Dealloc)
+def dealloc(op: bufferization.Dealloc) -> Run:
+    """Free what is owned and not retained, once each, and tell which of the retained are owned."""
+    count = len(op.memrefs)
+
+    def run(frame: Frame, *operands: Any) -> list[Any]:
+        pairs = zip(operands[:count], operands[count : 2 * count], strict=True)
+        owned = {buffer.allocation: buffer for buffer, is_owned in pairs if is_owned}
+        retained = [buffer.allocation for buffer in operands[2 * count :]]
+        for allocation, buffer in owned.items():
+            if allocation not in retained:
+                free(frame, buffer, op)
+        return [np.bool_(allocation in owned) for allocation in retained]
 
     return run

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from terrace.dialects import cf, func, scf, tensor
-from terrace.errors import ExecutionError
+from terrace.dialects import builtin, cf, func, scf, tensor
+from terrace.errors import ExecutionError, UnsupportedError
 from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.externals import call_external
 from terrace.interpreter.integers import integers
@@ -48,6 +48,17 @@ def branch_if(op: cf.CondBranch) -> Run:
     return run
 
 
+@rule(cf.Switch)
+def switch(op: cf.Switch) -> Run:
+    cases = {number: (block, passed) for number, block, passed in reversed(op.cases)}
+
+    def run(frame: Frame, flag: Any, *_: Any) -> Jump:
+        block, passed = cases.get(int(flag), (op.default_dest, op.default_operands))
+        return Jump(block, [frame.values[value] for value in passed])
+
+    return run
+
+
 def call_function(frame: Frame, callee: func.FunctionLike, arguments: Sequence[Any]) -> list[Any]:
     if callee.is_external:
         return call_external(frame.machine, callee, arguments)
@@ -71,6 +82,35 @@ def call(op: func.Call) -> Run:
     return run
 
 
+@rule(func.Constant)
+def function_value(op: func.Constant) -> Run:
+    def run(frame: Frame) -> Any:
+        return frame.machine.lookup(op, op.value)
+
+    return run
+
+
+@rule(func.CallIndirect)
+def call_indirect(op: func.CallIndirect) -> Run:
+    def run(frame: Frame, callee: Any, *arguments: Any) -> Any:
+        return call_function(frame, callee, arguments)
+
+    return run
+
+
+@rule(builtin.UnrealizedCast)
+def unrealized_cast(op: builtin.UnrealizedCast) -> Run:
+    if [value.type for value in op.inputs] != [value.type for value in op.outputs]:
+        raise UnsupportedError(
+            "has no meaning of its own", fix="finish the conversion that left it"
+        )
+
+    def run(_: Frame, *values: Any) -> Any:
+        return list(values)
+
+    return run
+
+
 def trips(lower: Any, upper: Any, step: Any) -> range:
     if int(step) <= 0:
         raise Trap(f"has the step {step}, which is not positive")
@@ -85,7 +125,7 @@ def points(ranges: Sequence[range]) -> "itertools.product[tuple[Any, ...]]":
 @rule(scf.For)
 def loop(op: scf.For) -> Run:
     body, kind = op.body, integers(op.lower.type)
-    unsigned = op.properties.get("unsignedCmp")
+    unsigned = op.unsignedCmp
 
     def run(frame: Frame, lower: Any, upper: Any, step: Any, *carried: Any) -> list[Any]:
         read = kind.unsigned if unsigned else kind.signed
@@ -172,5 +212,19 @@ def in_parallel(op: scf.InParallel) -> Run:
                 frame.values[loop][position][slicer.key_for(source, dest, numbers)] = source
             except Trap as fault:
                 raise located(insert, fault) from None
+
+    return run
+
+
+@rule(scf.Parallel)
+def parallel(op: scf.Parallel) -> Run:
+    rank, combiners = len(op.steps), op.body.entry.terminator.regions
+
+    def run(frame: Frame, *operands: Any) -> list[Any]:
+        bounds, totals = operands[: 3 * rank], list(operands[3 * rank :])
+        for point in points([trips(*bounds[dim::rank]) for dim in range(rank)]):
+            parts = zip(combiners, totals, frame.run_scope(op.body, point), strict=True)
+            totals = [frame.run(region, (total, part))[0] for region, total, part in parts]
+        return totals
 
     return run

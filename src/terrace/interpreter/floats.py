@@ -33,6 +33,25 @@ def rounded(x: Any, dtype: DType) -> Any:
     return _to_odd(single, wide - single).astype(dtype)
 
 
+def directed(mode: str, dtype: DType) -> Function:
+    """Truncation to a float type in one of `arith.truncf`'s rounding modes."""
+
+    def run(x: Any) -> Any:
+        nearest = rounded(x, dtype)
+        exact, near = x.astype(np.float64), nearest.astype(np.float64)
+        other = np.nextafter(nearest, np.copysign(np.inf, exact - near).astype(dtype))
+        is_tie = exact - near == other.astype(np.float64) - exact
+        is_wrong = {
+            "downward": near > exact,
+            "upward": near < exact,
+            "toward_zero": np.abs(near) > np.abs(exact),
+            "to_nearest_away": is_tie & (np.abs(near) < np.abs(exact)),
+        }
+        return where(is_wrong.get(mode, False), other, nearest)
+
+    return run
+
+
 def in_double(function: Function) -> Function:
     """Compute in f64 and round to the first operand's type."""
 
@@ -95,6 +114,16 @@ def _rsqrt(x: Any) -> Any:
 maximum = _extreme(largest=True, skips_nan=False)
 minimum = _extreme(largest=False, skips_nan=False)
 
+
+def _clamp(x: Any, low: Any, high: Any) -> Any:
+    return maximum(minimum(x, high), low)
+
+
+def _is_normal(x: Any) -> Any:
+    smallest = np.finfo(x.dtype if x.dtype.kind == "f" else np.float32).smallest_normal
+    return np.isfinite(x) & (np.abs(x) >= smallest)
+
+
 FUNCTIONS: dict[str, Function] = {
     "addf": np.add,
     "subf": np.subtract,
@@ -115,6 +144,8 @@ FUNCTIONS: dict[str, Function] = {
     "minimumf": minimum,
     "maxnumf": _extreme(largest=True, skips_nan=True),
     "minnumf": _extreme(largest=False, skips_nan=True),
+    "isnormal": _is_normal,
+    "clampf": _clamp,
     "fma": fma,
     "remf": in_double(np.fmod),
     "round": in_double(_round_away),

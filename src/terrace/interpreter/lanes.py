@@ -9,14 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from terrace.dialects import affine, arith, cf, linalg, memref, scf, tensor
+from terrace.dialects import affine, arith, cf, index, linalg, memref, scf, tensor
 from terrace.interpreter.machine import Frame
 from terrace.interpreter.values import Grid, Shape, broadcast, take, undefined
 from terrace.ir import Operation, Region, Trait
 from terrace.ir.types import FloatType, IndexType, IntegerType, Type
 
 _SCALAR = FloatType | IndexType | IntegerType
-_PER_LANE = arith.Constant, affine.Mapping, linalg.LoopIndex, cf.Assert, tensor.Extract, memref.Load
+_PER_LANE = (
+    arith.Constant,
+    index.Binary,
+    index.Cast,
+    index.Cmp,
+    index.Constant,
+    affine.Mapping,
+    linalg.LoopIndex,
+    cf.Assert,
+    tensor.Extract,
+    memref.Load,
+)
 
 
 def _works_on_lanes(op: Operation) -> bool:
@@ -49,8 +60,8 @@ def tabulate(frame: Frame, op: Operation, shape: Shape, element: Type, wanted: A
         return broadcast(frame.run(body, lane_indices(shape))[0], shape)
     grid = Grid(blank)
     indices = np.argwhere(np.ones(shape, np.bool_) if wanted is None else wanted)
-    for index in [tuple(indices.T)] if runs_on_lanes(body) else map(tuple, indices):
-        grid[index] = frame.run(body, index)[0]
+    for point in [tuple(indices.T)] if runs_on_lanes(body) else map(tuple, indices):
+        grid[point] = frame.run(body, point)[0]
     return grid.value()
 
 

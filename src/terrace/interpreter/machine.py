@@ -106,6 +106,7 @@ class Machine:
         self.globals: dict[Operation, Buffer] = {}
         self.heap: dict[Allocation, None] = {}
         """The allocations that have not been freed, in order."""
+        self.next_address = 1 << 20
         self.steps: dict[Block, list[_Step]] = {}
         self._tables: dict[Operation, SymbolTable] = {}
 
@@ -126,6 +127,14 @@ class Frame:
         self.values: dict[AnyValue | Operation, Any] = {}
         """Under a structured op that is running lie the indices of its loops."""
         self.stack: list[Allocation] = []
+
+    def own(self, buffer: Buffer) -> Buffer:
+        """Record a new buffer as one that this call's end, or else the program, must free."""
+        if buffer.allocation.kind == "stack":
+            self.stack.append(buffer.allocation)
+        else:
+            self.machine.heap[buffer.allocation] = None
+        return buffer
 
     def run(self, region: Region, arguments: Sequence[Any] = ()) -> Any:
         """Run a region until it leaves, and give its last terminator's operands."""

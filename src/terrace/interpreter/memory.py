@@ -26,6 +26,8 @@ class Allocation:
         self.origin = made_by
         """What last left some bytes undefined."""
         self.freed_by: Operation | None = None
+        self.address: int | None = None
+        """Made up when the program first asks."""
 
     def note(self) -> Note | None:
         return self.made_by and Note(self.made_by.location, "the buffer comes from here")

@@ -1,6 +1,7 @@
 """Rules for tensors. A result is a view of its source wherever NumPy can make one."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from terrace.interpreter.values import (
     reshape,
     stack,
     take,
+    transpose,
     undefined,
     updated,
 )
@@ -213,5 +215,39 @@ def splat(op: tensor.Splat) -> Run:
 
     def run(_: Frame, x: Any, *sizes: Any) -> Any:
         return broadcast(x, checked_shape(fill_in(type.shape, sizes)) + x.shape)
+
+    return run
+
+
+def _picked(indices: Any, dims: Sequence[int], shape: Sequence[int]) -> tuple[list[int], Any]:
+    """An order of a tensor's dimensions that has `dims` first, and the key into those."""
+    columns = np.moveaxis(np.array(indices, np.int64), -1, 0)
+    order = [*dims, *(dim for dim in range(len(shape)) if dim not in dims)]
+    return order, checked_indices(list(columns), tuple(shape[dim] for dim in dims))
+
+
+@rule(tensor.Gather)
+def gather(op: tensor.Gather) -> Run:
+    dims = op.gather_dims
+    keeps_units = op.result.type.rank == op.indices.type.rank - 1 + op.source.type.rank
+
+    def run(_: Frame, source: Any, indices: Any) -> Any:
+        order, key = _picked(indices, dims, source.shape)
+        slices = take(transpose(source, order), key)
+        units = tuple(1 if dim in dims else size for dim, size in enumerate(source.shape))
+        return reshape(slices, indices.shape[:-1] + units) if keeps_units else slices
+
+    return run
+
+
+@rule(tensor.Scatter)
+def scatter(op: tensor.Scatter) -> Run:
+    def run(_: Frame, source: Any, dest: Any, indices: Any) -> Any:
+        order, key = _picked(indices, op.scatter_dims, dest.shape)
+        rows = transpose(dest, order)
+        shape = indices.shape[:-1] + rows.shape[len(key) :]
+        require_equal("the element counts", (data_of(source).size,), (math.prod(shape),))
+        result = updated(rows, key, reshape(source, shape))
+        return transpose(result, [order.index(dim) for dim in range(len(order))])
 
     return run
