@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrace.backends.cpu.emit.boundary import description_words, dimensions
-from terrace.ir.types import Type, dtype_of, element_type
+from terrace.ir.types import MemRefType, Type, dtype_of, element_type
 
 
 class Allocation:
@@ -35,19 +35,21 @@ class Reader:
     def __init__(self, type: Type) -> None:
         self.words, self._dimensions = description_words(type), dimensions(type)
         self.dtype = dtype_of(element_type(type))
+        self._is_strided = not isinstance(type, MemRefType) or type.layout is not None
         self._is_foreign = self.dtype.kind == "V"  # The array interface cannot name bf16.
         self._typestr = "<u2" if self._is_foreign else self.dtype.str
 
     def array(self, words: Sequence[int], start: int, owner: object = None) -> NDArray[Any]:
         """A view of the memory, which keeps `owner` alive."""
-        rank, width = words[start + 1], self.dtype.itemsize
-        sizes, strides = start + 2, start + 2 + self._dimensions
-        interface = {
+        rank, sizes = words[start + 1], start + 2
+        interface: dict[str, Any] = {
             "version": 3,
             "typestr": self._typestr,
             "data": (words[start], False),
             "shape": tuple(words[sizes : sizes + rank]),
-            "strides": tuple([stride * width for stride in words[strides : strides + rank]]),
         }
+        if self._is_strided:
+            strides = words[sizes + self._dimensions :][:rank]
+            interface["strides"] = tuple(stride * self.dtype.itemsize for stride in strides)
         array = np.asarray(_Exposed(interface, owner))
         return array.view(self.dtype) if self._is_foreign else array

@@ -1,5 +1,6 @@
 """Linked native code, and what Python does on each side of a call of it."""
 
+import array
 import ctypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -56,7 +57,7 @@ class Executable:
         for type in entry.function_type.results:
             self._readers.append((reader := Reader(type), count))
             count += 1 + reader.words
-        self._words = ctypes.c_int64 * count
+        self._room = (0,) * (count - len(self._head) - len(inputs))
 
     def __call__(self, arguments: list[Array]) -> list[Array]:
         for index in self._unranked:
@@ -67,14 +68,15 @@ class Executable:
                     self._location,
                     "give the argument's type a rank",
                 )
-        words = self._words(*self._head, *map(id, arguments))
+        words = array.array("q", [*self._head, *map(id, arguments), *self._room])
+        call = words.buffer_info()[0]
         if self._dispatcher is None:
-            return self._results(self._enter(words), words[:], arguments)
-        with self._dispatcher.serving(ctypes.addressof(words)) as session:
-            status = self._enter(words)
+            return self._results(self._enter(call), words.tolist(), arguments)
+        with self._dispatcher.serving(call) as session:
+            status = self._enter(call)
             if session.failure:
                 raise session.failure
-            return self._results(status, words[:], arguments)
+            return self._results(status, words.tolist(), arguments)
 
     def _results(self, status: int, words: list[int], arguments: list[Array]) -> list[Array]:
         if status:
