@@ -1,7 +1,8 @@
 """Integer and floating-point arithmetic, on scalars and element by element."""
 
-from typing import Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+from terrace.dialects import checks
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Dialect, Effects, Op, Trait, Value, codecs
 from terrace.ir.attributes import (
@@ -17,7 +18,21 @@ from terrace.ir.fields import Operand, Prop, Result, prop, same_type_as, typed_l
 from terrace.ir.syntax.formats import Element, directive
 from terrace.ir.syntax.parser import Draft, Parser
 from terrace.ir.syntax.printer import Printer
-from terrace.ir.types import I1, I32, INDEX, ShapedType, Type, element_type, with_element
+from terrace.ir.types import (
+    I1,
+    I32,
+    INDEX,
+    BufferType,
+    FloatType,
+    IndexType,
+    IntegerType,
+    ShapedType,
+    TensorType,
+    Type,
+    VectorType,
+    element_type,
+    with_element,
+)
 
 dialect = Dialect("arith")
 
@@ -25,6 +40,12 @@ FASTMATH = codecs.flag_set("#arith.fastmath", "none reassoc nnan ninf nsz arcp c
 OVERFLOW = codecs.flag_set("#arith.overflow", "none nsw nuw")
 FASTMATH_SYNTAX = "{?fastmath{angled(fastmath)}?}"
 _OVERFLOW_SYNTAX = "{?overflow{angled(overflowFlags)}?}"
+
+
+_ROUNDING = codecs.numbered("to_nearest_even downward upward toward_zero to_nearest_away", I32)
+ATOMIC_KIND = codecs.numbered(
+    "addf addi andi assign maximumf maxnumf maxs maxu minimumf minnumf mins minu mulf muli ori xori"
+)
 
 
 @dialect.op("constant", effects=Effects.PURE)
@@ -50,10 +71,49 @@ class Constant(Op):
             return ("true" if value.value else "false",)
         return (f"c{value.value}" if value.type is INDEX else f"c{value.value}_{value.type}",)
 
+    def verify(self) -> None:
+        if (type := getattr(self.value, "type", None)) is not self.result.type:
+            raise self.error(f"has a value of type {type}, but gives {self.result.type}")
+        if (
+            isinstance(element := element_type(self.result.type), IntegerType)
+            and element.signedness
+        ):
+            if self.result.type is element:
+                raise self.error(f"cannot give {element}", fix=f"use i{element.width}")
+
+
+class Numbers(NamedTuple):
+    """The element types that an op computes with."""
+
+    name: str
+    kinds: Any
+
+
+FLOATS = Numbers("floats", FloatType)
+INTEGERS = Numbers("signless integers", IntegerType)
+INDICES = Numbers("signless integers or indices", IntegerType | IndexType)
+NUMBERS = Numbers("signless integers or floats", IntegerType | FloatType)
+
+
+def check_elements(op: Op, type: Type, numbers: Numbers) -> None:
+    """`type` is such a number, or a vector or tensor of them."""
+    element = type.element if isinstance(type, _CONTAINERS) else type
+    if not isinstance(element, numbers.kinds) or getattr(element, "signedness", ""):
+        fix = "convert the operands, or use the op for this kind of number"
+        raise op.error(f"works on {numbers.name}, not on {type}", fix=fix)
+
+
+_CONTAINERS = VectorType | TensorType
+
 
 class Elementwise(Op):
     effects = Effects.PURE
     traits = Trait.ELEMENTWISE
+    numbers: ClassVar[Numbers] = INDICES
+    """What its first operand holds."""
+
+    def verify(self) -> None:
+        check_elements(self, self.slots[0].value.type, self.numbers)
 
 
 class Unary(Elementwise):
@@ -94,11 +154,13 @@ class ExactDivision(Exact, Division):
 
 
 class FloatUnary(Unary):
+    numbers = FLOATS
     syntax = "{operand} " + FASTMATH_SYNTAX + " {attrs} : {operand.type}"
     fastmath: Prop[str] = prop(FASTMATH, default="none")
 
 
 class FloatBinary(Binary):
+    numbers = FLOATS
     syntax = "{lhs}, {rhs} " + FASTMATH_SYNTAX + " {attrs} : {lhs.type}"
     fastmath: Prop[str] = prop(FASTMATH, default="none")
 
@@ -107,6 +169,27 @@ class Cast(Elementwise):
     syntax = "{operand} {attrs} : {operand.type} to {result.type}"
     operand: Operand[Type]
     result: Result[Type]
+    converts: ClassVar[tuple[Numbers, Numbers, str]]
+    """From what, to what, and how the result's width compares."""
+
+    def verify(self) -> None:
+        source, target, wanted = self.converts
+        old, new = self.operand.type, self.result.type
+        checks.same_shapes(self, old, new)
+        if isinstance(old, BufferType) and source in (NUMBERS, INDICES):
+            old, new = old.element, element_type(new)
+        check_elements(self, old, source)
+        check_elements(self, new, target)
+        widths = [getattr(element_type(type), "width", 0) for type in (old, new)]
+        found = (
+            "equally wide"
+            if widths[0] == widths[1]
+            else "wider"
+            if widths[0] < widths[1]
+            else "narrower"
+        )
+        if wanted and found != wanted:
+            raise self.error(f"needs a result that is {wanted}, but converts {old} to {new}")
 
 
 class FloatResize(Cast):
@@ -119,15 +202,22 @@ class FloatTruncation(FloatResize):
         "{operand} {?{roundingmode}?} " + FASTMATH_SYNTAX + " {attrs}"
         " : {operand.type} to {result.type}"
     )
-    roundingmode: Prop[str | None] = prop(
-        codecs.numbered("to_nearest_even downward upward toward_zero to_nearest_away", I32),
-        default=None,
-    )
+    roundingmode: Prop[str | None] = prop(_ROUNDING, default=None)
 
 
 class IntegerTruncation(Cast):
     syntax = "{operand} " + _OVERFLOW_SYNTAX + " {attrs} : {operand.type} to {result.type}"
     overflowFlags: Prop[str] = prop(OVERFLOW, default="none")
+
+
+class IndexConversion(Cast):
+    converts = INDICES, INDICES, ""
+
+    def verify(self) -> None:
+        super().verify()
+        if (element_type(self.operand.type) is INDEX) == (element_type(self.result.type) is INDEX):
+            fix = "use arith.extsi or arith.trunci between integers"
+            raise self.error("must convert either from index or to index", fix=fix)
 
 
 AddI = dialect.row(Wrapping, "addi", traits=Trait.COMMUTATIVE)
@@ -160,18 +250,18 @@ SubF = dialect.row(FloatBinary, "subf")
 DivF = dialect.row(FloatBinary, "divf")
 RemF = dialect.row(FloatBinary, "remf")
 NegF = dialect.row(FloatUnary, "negf")
-ExtF = dialect.row(FloatResize, "extf")
-TruncF = dialect.row(FloatTruncation, "truncf")
-ExtSI = dialect.row(Cast, "extsi")
-ExtUI = dialect.row(Cast, "extui")
-TruncI = dialect.row(IntegerTruncation, "trunci")
-SIToFP = dialect.row(Cast, "sitofp")
-UIToFP = dialect.row(Cast, "uitofp")
-FPToSI = dialect.row(Cast, "fptosi")
-FPToUI = dialect.row(Cast, "fptoui")
-IndexCast = dialect.row(Cast, "index_cast")
-IndexCastUI = dialect.row(Cast, "index_castui")
-Bitcast = dialect.row(Cast, "bitcast")
+ExtF = dialect.row(FloatResize, "extf", converts=(FLOATS, FLOATS, "wider"))
+TruncF = dialect.row(FloatTruncation, "truncf", converts=(FLOATS, FLOATS, "narrower"))
+ExtSI = dialect.row(Cast, "extsi", converts=(INTEGERS, INTEGERS, "wider"))
+ExtUI = dialect.row(Cast, "extui", converts=(INTEGERS, INTEGERS, "wider"))
+TruncI = dialect.row(IntegerTruncation, "trunci", converts=(INTEGERS, INTEGERS, "narrower"))
+SIToFP = dialect.row(Cast, "sitofp", converts=(INTEGERS, FLOATS, ""))
+UIToFP = dialect.row(Cast, "uitofp", converts=(INTEGERS, FLOATS, ""))
+FPToSI = dialect.row(Cast, "fptosi", converts=(FLOATS, INTEGERS, ""))
+FPToUI = dialect.row(Cast, "fptoui", converts=(FLOATS, INTEGERS, ""))
+IndexCast = dialect.row(IndexConversion, "index_cast")
+IndexCastUI = dialect.row(IndexConversion, "index_castui")
+Bitcast = dialect.row(Cast, "bitcast", converts=(NUMBERS, NUMBERS, "equally wide"))
 
 
 def _booleans(like: Type) -> Type:
@@ -189,6 +279,7 @@ class CmpI(Elementwise):
 
 @dialect.op("cmpf")
 class CmpF(Elementwise):
+    numbers = FLOATS
     syntax = "{predicate}, {lhs}, {rhs} " + FASTMATH_SYNTAX + " {attrs} : {lhs.type}"
     predicate: Prop[str] = prop(
         codecs.numbered("false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true")
@@ -225,6 +316,60 @@ class Select(Elementwise):
     true_value: Operand[Type]
     false_value: Operand[Type] = typed_like("true_value")
     result: Result[Type] = same_type_as("true_value")
+
+    def verify(self) -> None:
+        if (condition := self.condition.type) is not I1:
+            wanted = _booleans(self.result.type) if isinstance(condition, _CONTAINERS) else I1
+            checks.is_type(self, "its condition", condition, wanted)
+
+
+@dialect.op("addui_extended", traits=Trait.COMMUTATIVE)
+class AddUIExtended(Elementwise):
+    """A sum and its carry."""
+
+    syntax = "{lhs}, {rhs} {attrs} : {lhs.type}, {overflow.type}"
+    result_names = "sum", "overflow"
+    lhs: Operand[Type]
+    rhs: Operand[Type] = typed_like("lhs")
+    sum: Result[Type] = same_type_as("lhs")
+    overflow: Result[Type] = same_type_as("lhs", _booleans)
+
+
+class ExtendedProduct(Elementwise):
+    """The two halves of a product of twice the width."""
+
+    syntax = Binary.syntax
+    result_names = "low", "high"
+    lhs: Operand[Type]
+    rhs: Operand[Type] = typed_like("lhs")
+    low: Result[Type] = same_type_as("lhs")
+    high: Result[Type] = same_type_as("lhs")
+
+
+class Scaling(Elementwise):
+    """A conversion between floats, with a scale for each element."""
+
+    syntax = (
+        "{operand}, {scale} {?{roundingmode}?} "
+        + FASTMATH_SYNTAX
+        + " {attrs} : {operand.type}, {scale.type} to {result.type}"
+    )
+    operand: Operand[Type]
+    scale: Operand[Type]
+    result: Result[Type]
+    fastmath: Prop[str | None] = prop(FASTMATH, default=None)
+    roundingmode: Prop[str | None] = prop(_ROUNDING, default=None)
+
+    def verify(self) -> None:
+        for value in (*self.operands, self.result):
+            check_elements(self, value.type, FLOATS)
+            checks.same_shapes(self, self.operand.type, value.type)
+
+
+MulSIExtended = dialect.row(ExtendedProduct, "mulsi_extended", traits=Trait.COMMUTATIVE)
+MulUIExtended = dialect.row(ExtendedProduct, "mului_extended", traits=Trait.COMMUTATIVE)
+ScalingExtF = dialect.row(Scaling, "scaling_extf")
+ScalingTruncF = dialect.row(Scaling, "scaling_truncf")
 
 
 def constant(b: Builder, number: float, type: Type = INDEX) -> AnyValue:

@@ -1,5 +1,6 @@
 """The border between tensors and buffers."""
 
+from terrace.dialects import checks
 from terrace.ir import Dialect, Effects, Op, codecs
 from terrace.ir.attributes import Attribute
 from terrace.ir.fields import (
@@ -9,10 +10,21 @@ from terrace.ir.fields import (
     OptionalResult,
     Prop,
     Result,
+    Results,
     optional,
     prop,
+    same_type_as,
+    typed_like,
 )
-from terrace.ir.types import BufferType, IndexType, RankedTensorType, TensorType
+from terrace.ir.types import (
+    I1,
+    BufferType,
+    IndexType,
+    IntegerType,
+    RankedTensorType,
+    TensorType,
+    Type,
+)
 
 dialect = Dialect("bufferization")
 
@@ -31,6 +43,19 @@ class AllocTensor(Op):
     size_hint: OptionalOperand[IndexType] = optional(default=None)
     memory_space: Prop[Attribute | None] = prop(codecs.ANY, default=None)
 
+    def verify(self) -> None:
+        if self.copy:
+            checks.count(self, "dynamic sizes", len(self.dynamic_sizes), 0, "'?', unless it copies")
+            checks.is_type(self, "its copy", self.copy.type, self.result.type)
+        else:
+            checks.dynamic_sizes(self, self.result.type, self.dynamic_sizes)
+
+
+def _check_twins(op: Op, tensor: Type, buffer: Type) -> None:
+    checks.same_elements(op, tensor, buffer)
+    if getattr(tensor, "shape", None) != getattr(buffer, "shape", None):
+        raise op.error(f"needs {tensor} and {buffer} to have the same shape", fix="cast one first")
+
 
 @dialect.op("to_tensor", effects=Effects.READ)
 class ToTensor(Op):
@@ -40,6 +65,9 @@ class ToTensor(Op):
     restrict: Prop[bool] = prop(codecs.FLAG, default=False)
     writable: Prop[bool] = prop(codecs.FLAG, default=False)
 
+    def verify(self) -> None:
+        _check_twins(self, self.result.type, self.buffer.type)
+
 
 @dialect.op("to_buffer", effects=Effects.PURE)
 class ToBuffer(Op):
@@ -47,6 +75,9 @@ class ToBuffer(Op):
     tensor: Operand[TensorType]
     result: Result[BufferType]
     read_only: Prop[bool] = prop(codecs.FLAG, default=False)
+
+    def verify(self) -> None:
+        _check_twins(self, self.tensor.type, self.result.type)
 
 
 @dialect.op("materialize_in_destination", effects=Effects.WRITE)
@@ -58,9 +89,38 @@ class MaterializeInDestination(Op):
     restrict: Prop[bool] = prop(codecs.FLAG, default=False)
     writable: Prop[bool] = prop(codecs.FLAG, default=False)
 
+    def verify(self) -> None:
+        into_buffer = isinstance(dest := self.dest.type, BufferType)
+        checks.same_types(self, "its results", self.values, [] if into_buffer else [dest])
+        checks.same_elements(self, self.source.type, dest)
+        checks.compatible_shapes(self, self.source.type, dest)
+        if self.writable != into_buffer or (self.restrict and not into_buffer):
+            fix = "write 'writable' for a memref, and neither word for a tensor"
+            raise self.error("has 'restrict' or 'writable' amiss", fix=fix)
+
 
 @dialect.op("clone", effects=Effects.ALLOCATE | Effects.READ)
 class Clone(Op):
     syntax = "{input} {attrs} : {input.type} to {result.type}"
     input: Operand[BufferType]
     result: Result[BufferType]
+
+
+@dialect.op("dealloc_tensor", effects=Effects.FREE)
+class DeallocTensor(Op):
+    syntax = "{tensor} {attrs} : {tensor.type}"
+    tensor: Operand[TensorType]
+
+
+@dialect.op("dealloc", effects=Effects.FREE)
+class Dealloc(Op):
+    """Frees each buffer whose condition holds, unless it is retained; tells who owns those."""
+
+    syntax = (
+        "{?({memrefs} : {memrefs.type}) if ({conditions})?}"
+        " {?retain ({retained} : {retained.type})?} {attrs}"
+    )
+    memrefs: Operands[BufferType]
+    conditions: Operands[IntegerType] = typed_like("memrefs", lambda _: I1)
+    retained: Operands[BufferType]
+    results: Results[IntegerType] = same_type_as("retained", lambda _: I1)

@@ -7,6 +7,9 @@ from terrace.ir.types import Type
 dialect = Dialect("builtin")
 
 
+_NEEDS_PREFIX = "start its name with a dialect's and a dot"
+
+
 @dialect.op("module", traits=Trait.ISOLATED | Trait.SYMBOL_TABLE | Trait.NO_TERMINATOR)
 class Module(Op):
     """A whole program: functions and globals. `str(module)` is its text."""
@@ -16,6 +19,11 @@ class Module(Op):
     body: Body
     sym_name: Prop[str | None] = prop(codecs.STRING, default=None)
     sym_visibility: Prop[str | None] = prop(codecs.STRING, default=None)
+
+    def verify(self) -> None:
+        for name in self.attributes:
+            if "." not in name:
+                raise self.error(f"cannot have the attribute '{name}'", fix=_NEEDS_PREFIX)
 
 
 @dialect.op("unrealized_conversion_cast", effects=Effects.PURE)

@@ -3,8 +3,17 @@
 from collections.abc import Iterable, Sequence
 
 from terrace.errors import Note
-from terrace.ir import AnyValue, Op, Operation, Region, Value
-from terrace.ir.types import DYNAMIC, I1, ShapedType, Type, element_type
+from terrace.ir import AnyValue, Block, Op, Operation, Region, Value
+from terrace.ir.types import (
+    DYNAMIC,
+    I1,
+    IndexType,
+    IntegerType,
+    ShapedType,
+    Type,
+    element_type,
+    with_element,
+)
 
 
 def listed(types: Iterable[Type]) -> str:
@@ -118,3 +127,46 @@ def condition(op: Operation, value: AnyValue) -> None:
 def alignment(op: Operation, bytes: int | None) -> None:
     if bytes is not None and (bytes <= 0 or bytes & (bytes - 1)):
         raise op.error(f"has the alignment {bytes}", fix="give a power of 2")
+
+
+def same_shapes(op: Operation, first: Type, second: Type) -> None:
+    """Both are scalars, or containers of one kind and shape, whatever their elements."""
+    if with_element(first, element_type(second)) is not second:
+        fix = "give all the same shape; cast or broadcast first"
+        raise op.error(f"needs {first} and {second} to differ only in their elements", fix=fix)
+
+
+def integers(op: Operation, what: str, type: Type) -> None:
+    if not isinstance(element_type(type), IntegerType | IndexType):
+        raise op.error(f"needs integers as its {what}, not {type}")
+
+
+def mixed(op: Operation, what: str, static: Sequence[int], values: Sequence[AnyValue]) -> None:
+    count(op, f"values among its {what}", len(values), static.count(DYNAMIC), "dynamic entry")
+
+
+def branch(op: Operation, target: Block, values: Sequence[AnyValue]) -> None:
+    same_types(op, "what it passes to a block", values, types_of(target.arguments))
+
+
+def branches(op: Operation, terminator: type[Op]) -> None:
+    """The two regions of a conditional yield its results; without results the second may be empty."""
+    if op.values and not op.regions[1].blocks:
+        raise op.error("has results, but no 'else'", fix="add an else region that yields them too")
+    for region in op.regions if op.regions[1].blocks else op.regions[:1]:
+        body(op, region, [], terminator, types_of(op.values))
+
+
+def has_dimensions(op: Operation, type: Type) -> None:
+    if isinstance(type, ShapedType) and not type.rank:
+        raise op.error(f"needs something with dimensions, not {type}")
+
+
+def reshape_by_operand(op: Operation, source: Type, shape: ShapedType, result: Type) -> None:
+    """For a reshape whose new sizes are the elements of an operand of type `shape`."""
+    same_elements(op, source, result)
+    integers(op, "shape", shape)
+    if shape.rank != 1 or (isinstance(result, ShapedType) and shape.size != result.rank):
+        raise op.error(
+            f"cannot take the sizes of {result} from {shape}", fix="give one for each dimension"
+        )

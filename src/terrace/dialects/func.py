@@ -1,9 +1,12 @@
 """Functions, calls and returns."""
 
-from terrace.ir import Dialect, Effects, Op, Trait, codecs
+from terrace.dialects import checks
+from terrace.ir import Dialect, Effects, Op, Operation, Trait, codecs
 from terrace.ir.attributes import Attribute, DictionaryAttr
-from terrace.ir.fields import Body, Operands, Prop, Results, optional, prop
+from terrace.ir.fields import Body, Operand, Operands, Prop, Result, Results, optional, prop
+from terrace.ir.symbols import SymbolTable
 from terrace.ir.syntax.formats import Element, directive
+from terrace.ir.syntax.names import suggestion
 from terrace.ir.syntax.parser import Draft, Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import FunctionType, Type
@@ -40,6 +43,29 @@ class FunctionLike(Op):
         )
         self.arg_attrs = tuple(lists)
 
+    def verify(self) -> None:
+        type = self.function_type
+        for lists, types in (self.arg_attrs, type.inputs), (self.res_attrs, type.results):
+            if lists is not None:
+                checks.count(self, "attribute lists", len(lists), len(types), "argument or result")
+            for name in (name for each in lists or () for name, _ in each.items if "." not in name):
+                fix = "start its name with a dialect's and a dot"
+                raise self.error(f"cannot have '{name}' on an argument or a result", fix=fix)
+
+
+def check_return(op: Op, function: Operation | None) -> None:
+    if isinstance(function, FunctionLike):
+        wanted = function.function_type.results
+        checks.same_types(op, f"the results of @{function.sym_name}", op.operands, wanted)
+
+
+def _function(op: Op, name: str, table: SymbolTable) -> "Func":
+    if not isinstance(found := table.lookup(name), Func):
+        functions = (f"@{n}" for n, each in table.symbols.items() if isinstance(each, Func))
+        fix = suggestion(f"@{name}", functions) or f"declare it: func.func private @{name}(...)"
+        raise op.error(f"refers to @{name}, which is not a function of this module", fix=fix)
+    return found
+
 
 @directive("visibility")
 class Visibility(Element):
@@ -55,10 +81,21 @@ class Visibility(Element):
 class Func(FunctionLike):
     syntax = "{visibility(sym_visibility)} " + SIGNATURE + " {attributes} {?{body}?}"
     sym_visibility: Prop[str | None] = prop(codecs.STRING, default=None)
+    no_inline: Prop[bool] = prop(codecs.FLAG, default=False)
 
     @property
     def is_public(self) -> bool:
         return self.sym_visibility in (None, "public")
+
+    def verify(self) -> None:
+        super().verify()
+        if self.sym_visibility not in (None, *VISIBILITIES):
+            raise self.error(f"needs a visibility that is one of {', '.join(VISIBILITIES)}")
+        if not self.is_external:
+            arguments = self.body.entry.arguments
+            checks.same_types(self, "its block's arguments", arguments, self.function_type.inputs)
+        elif self.is_public:
+            raise self.error("is public, but has no body", fix="write func.func private")
 
 
 @dialect.op("return", effects=Effects.PURE, traits=Trait.TERMINATOR)
@@ -67,6 +104,9 @@ class Return(Op):
     parents = ("func.func",)
     returned: Operands[Type] = optional(default=())
 
+    def verify(self) -> None:
+        check_return(self, self.parent)
+
 
 @dialect.op("call")
 class Call(Op):
@@ -74,3 +114,41 @@ class Call(Op):
     callee: Prop[str] = prop(codecs.SYMBOL)
     arguments: Operands[Type]
     results: Results[Type]
+    arg_attrs: Prop[tuple[DictionaryAttr, ...] | None] = prop(ATTRIBUTE_LISTS, default=None)
+    res_attrs: Prop[tuple[DictionaryAttr, ...] | None] = prop(ATTRIBUTE_LISTS, default=None)
+    no_inline: Prop[bool] = prop(codecs.FLAG, default=False)
+
+    def verify_symbols(self, table: SymbolTable) -> None:
+        type = _function(self, self.callee, table).function_type
+        checks.same_types(self, f"the arguments of @{self.callee}", self.arguments, type.inputs)
+        checks.same_types(self, f"the results of @{self.callee}", self.results, type.results)
+
+
+@dialect.op("constant", effects=Effects.PURE)
+class Constant(Op):
+    """A function as a value."""
+
+    syntax = "{attrs} {value} : {result.type}"
+    result_names = ("f",)
+    value: Prop[str] = prop(codecs.SYMBOL)
+    result: Result[FunctionType]
+
+    def verify_symbols(self, table: SymbolTable) -> None:
+        wanted = _function(self, self.value, table).function_type
+        checks.is_type(self, "its result", self.result.type, wanted)
+
+
+@dialect.op("call_indirect")
+class CallIndirect(Op):
+    syntax = "{callee}({arguments}) {attrs} : {callee.type}"
+    callee: Operand[FunctionType]
+    arguments: Operands[Type]
+    results: Results[Type]
+
+    @classmethod
+    def infer(cls, draft: Draft) -> None:
+        draft.results["results"] = draft.type_of("callee").results
+
+    def verify(self) -> None:
+        checks.same_types(self, "its arguments", self.arguments, self.callee.type.inputs)
+        checks.same_types(self, "its results", self.results, self.callee.type.results)

@@ -98,7 +98,7 @@ class Module(Op):
     )
     sym_name: Prop[str] = prop(codecs.STRING)
     body: Body
-    targets: Prop[ArrayAttr | None] = prop(codecs.attribute(ArrayAttr, "a list"), default=None)
+    targets: Prop[ArrayAttr | None] = prop(codecs.ARRAY, default=None)
     offloadingHandler: Prop[Attribute | None] = prop(codecs.ANY, default=None)
 
 

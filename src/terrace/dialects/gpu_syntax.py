@@ -175,6 +175,8 @@ class Bracketed(Element):
 class Kernel(Element):
     """The word `kernel`, for the attribute `gpu.kernel`."""
 
+    hides = ("gpu.kernel",)
+
     def parse(self, p: Parser, draft: Draft) -> None:
         if p.accept("kernel"):
             draft.attributes["gpu.kernel"] = UNIT

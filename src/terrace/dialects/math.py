@@ -1,9 +1,9 @@
 """Mathematical functions, on scalars and element by element."""
 
-from terrace.dialects import arith
+from terrace.dialects import arith, checks
 from terrace.ir import Dialect
 from terrace.ir.fields import Operand, Prop, Result, prop, same_type_as, typed_like
-from terrace.ir.types import Type
+from terrace.ir.types import I1, Type, with_element
 
 dialect = Dialect("math")
 
@@ -51,6 +51,8 @@ IPowI = dialect.row(arith.IntegerBinary, "ipowi")
 class Fma(arith.Elementwise):
     """`a * b + c`, rounded once."""
 
+    numbers = arith.FLOATS
+
     syntax = "{a}, {b}, {c} " + arith.FASTMATH_SYNTAX + " {attrs} : {a.type}"
 
     a: Operand[Type]
@@ -64,9 +66,53 @@ class Fma(arith.Elementwise):
 class FPowI(arith.Elementwise):
     """A float to an integer power."""
 
+    numbers = arith.FLOATS
+
     syntax = "{lhs}, {rhs} " + arith.FASTMATH_SYNTAX + " {attrs} : {lhs.type}, {rhs.type}"
 
     lhs: Operand[Type]
     rhs: Operand[Type]
     result: Result[Type] = same_type_as("lhs")
     fastmath: Prop[str] = prop(arith.FASTMATH, default="none")
+
+    def verify(self) -> None:
+        super().verify()
+        arith.check_elements(self, self.rhs.type, arith.INDICES)
+        checks.same_shapes(self, self.lhs.type, self.rhs.type)
+
+
+@dialect.op("clampf")
+class ClampF(arith.Elementwise):
+    syntax = "{value} to [{min}, {max}] " + arith.FASTMATH_SYNTAX + " {attrs} : {value.type}"
+    numbers = arith.FLOATS
+    value: Operand[Type]
+    min: Operand[Type] = typed_like("value")
+    max: Operand[Type] = typed_like("value")
+    result: Result[Type] = same_type_as("value")
+    fastmath: Prop[str] = prop(arith.FASTMATH, default="none")
+
+
+@dialect.op("sincos")
+class SinCos(arith.Elementwise):
+    syntax = arith.FloatUnary.syntax
+    numbers = arith.FLOATS
+    operand: Operand[Type]
+    sin: Result[Type] = same_type_as("operand")
+    cos: Result[Type] = same_type_as("operand")
+    fastmath: Prop[str] = prop(arith.FASTMATH, default="none")
+
+
+class Classification(arith.Elementwise):
+    """Whether a float is of some class."""
+
+    syntax = arith.FloatUnary.syntax
+    numbers = arith.FLOATS
+    operand: Operand[Type]
+    result: Result[Type] = same_type_as("operand", lambda type: with_element(type, I1))
+    fastmath: Prop[str] = prop(arith.FASTMATH, default="none")
+
+
+IsNaN = dialect.row(Classification, "isnan")
+IsInf = dialect.row(Classification, "isinf")
+IsFinite = dialect.row(Classification, "isfinite")
+IsNormal = dialect.row(Classification, "isnormal")

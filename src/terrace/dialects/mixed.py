@@ -1,10 +1,12 @@
 """Lists of indices of which some are constants and some are values, as slices have."""
 
 from collections.abc import Iterable, Sequence
+from math import prod
 from typing import NamedTuple
 
+from terrace.dialects import checks
 from terrace.ir import AnyValue, Op, Value, codecs
-from terrace.ir.types import DYNAMIC
+from terrace.ir.types import DYNAMIC, ShapedType
 
 Index = int | AnyValue
 
@@ -83,7 +85,59 @@ class Sliced(Op):
         fields = self.schema.operands[-3:]
         return Slice(*(mix(self.properties[f"static_{f.name}"], f.values(self)) for f in fields))
 
+    def check_lists(self, *lengths: int) -> None:
+        for field, length in zip(self.schema.operands[-3:], lengths, strict=True):
+            static = self.properties[f"static_{field.name}"]
+            checks.count(self, field.name, len(static), length)
+            checks.mixed(self, field.name, static, field.values(self))
+            if field.name != "strides" and any(DYNAMIC != each < 0 for each in static):
+                raise self.error(f"has negative {field.name}")
+
+    def check_slice(self, whole: ShapedType, part: ShapedType) -> None:
+        """`part` is the type of this slice of `whole`, and lies inside it as far as is known."""
+        self.check_lists(whole.rank, whole.rank, whole.rank)
+        checks.same_elements(self, whole, part)
+        static = Slice(*(self.properties[f"static_{name}"] for name in Slice._fields))
+        if static.kept_dims(part.shape) is None:
+            sizes = checks.shape_text(static_part(static.sizes))
+            fix = "write '?' just where a size is a value; only sizes of 1 may be left out"
+            raise self.error(f"has the sizes {sizes}, which are not those of {part}", fix=fix)
+        lists = zip(whole.shape, *map(static_part, static), strict=True)
+        for dim, (extent, offset, size, stride) in enumerate(lists):
+            if DYNAMIC not in (extent, offset) and size:
+                last = offset if DYNAMIC in (size, stride) else offset + (size - 1) * stride
+                if max(offset, last) >= extent:
+                    message = f"reaches index {max(offset, last)} of dimension {dim} of {whole}"
+                    raise self.error(message, fix="lower the offset, the size or the stride")
+
 
 Reassociation = tuple[tuple[int, ...], ...]
 """For each dimension of a collapsed shape, the dimensions of the expanded one that make it."""
 REASSOCIATION = codecs.array_of(codecs.array_of(codecs.INT64))
+
+
+def check_reshape(
+    op: Op, groups: Reassociation, expanded: ShapedType, collapsed: ShapedType
+) -> None:
+    checks.same_elements(op, expanded, collapsed)
+    checks.count(op, "groups", len(groups), collapsed.rank, f"dimension of {collapsed}")
+    if not groups and expanded.size == 1:
+        return
+    if [dim for group in groups for dim in group] != list(range(expanded.rank)) or not all(groups):
+        raise op.error(f"needs groups that list each dimension of {expanded} once, in order")
+    sizes = ([expanded.shape[dim] for dim in group] for group in groups)
+    wanted = tuple(DYNAMIC if DYNAMIC in each else prod(each) for each in sizes)
+    if wanted != collapsed.shape:
+        fix = "make each collapsed size the product of its group, or '?' if the group has one"
+        raise op.error(
+            f"groups {expanded} as {checks.shape_text(wanted)}, not as {collapsed}", fix=fix
+        )
+
+
+def check_output_shape(
+    op: Op, static: Sequence[int], values: Sequence[AnyValue], result: ShapedType
+) -> None:
+    checks.mixed(op, "output sizes", static, values)
+    checks.count(op, "output sizes", len(static), result.rank)
+    if any(size not in (DYNAMIC, given) for size, given in zip(result.shape, static, strict=True)):
+        raise op.error(f"has the output_shape {checks.shape_text(static)}, but gives {result}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from terrace.dialects import arith
+from terrace.dialects import arith, checks
 from terrace.dialects.mixed import Index, dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Block, Builder, Dialect, Effects, Op, Region, Trait, codecs
 from terrace.ir.attributes import ArrayAttr
@@ -23,7 +23,7 @@ from terrace.ir.syntax.directives import mixed_text, parse_mixed
 from terrace.ir.syntax.formats import Element, directive, parse_region, values_of
 from terrace.ir.syntax.parser import Draft, Parser
 from terrace.ir.syntax.printer import Printer
-from terrace.ir.types import INDEX, IndexType, IntegerType, RankedTensorType, Type
+from terrace.ir.types import I1, INDEX, IndexType, IntegerType, RankedTensorType, Type
 
 dialect = Dialect("scf")
 
@@ -67,6 +67,12 @@ class For(Op):
     results: Results[Type] = same_type_as("inits")
     unsignedCmp: Prop[bool] = prop(codecs.FLAG, default=False)
 
+    def verify(self) -> None:
+        if not isinstance(counter := self.lower.type, IntegerType | IndexType):
+            raise self.error(f"needs integer or index bounds, not {counter}")
+        carried = checks.types_of(self.inits)
+        checks.body(self, self.body, [counter, *carried], Yield, carried)
+
 
 @dialect.op("if", effects=Effects.PURE)
 class If(Op):
@@ -80,6 +86,10 @@ class If(Op):
     then_region: Body
     else_region: Body
 
+    def verify(self) -> None:
+        checks.condition(self, self.condition)
+        checks.branches(self, Yield)
+
 
 @dialect.op("while", effects=Effects.PARTIAL)
 class While(Op):
@@ -90,6 +100,11 @@ class While(Op):
     results: Results[Type]
     before: Body
     after: Body
+
+    def verify(self) -> None:
+        carried, passed = checks.types_of(self.inits), checks.types_of(self.results)
+        checks.body(self, self.before, carried, Condition, [I1, *passed])
+        checks.body(self, self.after, passed, Yield, carried)
 
 
 @dialect.op("condition", effects=Effects.PURE, traits=Trait.TERMINATOR)
@@ -106,6 +121,14 @@ class ExecuteRegion(Op):
     results: Results[Type]
     region: Body
     no_inline: Prop[bool] = prop(codecs.FLAG, default=False)
+
+    def verify(self) -> None:
+        if not self.region.blocks or self.region.entry.arguments:
+            raise self.error("needs a region whose first block has no arguments")
+        for block in self.region.blocks:
+            if isinstance(block.last, Yield):
+                wanted = checks.types_of(self.results)
+                checks.same_types(block.last, "what it yields", block.last.yielded, wanted)
 
 
 @directive("cases")
@@ -135,6 +158,13 @@ class IndexSwitch(Op):
     results: Results[Type]
     default_region: Body
     case_regions: Bodies
+
+    def verify(self) -> None:
+        checks.count(self, "case regions", len(self.case_regions), len(self.cases), "case")
+        if len(set(self.cases)) < len(self.cases):
+            raise self.error("has two cases for the same number", fix="remove one")
+        for region in self.regions:
+            checks.body(self, region, [], Yield, checks.types_of(self.results))
 
 
 @directive("ranges")
@@ -181,7 +211,7 @@ class Forall(Op):
     outputs: Operands[RankedTensorType]
     body: Body
     results: Results[RankedTensorType] = same_type_as("outputs")
-    mapping: Prop[ArrayAttr | None] = prop(codecs.attribute(ArrayAttr, "a list"), default=None)
+    mapping: Prop[ArrayAttr | None] = prop(codecs.ARRAY, default=None)
 
     @classmethod
     def counting(cls, counts: Sequence[Index], outputs: Sequence[AnyValue], body: Region) -> Self:
@@ -200,6 +230,21 @@ class Forall(Op):
         upper = mix(self.staticUpperBound, self.dynamic_upper)
         return list(zip(lower, upper, mix(self.staticStep, self.dynamic_steps), strict=True))
 
+    def verify(self) -> None:
+        lists = self.staticLowerBound, self.staticUpperBound, self.staticStep
+        for static, field in zip(lists, self.schema.operands, strict=False):
+            checks.count(self, "bounds", len(static), self.rank, "induction variable")
+            checks.mixed(self, "bounds", static, field.values(self))
+        if self.mapping and self.mapping.items and len(self.mapping.items) < self.rank:
+            checks.count(self, "mappings", len(self.mapping.items), self.rank, "induction variable")
+        arguments = [*(INDEX,) * self.rank, *checks.types_of(self.outputs)]
+        end = checks.body(self, self.body, arguments, InParallel)
+        for op in end.regions[0].entry:
+            if op.name != "tensor.parallel_insert_slice":
+                raise op.error(f"cannot stand in {end.name}", fix="move it before that")
+            if (dest := op.operands[1]) not in self.body.entry.arguments[self.rank :]:
+                raise op.error(f"inserts into {dest}, which is not among the loop's shared_outs")
+
 
 @dialect.op(
     "forall.in_parallel", effects=Effects.PURE, traits=Trait.TERMINATOR | Trait.NO_TERMINATOR
@@ -208,6 +253,78 @@ class InParallel(Op):
     syntax = "{region} {attrs}"
     parents = ("scf.forall",)
     region: Body
+
+    def verify(self) -> None:
+        if len(self.region.blocks) != 1 or self.region.entry.arguments:
+            raise self.error("needs exactly one block, with no arguments")
+
+
+@directive("reductions")
+class Reductions(Element):
+    """`(%a, %b : f32, f32) {...}, {...}`: the operands, each with its region."""
+
+    def parse(self, p: Parser, draft: Draft) -> None:
+        if p.accept("("):
+            draft.operands["reduced"] = p.operands()
+            p.expect(":")
+            at = p.start
+            draft.set_types(self.fields[0], p.separated(p.type), at)
+            p.expect(")")
+            draft.regions["reductions"] = p.separated(lambda: parse_region(p, draft))
+
+    def text(self, p: Printer, op: "Reduce") -> str:
+        regions = ", ".join(map(p.region, op.reductions))
+        return regions and f"({p.values(op.reduced)} : {p.types_of(op.reduced)}) {regions}"
+
+
+@dialect.op("reduce", effects=Effects.PURE, traits=Trait.TERMINATOR)
+class Reduce(Op):
+    """Ends a trip of `scf.parallel`. Each region combines two partial values of one result."""
+
+    syntax = "{reductions(reduced)} {attrs}"
+    parents = ("scf.parallel",)
+    reduced: Operands[Type] = optional(default=())
+    reductions: Bodies = optional(default=())
+
+    def verify(self) -> None:
+        checks.count(self, "regions", len(self.reductions), len(self.reduced), "operand")
+        for value, region in zip(self.reduced, self.reductions, strict=True):
+            checks.body(self, region, [value.type] * 2, ReduceReturn, [value.type])
+
+
+@dialect.op("reduce.return", effects=Effects.PURE, traits=Trait.TERMINATOR)
+class ReduceReturn(Op):
+    syntax = "{value} {attrs} : {value.type}"
+    parents = ("scf.reduce",)
+    value: Operand[Type]
+
+
+@dialect.op("parallel", effects=Effects.PURE)
+class Parallel(Op):
+    """Independent trips, whose `scf.reduce` combines values into the results."""
+
+    syntax = (
+        "{induction(all)} = ({lower}) to ({upper}) step ({steps}) {?init ({inits})?}"
+        " {arrow(results)} {body} {attrs}"
+    )
+    implicit_terminator = Reduce
+    lower: Operands[IndexType]
+    upper: Operands[IndexType] = typed_like("lower")
+    steps: Operands[IndexType] = typed_like("lower")
+    inits: Operands[Type]
+    body: Body
+    results: Results[Type] = same_type_as("inits")
+
+    @property
+    def rank(self) -> int:
+        return len(self.steps)
+
+    def verify(self) -> None:
+        if not self.rank:
+            raise self.error("needs at least one induction variable")
+        if any(step is not None and step <= 0 for step in map(arith.constant_int, self.steps)):
+            raise self.error("needs positive steps")
+        checks.body(self, self.body, [INDEX] * self.rank, Reduce, checks.types_of(self.inits))
 
 
 def loop(

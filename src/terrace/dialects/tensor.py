@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Self
 
+from terrace.dialects import checks
 from terrace.dialects.mixed import (
     COLLAPSE,
     EXPAND,
@@ -12,6 +13,8 @@ from terrace.dialects.mixed import (
     Reassociation,
     Slice,
     Sliced,
+    check_output_shape,
+    check_reshape,
     dynamic_part,
     mix,
     static_part,
@@ -28,7 +31,16 @@ from terrace.ir.fields import (
     prop,
     same_type_as,
 )
-from terrace.ir.types import INDEX, IndexType, RankedTensorType, TensorType, Type, element_type
+from terrace.ir.types import (
+    DYNAMIC,
+    INDEX,
+    IndexType,
+    RankedTensorType,
+    ShapedType,
+    TensorType,
+    Type,
+    element_type,
+)
 
 dialect = Dialect("tensor")
 
@@ -50,6 +62,9 @@ class Empty(Op):
     def sizes(self) -> tuple[Index, ...]:
         return mix(self.result.type.shape, self.dynamic_sizes)
 
+    def verify(self) -> None:
+        checks.dynamic_sizes(self, self.result.type, self.dynamic_sizes)
+
 
 @dialect.op("dim", effects=Effects.PURE)
 class Dim(Op):
@@ -59,6 +74,9 @@ class Dim(Op):
     index: Operand[IndexType]
     result: Result[IndexType] = always(INDEX)
 
+    def verify(self) -> None:
+        checks.has_dimensions(self, self.source.type)
+
 
 @dialect.op("cast", effects=Effects.PURE)
 class Cast(Op):
@@ -66,6 +84,10 @@ class Cast(Op):
     result_names = ("cast",)
     source: Operand[TensorType]
     result: Result[TensorType]
+
+    def verify(self) -> None:
+        checks.same_elements(self, self.source.type, self.result.type)
+        checks.compatible_shapes(self, self.source.type, self.result.type)
 
 
 @dialect.op("extract", effects=Effects.PARTIAL)
@@ -75,6 +97,9 @@ class Extract(Op):
     tensor: Operand[RankedTensorType]
     indices: Operands[IndexType]
     result: Result[Type] = same_type_as("tensor", element_type)
+
+    def verify(self) -> None:
+        checks.indices(self, self.tensor, self.indices)
 
 
 @dialect.op("insert", effects=Effects.PARTIAL)
@@ -88,6 +113,9 @@ class Insert(Op):
     dest: Operand[RankedTensorType]
     indices: Operands[IndexType]
     result: Result[RankedTensorType] = same_type_as("dest")
+
+    def verify(self) -> None:
+        checks.indices(self, self.dest, self.indices)
 
 
 @dialect.op("extract_slice", effects=Effects.PARTIAL)
@@ -110,6 +138,9 @@ class ExtractSlice(Sliced):
         kept = static_part(part.sizes) if shape is None else shape
         return cls(source, *part.fields(), whole.with_shape(kept))
 
+    def verify(self) -> None:
+        self.check_slice(self.source.type, self.result.type)
+
 
 @dialect.op("insert_slice", effects=Effects.PARTIAL)
 class InsertSlice(Sliced):
@@ -124,6 +155,9 @@ class InsertSlice(Sliced):
     static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
     static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
     result: Result[RankedTensorType] = same_type_as("dest")
+
+    def verify(self) -> None:
+        self.check_slice(self.dest.type, self.source.type)
 
 
 @dialect.op("parallel_insert_slice", effects=Effects.WRITE)
@@ -142,6 +176,9 @@ class ParallelInsertSlice(Sliced):
     static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
     static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
 
+    def verify(self) -> None:
+        self.check_slice(self.dest.type, self.source.type)
+
 
 @dialect.op("collapse_shape", effects=Effects.PURE)
 class CollapseShape(Op):
@@ -150,6 +187,9 @@ class CollapseShape(Op):
     src: Operand[RankedTensorType]
     reassociation: Prop[Reassociation] = prop(REASSOCIATION)
     result: Result[RankedTensorType]
+
+    def verify(self) -> None:
+        check_reshape(self, self.reassociation, self.src.type, self.result.type)
 
 
 @dialect.op("expand_shape", effects=Effects.PURE)
@@ -166,6 +206,10 @@ class ExpandShape(Op):
     def sizes(self) -> tuple[Index, ...]:
         return mix(self.static_output_shape, self.output_shape)
 
+    def verify(self) -> None:
+        check_output_shape(self, self.static_output_shape, self.output_shape, self.result.type)
+        check_reshape(self, self.reassociation, self.result.type, self.src.type)
+
 
 @dialect.op("reshape", effects=Effects.PURE)
 class Reshape(Op):
@@ -174,6 +218,13 @@ class Reshape(Op):
     source: Operand[TensorType]
     shape: Operand[RankedTensorType]
     result: Result[TensorType]
+
+    def verify(self) -> None:
+        old, new = self.source.type, self.result.type
+        checks.reshape_by_operand(self, old, self.shape.type, new)
+        sizes = {type.size if isinstance(type, ShapedType) else DYNAMIC for type in (old, new)}
+        if len(sizes - {DYNAMIC}) > 1:
+            raise self.error(f"needs {old} and {new} to have as many elements")
 
 
 @dialect.op("pad", effects=Effects.PURE)
@@ -195,6 +246,19 @@ class Pad(Op):
     region: Body
     nofold: Prop[bool] = prop(codecs.FLAG, default=False)
 
+    def verify(self) -> None:
+        old, new = self.source.type, self.result.type
+        for static, values in (self.static_low, self.low), (self.static_high, self.high):
+            checks.count(self, "paddings", len(static), old.rank)
+            checks.mixed(self, "paddings", static, values)
+        checks.same_elements(self, old, new)
+        parts = zip(old.shape, self.static_low, self.static_high, strict=True)
+        wanted = [DYNAMIC if DYNAMIC in sizes else sum(sizes) for sizes in parts]
+        checks.has_shape(self, "its result", new, wanted)
+        if any(DYNAMIC == size != known for size, known in zip(new.shape, wanted, strict=True)):
+            raise self.error(f"needs its result to have the shape {checks.shape_text(wanted)}")
+        checks.body(self, self.region, [INDEX] * new.rank, Yield, [new.element])
+
 
 @dialect.op("concat", effects=Effects.PURE)
 class Concat(Op):
@@ -203,6 +267,21 @@ class Concat(Op):
     dim: Prop[int] = prop(codecs.INT64)
     inputs: Operands[RankedTensorType]
     result: Result[RankedTensorType]
+
+    def verify(self) -> None:
+        result, dim = self.result.type, self.dim
+        checks.dimensions(self, "dim", [dim], result.rank)
+        if not self.inputs:
+            raise self.error("needs at least one input")
+        shape = [DYNAMIC if i == dim else size for i, size in enumerate(result.shape)]
+        for value in self.inputs:
+            checks.same_elements(self, result, value.type)
+            checks.has_shape(self, "each input", value.type, shape)
+            known = zip(shape, value.type.shape, strict=True)
+            shape = [DYNAMIC if i == dim else max(sizes) for i, sizes in enumerate(known)]
+        sizes = [value.type.shape[dim] for value in self.inputs]
+        shape[dim] = DYNAMIC if DYNAMIC in sizes else sum(sizes)
+        checks.has_shape(self, "its result", result, shape)
 
 
 @dialect.op("generate", effects=Effects.PURE)
@@ -213,6 +292,11 @@ class Generate(Op):
     result: Result[RankedTensorType]
     body: Body
 
+    def verify(self) -> None:
+        type = self.result.type
+        checks.dynamic_sizes(self, type, self.dynamic_extents)
+        checks.body(self, self.body, [INDEX] * type.rank, Yield, [type.element])
+
 
 @dialect.op("from_elements", effects=Effects.PURE)
 class FromElements(Op):
@@ -220,6 +304,11 @@ class FromElements(Op):
     result_names = ("from_elements",)
     elements: Operands[Type] = element_of("result")
     result: Result[RankedTensorType]
+
+    def verify(self) -> None:
+        if not (type := self.result.type).is_static:
+            raise self.error(f"needs a result with no '?', not {type}")
+        checks.count(self, "elements", len(self.elements), type.size, f"element of {type}")
 
 
 @dialect.op("splat", effects=Effects.PURE)
@@ -230,9 +319,93 @@ class Splat(Op):
     dynamic_sizes: Operands[IndexType]
     result: Result[RankedTensorType]
 
+    def verify(self) -> None:
+        checks.dynamic_sizes(self, self.result.type, self.dynamic_sizes)
+
 
 @dialect.op("yield", effects=Effects.PURE, traits=Trait.TERMINATOR)
 class Yield(Op):
     syntax = "{value} {attrs} : {value.type}"
     parents = ("tensor.generate", "tensor.pad")
     value: Operand[Type]
+
+
+@dialect.op("rank", effects=Effects.PURE)
+class Rank(Op):
+    syntax = "{tensor} {attrs} : {tensor.type}"
+    result_names = ("rank",)
+    tensor: Operand[TensorType]
+    result: Result[IndexType] = always(INDEX)
+
+
+@dialect.op("bitcast", effects=Effects.PURE)
+class Bitcast(Op):
+    syntax = Cast.syntax
+    source: Operand[TensorType]
+    result: Result[TensorType]
+
+    def verify(self) -> None:
+        old, new = self.source.type, self.result.type
+        checks.compatible_shapes(self, old, new)
+        if getattr(old.element, "width", 0) != getattr(new.element, "width", None):
+            raise self.error(f"needs {old} and {new} to have equally wide integers or floats")
+
+
+def _check_gathered(
+    op: Op, whole: ShapedType, indices: ShapedType, dims: Sequence[int], parts: ShapedType
+) -> None:
+    checks.dimensions(op, "dims", dims, whole.rank)
+    checks.integers(op, "indices", indices)
+    checks.same_elements(op, whole, parts)
+    if not dims or list(dims) != sorted(dims) or indices.shape[-1:] != (len(dims),):
+        raise op.error(f"needs rising dims, as many as the last size of {indices}")
+    full = indices.shape[:-1] + tuple(1 if d in dims else n for d, n in enumerate(whole.shape))
+    reduced = indices.shape[:-1] + tuple(n for d, n in enumerate(whole.shape) if d not in dims)
+    if parts.shape not in (full, reduced):
+        shapes = f"{checks.shape_text(full)} or {checks.shape_text(reduced)}"
+        raise op.error(f"needs {parts} to have the shape {shapes}")
+
+
+@dialect.op("gather", effects=Effects.PARTIAL)
+class Gather(Op):
+    """The slices of `source` at the coordinates that the last dimension of `indices` holds."""
+
+    syntax = (
+        "{source}[{indices}] gather_dims({gather_dims}) {unique} {attrs}"
+        " : {functional(source, indices, result)}"
+    )
+    result_names = ("gather",)
+    source: Operand[RankedTensorType]
+    indices: Operand[RankedTensorType]
+    gather_dims: Prop[tuple[int, ...]] = prop(codecs.INT64S)
+    result: Result[RankedTensorType]
+    unique: Prop[bool] = prop(codecs.FLAG, default=False)
+
+    def verify(self) -> None:
+        _check_gathered(
+            self, self.source.type, self.indices.type, self.gather_dims, self.result.type
+        )
+
+
+@dialect.op("scatter", effects=Effects.PARTIAL)
+class Scatter(Op):
+    """`dest` with the slices of `source` at the coordinates that `indices` holds."""
+
+    syntax = (
+        "{source} into {dest}[{indices}] scatter_dims({scatter_dims}) {unique} {attrs}"
+        " : {functional(source, dest, indices, result)}"
+    )
+    result_names = ("scatter",)
+    source: Operand[RankedTensorType]
+    dest: Operand[RankedTensorType]
+    indices: Operand[RankedTensorType]
+    scatter_dims: Prop[tuple[int, ...]] = prop(codecs.INT64S)
+    result: Result[RankedTensorType] = same_type_as("dest")
+    unique: Prop[bool] = prop(codecs.FLAG, default=False)
+
+    def verify(self) -> None:
+        _check_gathered(
+            self, self.dest.type, self.indices.type, self.scatter_dims, self.source.type
+        )
+        if not self.unique:
+            raise self.error("needs coordinates that are known to differ", fix="write 'unique'")

@@ -227,6 +227,7 @@ class Reduction(Op):
 @dialect.op("fma")
 class Fma(arith.Elementwise):
     syntax = "{lhs}, {rhs}, {acc} {attrs} : {lhs.type}"
+    numbers = arith.FLOATS
     lhs: Operand[VectorType]
     rhs: Operand[VectorType] = typed_like("lhs")
     acc: Operand[VectorType] = typed_like("lhs")

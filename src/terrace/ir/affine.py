@@ -201,6 +201,20 @@ class AffineMap(Interned):
     def used_dims(self) -> frozenset[int]:
         return frozenset(d for result in self.results for d in result.dims)
 
+    def strides(self) -> list[int | None] | None:
+        """As a memref's layout: each stride and then the offset, None where a symbol gives it."""
+        if len(self.results) != 1:
+            return None
+        terms, constant = self.results[0].linear
+        found: list[int | None] = [*(0,) * self.dims, constant]
+        for atom, factor in terms.items():
+            is_product = isinstance(atom, Binary) and atom.operator == "*"
+            if len(atom.dims) > 1 or (atom.dims and not (is_product or isinstance(atom, Dim))):
+                return None
+            place = min(atom.dims, default=-1)
+            found[place] = factor if isinstance(atom, Dim) and found[place] == 0 else None
+        return found
+
     def evaluate(self, operands: Sequence[Any]) -> list[Any]:
         """Apply this to its dimensions, then its symbols."""
         return [e.evaluate(operands[: self.dims], operands[self.dims :]) for e in self.results]

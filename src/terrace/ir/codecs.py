@@ -105,6 +105,8 @@ def flag_set(name: str, keywords: str) -> Codec[str]:
 
 
 ANY = attribute(a.Attribute, "an attribute")
+ARRAY = attribute(a.ArrayAttr, "a list")
+DENSE = attribute(a.DenseElements, "dense<...>")
 DICTIONARY = attribute(a.DictionaryAttr, "a dictionary")
 STRING = _wrapped(a.StringAttr, "a string")
 TYPE = _wrapped(a.TypeAttr, "a type")

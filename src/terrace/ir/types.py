@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from terrace.errors import UnsupportedError
+from terrace.ir.affine import AffineMap
 from terrace.ir.interned import Interned
 
 if TYPE_CHECKING:
@@ -115,6 +116,10 @@ class MemRefType(ShapedType):
             return StridedLayout(row_major_strides(self.shape))
         if isinstance(self.layout, StridedLayout):
             return self.layout
+        map = getattr(self.layout, "value", None)
+        if isinstance(map, AffineMap) and (found := map.strides()):
+            *strides, offset = (DYNAMIC if each is None else each for each in found)
+            return StridedLayout(tuple(strides), offset)
         raise UnsupportedError(
             f"the layout of {self} is not strided", fix="write it as strided<[...], offset: ...>"
         )

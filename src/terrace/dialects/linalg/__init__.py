@@ -26,6 +26,7 @@ from terrace.dialects.linalg.structured import (
     Yield,
     dialect,
 )
+from terrace.dialects.linalg.whole import Pack, Softmax, UnPack
 
 __all__ = [
     "ITERATORS",
@@ -44,9 +45,12 @@ __all__ = [
     "Map",
     "Matmul",
     "Named",
+    "Pack",
     "Reduce",
+    "Softmax",
     "Structured",
     "Transpose",
+    "UnPack",
     "Yield",
     "dialect",
     "syntax",

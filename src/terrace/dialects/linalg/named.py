@@ -245,12 +245,8 @@ class Elementwise(Remappable):
 class Windowed(Named):
     """Slides a window, the second input, over the first."""
 
-    strides: Prop[DenseElements | None] = prop(
-        codecs.attribute(DenseElements, "dense<...>"), default=None
-    )
-    dilations: Prop[DenseElements | None] = prop(
-        codecs.attribute(DenseElements, "dense<...>"), default=None
-    )
+    strides: Prop[DenseElements | None] = prop(codecs.DENSE, default=None)
+    dilations: Prop[DenseElements | None] = prop(codecs.DENSE, default=None)
 
     def _steps(self, given: DenseElements | None) -> tuple[int, ...]:
         rank = sum(letter.isupper() for letter in _letters(self.indexing)[1])

@@ -16,6 +16,8 @@ _PAYLOAD = "\0payload"
 class StandardBody(Element):
     """No text: the custom form is for an op whose body is the one that its name implies."""
 
+    hides = ("linalg.memoized_indexing_maps",)  # A cache of upstream's, which it fills again.
+
     def parse(self, p: Parser, draft: Draft) -> None:
         pass
 

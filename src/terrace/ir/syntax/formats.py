@@ -37,6 +37,8 @@ class Element:
 
     names_arguments: ClassVar[bool] = False
     """It names the entry arguments of the region that follows."""
+    hides: ClassVar[tuple[str, ...]] = ()
+    """Attributes that it accounts for, and that `{attrs}` therefore leaves out."""
     space = ""
 
     def __init__(self, *fields: Any) -> None:
@@ -236,6 +238,7 @@ class _Attributes(Element):
         super().__init__()
         self.keyword = keyword
         self.unplaced: list[Field] = []
+        self.hidden: list[str] = []
 
     def parse(self, p: "Parser", draft: "Draft") -> None:
         words = self.keyword.split()
@@ -247,6 +250,8 @@ class _Attributes(Element):
 
     def text(self, p: "Printer", op: Op) -> str:
         entries = op.attributes
+        if entries and self.hidden:
+            entries = {name: value for name, value in entries.items() if name not in self.hidden}
         if op.properties and self.unplaced:
             entries, inferred = dict(entries), op.inferred_properties()
             for field in self.unplaced:
@@ -291,6 +296,7 @@ class Format:
             has_arguments |= leaf.names_arguments
             if isinstance(leaf, _Attributes):
                 leaf.unplaced, has_dictionary = unplaced, True
+                leaf.hidden = [name for each in self._leaves for name in each.hides]
             elif isinstance(leaf, _Regions):
                 leaf.with_arguments, has_arguments = not has_arguments, False
         if not has_dictionary:

@@ -1,0 +1,109 @@
+"""The layouts that views of a memref must have, and the checks that they do."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from terrace.dialects import checks
+from terrace.dialects.mixed import Reassociation, Sliced
+from terrace.errors import UnsupportedError
+from terrace.ir import Op
+from terrace.ir.types import DYNAMIC, BufferType, MemRefType, StridedLayout, Type, dynamic_product
+
+
+def strided(op: Op, type: MemRefType) -> StridedLayout:
+    try:
+        return type.strided
+    except UnsupportedError as error:
+        raise op.error(f"needs a strided memref, not {type}", fix=error.fix) from None
+
+
+def _times(x: int, y: int) -> int:
+    return dynamic_product(x, y) if x and y else 0
+
+
+def check_same_buffer(op: Op, source: BufferType, view: BufferType) -> None:
+    checks.same_elements(op, source, view)
+    if source.space != view.space:
+        raise op.error(f"needs {source} and {view} to be in the same memory space")
+
+
+def check_identity(op: Op, *types: Type) -> None:
+    for type in types:
+        if isinstance(type, MemRefType) and type.layout is not None:
+            raise op.error(f"needs the identity layout, not that of {type}")
+
+
+def _check_layout(op: Op, result: MemRefType, wanted: StridedLayout | None) -> None:
+    right = replace(result, layout=wanted)
+    if strided(op, result) is not right.strided:
+        raise op.error(f"gives {result}, which has the wrong layout", fix=f"write {right}")
+
+
+def check_cast(op: Op, source: MemRefType, result: MemRefType) -> None:
+    if source.layout != result.layout:
+        old, new = strided(op, source), strided(op, result)
+        dims = [dim for dim, size in enumerate(source.shape) if size != 1]
+        extents = ([each.offset, *(each.strides[dim] for dim in dims)] for each in (old, new))
+        if not checks.may_equal(*extents):
+            fix = "copy it instead, or use '?' for what differs"
+            raise op.error(f"cannot turn the layout of {source} into that of {result}", fix=fix)
+
+
+def check_subview(op: Sliced, source: MemRefType, result: MemRefType) -> None:
+    layout, found = strided(op, source), strided(op, result)
+    offsets, sizes, steps = (op.properties[f"static_{n}"] for n in ("offsets", "sizes", "strides"))
+    terms = [layout.offset, *map(_times, offsets, layout.strides)]
+    offset = DYNAMIC if DYNAMIC in terms else sum(terms)
+    strides = list(map(_times, steps, layout.strides))
+    remaining = list(zip(result.shape, found.strides, strict=True))
+    for size, stride in zip(
+        sizes, strides, strict=True
+    ):  # Which unit size goes is told by strides.
+        if remaining[:1] == [(size, stride)]:
+            remaining.pop(0)
+        elif size != 1:
+            break
+    if remaining or found.offset != offset:
+        kept = tuple(strides[dim] for dim in op.slice.kept_dims(result.shape) or ())
+        _check_layout(op, result, StridedLayout(kept, offset))
+
+
+def check_collapse(op: Op, source: MemRefType, groups: Reassociation, result: MemRefType) -> None:
+    if source.layout is None:
+        _check_layout(op, result, None)
+        return
+    layout, shape, strides = strided(op, source), source.shape, list[int]()
+    for group in groups:
+        last = next((dim for dim in reversed(group) if shape[dim] != 1), group[0])
+        # A dynamic size may be 1 at run time, and then its stride means nothing.
+        stride = DYNAMIC if shape[last] == DYNAMIC and last != group[0] else layout.strides[last]
+        strides.append(stride)
+        for dim in reversed(group[1:]):
+            stride = _times(stride, shape[dim])
+            if shape[dim - 1] != 1 and not checks.may_equal([stride], [layout.strides[dim - 1]]):
+                message = f"cannot merge dimensions of {source} that are not contiguous"
+                raise op.error(message, fix="copy it to a new buffer first")
+    _check_layout(op, result, StridedLayout(tuple(strides), layout.offset))
+
+
+def check_expand(op: Op, source: MemRefType, groups: Reassociation, result: MemRefType) -> None:
+    if source.layout is None:
+        _check_layout(op, result, None)
+        return
+    layout, strides = strided(op, source), [1] * result.rank
+    for group, stride in zip(groups, layout.strides, strict=True):
+        for dim in reversed(group):
+            strides[dim], stride = stride, _times(stride, result.shape[dim])
+    _check_layout(op, result, StridedLayout(tuple(strides), layout.offset))
+
+
+def check_transpose(op: Op, source: MemRefType, order: Sequence[int], result: MemRefType) -> None:
+    layout = strided(op, source)
+    checks.has_shape(op, "its result", result, [source.shape[dim] for dim in order])
+    strides = tuple(layout.strides[dim] for dim in order)
+    _check_layout(op, result, StridedLayout(strides, layout.offset))
+
+
+def check_unit_stride(op: Op, type: MemRefType) -> None:
+    if type.rank and strided(op, type).strides[-1] != 1:
+        raise op.error(f"needs the last stride of {type} to be 1", fix="use a vector transfer")
