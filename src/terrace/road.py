@@ -6,6 +6,7 @@ from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
 from terrace.transforms.canonicalize import canonicalize
 from terrace.transforms.checks import insert_checks
 from terrace.transforms.cse import cse
+from terrace.transforms.decompose import decompose
 from terrace.transforms.fuse import fuse
 from terrace.transforms.import_torch import import_torch
 from terrace.transforms.int_ranges import optimize_ranges
@@ -24,6 +25,7 @@ from terrace.transforms.vectorize import vectorize
 CPU = Pipeline(
     Step(symbol_dce, optional=True),
     Step(import_torch),
+    Step(decompose),
     Step(insert_checks, after={import_torch: "only upstream's ops are checked"}),
     Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),

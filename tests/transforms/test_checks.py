@@ -108,6 +108,24 @@ def test_structured_operands_must_fit(window):
     assert outcomes(function(f"%a: {T}, %b: {T}, %c: {T}", body), cases) == {"ran", "trapped"}
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        "memref.cast %view : !view to memref<?x?xf32>",
+        "memref.cast %view : !view to memref<?x?xf32, strided<[?, 2], offset: ?>>",
+        "memref.collapse_shape %view [[0, 1]] : !view into memref<?xf32, strided<[?], offset: ?>>",
+    ],
+)
+def test_a_claimed_layout_must_hold(op):
+    body = f"""
+    %view = memref.subview %m[%i, 0] [%rows, %columns] [1, %step] : memref<4x4xf32> to !view
+    %r = {op}"""
+    parameters = "%m: memref<4x4xf32>, %i: index, %rows: index, %columns: index, %step: index"
+    text = "!view = memref<?x?xf32, strided<[4, ?], offset: ?>>" + function(parameters, body)
+    cases = itertools.product([zeros(4, 4)], [0, 1], [1, 2], [1, 2, 4], [1, 2])
+    assert outcomes(text, cases) == {"ran", "trapped"}
+
+
 def lookup(index):
     body = f"""
     %e = tensor.empty() : tensor<6xf32>

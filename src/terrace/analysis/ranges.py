@@ -144,11 +144,14 @@ class Ranges(Inequalities):
         if block.region is None or block is not block.region.entry:
             return
         match op := block.parent:
-            case scf.For() if not op.properties.get("unsignedCmp"):
+            case scf.For() if not op.unsignedCmp:
                 self._count(block.arguments[0], op.lower, op.upper, op.step)
             case scf.Forall():
                 for index, bounds in zip(block.arguments, op.bounds, strict=False):
                     self._count(index, *bounds)
+            case scf.Parallel():
+                for bounds in zip(block.arguments, op.lower, op.upper, op.steps, strict=True):
+                    self._count(*bounds)
             case scf.If():
                 self.suppose(op.condition, block.region is op.then_region)
             case gpu.Launch():

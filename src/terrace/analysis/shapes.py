@@ -109,6 +109,8 @@ def _shaped_like(value: AnyValue) -> AnyValue | None:
             | bufferization.ToTensor()
             | bufferization.ToBuffer()
             | bufferization.Clone()
+            | memref.AssumeAlignment()
+            | memref.MemorySpaceCast()
         ):
             like = op.operands[0]
         case scf.Forall():

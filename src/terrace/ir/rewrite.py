@@ -1,6 +1,7 @@
 """The one rewrite driver: it applies rules, and deletes dead ops, until nothing changes."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any, Literal, TypeVar
 
 from terrace.errors import CompilerBugError
@@ -99,3 +100,15 @@ def rewrite(root: Operation, rules: Rules) -> bool:
         revisit(next(iter(value.uses)).op for value in used if len(value.uses) == 1)
         revisit(value.producer for value in used if len(value.uses) <= 1)
     return changed
+
+
+def rewrite_once(root: Operation, rules: Rules) -> None:
+    """Offer each op that is now inside `root` to the rules, inner ones first, and only once."""
+    matching = cache(rules.matching)
+    wanted = [op for op in root.walk()[1:] if matching(type(op))]
+    for op in sorted(wanted, key=lambda op: -len(list(op.ancestors()))):
+        for rule in matching(type(op)):
+            if (outcome := rule(op, Builder.before(op))) is not None:
+                if outcome is not True:
+                    op.replace([outcome] if isinstance(outcome, Value) else outcome)
+                break

@@ -56,7 +56,7 @@ def take_known_case(op: scf.IndexSwitch, b: Builder) -> Sequence[AnyValue] | Non
 
 @CANONICAL.rule(scf.ExecuteRegion)
 def dissolve_single_block(op: scf.ExecuteRegion, b: Builder) -> Sequence[AnyValue] | None:
-    if len(op.region.blocks) != 1 or op.properties.get("no_inline"):
+    if len(op.region.blocks) != 1 or op.no_inline:
         return None
     block = op.region.entry
     return _dissolve(op, block, ()) if isinstance(block.last, scf.Yield) else None
@@ -92,7 +92,7 @@ def dissolve_short_loop(op: scf.For, b: Builder) -> Sequence[AnyValue] | None:
         return op.inits
     if lower is None or upper is None or upper - lower > step:
         return None
-    if op.properties.get("unsignedCmp") and min(lower, upper) < 0:
+    if op.unsignedCmp and min(lower, upper) < 0:
         return None
     return op.inits if upper <= lower else _dissolve(op, op.body.entry, [op.lower, *op.inits])
 

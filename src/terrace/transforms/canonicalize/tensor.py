@@ -11,7 +11,7 @@ from terrace.dialects import arith, memref, tensor
 from terrace.dialects.mixed import Index, Slice, Sliced, dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.attributes import DenseElements
-from terrace.ir.types import DYNAMIC, RankedTensorType, Type, row_major_strides
+from terrace.ir.types import DYNAMIC, RankedTensorType, ShapedType, Type, row_major_strides
 from terrace.transforms.canonicalize import slices
 from terrace.transforms.canonicalize.arith import constant_of, is_computable, splat_of
 from terrace.transforms.canonicalize.rules import CANONICAL
@@ -61,6 +61,16 @@ def resolve_size(op: tensor.Dim | memref.Dim, b: Builder) -> AnyValue | None:
     if (extent := measured(op)) is None or (size := trace(extent)) == extent:
         return None
     return arith.as_value(b, materialize(b, size))
+
+
+@CANONICAL.rule(tensor.Rank, memref.Rank)
+def resolve_rank(op: Operation, b: Builder) -> AnyValue | None:
+    [value] = op.operands
+    if isinstance(value.owner, tensor.Cast | memref.Cast) and not isinstance(
+        value.type, ShapedType
+    ):
+        value = value.owner.source
+    return arith.constant(b, value.type.rank) if isinstance(value.type, ShapedType) else None
 
 
 @CANONICAL.rule(tensor.Cast)

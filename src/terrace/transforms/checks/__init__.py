@@ -18,10 +18,10 @@ from functools import cache
 from terrace.analysis.ranges import Ranges
 from terrace.ir import Operation
 from terrace.ir.pipeline import Context, NoOptions, define_pass
-from terrace.transforms.checks import accesses, scalars, shapes, vectors
+from terrace.transforms.checks import accesses, layouts, scalars, shapes, vectors
 from terrace.transforms.checks.guard import CHECKS, Check, Guard
 
-__all__ = ["accesses", "insert_checks", "scalars", "shapes", "vectors"]
+__all__ = ["accesses", "insert_checks", "layouts", "scalars", "shapes", "vectors"]
 
 
 @define_pass("insert-runtime-checks")

@@ -6,7 +6,7 @@ from terrace.analysis.ranges import loop_extents
 from terrace.analysis.shapes import Extent
 from terrace.dialects import arith, func, linalg, math, memref, scf, tensor
 from terrace.dialects.mixed import Index, Sliced, mix
-from terrace.ir import AnyValue, Block, Builder
+from terrace.ir import AnyValue, Block, Builder, Operation
 from terrace.ir.affine import Const, Dim, Expr
 from terrace.ir.types import MemRefType, ShapedType, VectorType, dtype_of
 from terrace.transforms.checks.guard import Guard, checks, extents
@@ -14,9 +14,11 @@ from terrace.transforms.indices import add, apply, folded, multiply
 
 
 @checks(tensor.Extract, tensor.Insert, memref.Load, memref.Store)
-def element(op: tensor.Extract | tensor.Insert | memref.Load | memref.Store, g: Guard) -> None:
-    whole = op.operands[-len(op.indices) - 1]
-    for dim, index in enumerate(op.indices):
+@checks(memref.AtomicRMW, memref.GenericAtomicRMW)
+def element(op: Operation, g: Guard) -> None:
+    """The last operands of each are a tensor or a buffer, and then its indices."""
+    whole, *indices = op.operands[-op.segments[-1] - 1 :]
+    for dim, index in enumerate(indices):
         g.inside(index, whole, dim)
 
 

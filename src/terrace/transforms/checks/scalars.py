@@ -54,11 +54,11 @@ def affine_division(op: affine.Mapping, g: Guard) -> None:
             g.at_least(divisor.result, 1, message)
 
 
-@checks(scf.For, scf.Forall)
-def steps(op: scf.For | scf.Forall, g: Guard) -> None:
+@checks(scf.For, scf.Forall, scf.Parallel)
+def steps(op: scf.For | scf.Forall | scf.Parallel, g: Guard) -> None:
     message = "has a step that is not positive; pass a step of at least 1"
-    if op.properties.get("unsignedCmp") and isinstance(op, scf.For):
+    if isinstance(op, scf.For) and op.unsignedCmp:
         g.insist(g.compare(op.step, "ne", 0), message)
         return
-    for step in [op.step] if isinstance(op, scf.For) else op.dynamic_steps:
+    for step in op.schema.operands[2].values(op):  # They follow the lower and upper bounds.
         g.at_least(step, 1, message)

@@ -29,6 +29,11 @@ def generation(op: tensor.Generate, g: Guard) -> None:
     _not_negative(op.dynamic_extents, g)
 
 
+@checks(memref.Realloc)
+def reallocation(op: memref.Realloc, g: Guard) -> None:
+    _not_negative([op.size] if op.size else [], g)
+
+
 @checks(tensor.Dim, memref.Dim)
 def dimension(op: tensor.Dim | memref.Dim, g: Guard) -> None:
     message = f"asks for a dimension that {op.source.type} lacks; keep it below the rank"
@@ -42,11 +47,15 @@ def _rank(value: AnyValue, g: Guard) -> Index:
     return g.b.add(kind(value)).result
 
 
+def same_rank(value: AnyValue, rank: int, g: Guard) -> None:
+    g.equal(_rank(value, g), rank, f"needs rank {rank}; pass a value of that rank")
+
+
 def _sizes(value: AnyValue, rank: int, g: Guard) -> Sequence[Size]:
     """The sizes of a value that must have this rank."""
     if isinstance(value.type, ShapedType):
         return extents(value)
-    g.equal(_rank(value, g), rank, f"needs rank {rank}; pass a value of that rank")
+    same_rank(value, rank, g)
     kind = tensor.Dim if isinstance(value.type, UnrankedTensorType) else memref.Dim
     return [g.b.add(kind(value, g.value(dim))).result for dim in range(rank)]
 
@@ -120,8 +129,8 @@ def expansion(op: tensor.ExpandShape | memref.ExpandShape, g: Guard) -> None:
         _same_count([Extent(op.src, dim)], [op.sizes[inner] for inner in group], message, g)
 
 
-@checks(tensor.Reshape)
-def reshape(op: tensor.Reshape, g: Guard) -> None:
+@checks(tensor.Reshape, memref.Reshape)
+def reshape(op: tensor.Reshape | memref.Reshape, g: Guard) -> None:
     if not (isinstance(op.source.type, ShapedType) and isinstance(op.result.type, ShapedType)):
         return
     if op.source.type.is_static and op.result.type.is_static:
@@ -131,7 +140,8 @@ def reshape(op: tensor.Reshape, g: Guard) -> None:
         if isinstance(given := op.shape.producer, tensor.FromElements):
             size = given.elements[dim]
         else:
-            size = g.b.add(tensor.Extract(op.shape, [g.value(dim)])).result
+            kind = tensor.Extract if isinstance(op, tensor.Reshape) else memref.Load
+            size = g.b.add(kind(op.shape, [g.value(dim)])).result
         if size.type is not INDEX:
             g.ranges.learn(converted := g.b.add(arith.IndexCast(size, INDEX)))
             size = converted.result
