@@ -74,12 +74,8 @@ class Constant(Op):
     def verify(self) -> None:
         if (type := getattr(self.value, "type", None)) is not self.result.type:
             raise self.error(f"has a value of type {type}, but gives {self.result.type}")
-        if (
-            isinstance(element := element_type(self.result.type), IntegerType)
-            and element.signedness
-        ):
-            if self.result.type is element:
-                raise self.error(f"cannot give {element}", fix=f"use i{element.width}")
+        if isinstance(type, IntegerType) and type.signedness:
+            raise self.error(f"cannot give {type}", fix=f"use i{type.width}")
 
 
 class Numbers(NamedTuple):
@@ -104,6 +100,11 @@ def check_elements(op: Op, type: Type, numbers: Numbers) -> None:
 
 
 _CONTAINERS = VectorType | TensorType
+
+
+def check_atomic(op: Op, kind: str, type: Type) -> None:
+    if kind != "assign":
+        check_elements(op, type, FLOATS if kind.endswith("f") else INTEGERS)
 
 
 class Elementwise(Op):

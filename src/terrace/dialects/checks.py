@@ -150,7 +150,7 @@ def branch(op: Operation, target: Block, values: Sequence[AnyValue]) -> None:
 
 
 def branches(op: Operation, terminator: type[Op]) -> None:
-    """The two regions of a conditional yield its results; without results the second may be empty."""
+    """Both regions of a conditional yield its results; with none, the second may be empty."""
     if op.values and not op.regions[1].blocks:
         raise op.error("has results, but no 'else'", fix="add an else region that yields them too")
     for region in op.regions if op.regions[1].blocks else op.regions[:1]:

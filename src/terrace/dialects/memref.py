@@ -513,9 +513,7 @@ class AtomicRMW(Op):
 
     def verify(self) -> None:
         checks.indices(self, self.memref, self.indices)
-        if self.kind != "assign":
-            numbers = arith.FLOATS if self.kind.endswith("f") else arith.INTEGERS
-            arith.check_elements(self, self.value.type, numbers)
+        arith.check_atomic(self, self.kind, self.value.type)
 
 
 @dialect.op("generic_atomic_rmw", effects=Effects.READ | Effects.WRITE)

@@ -121,7 +121,7 @@ def check_reshape(
 ) -> None:
     checks.same_elements(op, expanded, collapsed)
     checks.count(op, "groups", len(groups), collapsed.rank, f"dimension of {collapsed}")
-    if not groups and expanded.size == 1:
+    if not groups and set(expanded.shape) <= {1, DYNAMIC}:
         return
     if [dim for group in groups for dim in group] != list(range(expanded.rank)) or not all(groups):
         raise op.error(f"needs groups that list each dimension of {expanded} once, in order")

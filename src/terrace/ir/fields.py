@@ -278,6 +278,11 @@ def element_of(source: str) -> Any:
     return typed_like(source, element_type)
 
 
+def of_type(type: Type) -> Any:
+    """An operand of one fixed type."""
+    return typed_like("", lambda _: type)
+
+
 def same_type_as(
     source: str, derive: Callable[[Any], Type] = lambda type: type, init: Literal[False] = False
 ) -> Any:
@@ -315,7 +320,16 @@ def _listed(field: Field, given: Any) -> Iterable[Any]:
 
 @dataclass_transform(
     eq_default=False,
-    field_specifiers=(prop, optional, by_keyword, typed_like, element_of, same_type_as, always),
+    field_specifiers=(
+        prop,
+        optional,
+        by_keyword,
+        typed_like,
+        element_of,
+        of_type,
+        same_type_as,
+        always,
+    ),
 )
 class _Declared(Operation):
     __slots__ = ()

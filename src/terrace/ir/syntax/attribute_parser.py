@@ -32,6 +32,8 @@ _PLAIN_MAP = re.compile(r"affine_map<[^<>/]*->[^<>/]*>")
 _DIMENSION = re.compile(r"\s*(?:(\d{1,19})|(\?)|\[\s*(\d{1,19})\s*\])\s*x", re.ASCII)
 _ALIAS_OR_STRING = re.compile(rf"{STRING}|[#!][\w$-]++(?![.<])")
 _SPACING = re.compile(rf"({STRING})|(?<=<)\s+|\s+(?=>$)|((?:\s|//[^\n]*)+)")
+_LONGEST_LOCATION = 10_000
+"""Aliases that each use the last one twice would otherwise grow without bound."""
 _NUMBERS = t.IntegerType | t.IndexType | t.FloatType
 
 
@@ -240,8 +242,13 @@ class AttributeParser(Scanner):
                 return self._dense_array()
             case "strided":
                 return self._strided()
-            case "loc" | "distinct":
-                return self._verbatim()
+            case "loc":
+                at = self.start
+                return a.OpaqueAttr(f"loc({self.spelled_location(self.location() or '', at)})")
+            case "distinct":
+                return a.OpaqueAttr(
+                    self.expanded(self.advance() + self._group("[") + self._group("<"))
+                )
             case _ if self.at_type:
                 return a.TypeAttr(self.type())
             case _:
@@ -336,13 +343,30 @@ class AttributeParser(Scanner):
         self.expect(">")
         return a.StridedLayoutAttr(t.StridedLayout(tuple(strides), offset))
 
-    def _verbatim(self) -> Attribute:
-        text = self.advance()
-        for opener in "(" if text == "loc" else "[<":
-            if self.token != opener:
-                raise self.expected(f"'{opener}'")
-            text += self.bracketed()
-        return a.OpaqueAttr(text if text.startswith("loc") else self.expanded(text))
+    def _group(self, opener: str) -> str:
+        if self.token != opener:
+            raise self.expected(f"'{opener}'")
+        return self.bracketed()
+
+    def location(self) -> str | None:
+        """What stands inside `loc(...)`, if that comes next."""
+        return self._group("(")[1:-1] if self.accept("loc") else None
+
+    def spelled_location(self, text: str, at: int) -> str:
+        """The inside of a `loc(...)`, with each alias spelled out."""
+
+        def spelled(match: re.Match[str]) -> str:
+            if (name := match[0])[0] != "#":
+                return name
+            if (meaning := self.aliases.get(name)) is None:
+                raise self.error(
+                    f"the location {name} is not defined", at, f"add {name} = loc(...)"
+                )
+            whole = attribute_text(meaning)
+            return whole[4:-1] if whole.startswith("loc(") else whole
+
+        text = _ALIAS_OR_STRING.sub(spelled, text)
+        return text if len(text) <= _LONGEST_LOCATION else "unknown"
 
 
 def number(text: str, type: Type) -> Attribute:

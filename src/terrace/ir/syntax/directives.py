@@ -173,6 +173,7 @@ class _Induction(Element):
 
     def parse(self, p: Parser, draft: Draft) -> None:
         names = p.listed("(", p.new_name) if self.fields else [p.new_name()]
+        p.location()
         draft.arguments = [Argument(name, at, INDEX) for name, at in names]
 
     def text(self, p: Printer, op: Any) -> str:

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from terrace.ir.core import AnyValue, Block, Operation, Region, Trait
 from terrace.ir.fields import Field, Op, OperandField, RegionField, ResultField, SuccessorField
-from terrace.ir.syntax.names import Unregistered, suggestion
+from terrace.ir.syntax.names import suggestion
 from terrace.ir.syntax.scanner import TOKEN
 
 if TYPE_CHECKING:
@@ -196,7 +196,7 @@ def parse_region(p: "Parser", draft: "Draft") -> Region:
         region.append(Block())
     if kind.implicit_terminator:
         last = region.blocks[-1].last
-        if last is None or not (Trait.TERMINATOR in last.traits or isinstance(last, Unregistered)):
+        if last is None or Trait.TERMINATOR not in last.traits:
             added = region.blocks[-1].insert(kind.implicit_terminator())
             added.location = draft.location
     return region

@@ -1,6 +1,5 @@
 """Reads ops, blocks and regions. An op's custom form is read by its compiled `syntax`."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,15 +11,12 @@ from terrace.ir.syntax import names, resources
 from terrace.ir.syntax.attribute_parser import AttributeParser
 from terrace.ir.syntax.formats import format_of
 from terrace.ir.syntax.literals import LiteralError, is_native
-from terrace.ir.syntax.scanner import STRING
 from terrace.ir.types import OpaqueType, Type, dtype_of
 from terrace.ir.verifier import describe
 
 _DEEPEST = 100
-_LONGEST_LOCATION = 10_000
 _UNTYPED = OpaqueType("<not yet defined>")
 _SEGMENTS = "operandSegmentSizes"
-_ALIAS = re.compile(rf"{STRING}|#[\w$-]++(?![.<])")
 
 
 class Argument(NamedTuple):
@@ -217,28 +213,9 @@ class Parser(AttributeParser):
 
     def _resolve_locations(self) -> None:
         """Spell out aliases in locations, which the end of the file may define."""
-        spelled: dict[str, str] = {}
-
-        def resolved(text: str, op: Operation) -> str:
-            def alias(match: re.Match[str]) -> str:
-                if (name := match[0])[0] == '"':
-                    return name
-                if name not in spelled:
-                    meaning = self.aliases.get(name)
-                    if not isinstance(meaning, a.OpaqueAttr) or meaning.text[:4] != "loc(":
-                        if meaning is not None:
-                            return self.expanded(name)
-                        message = f"the location {name} is not defined"
-                        raise ParseError(message, op.location, f"add {name} = loc(...)")
-                    spelled[name] = "unknown"  # What a location that contains itself says.
-                    if len(inner := resolved(meaning.text[4:-1], op)) <= _LONGEST_LOCATION:
-                        spelled[name] = inner
-                return spelled[name]
-
-            return _ALIAS.sub(alias, text)
-
         for op in self._located:
-            op.location = op.location._replace(written=resolved(op.location.written or "", op))
+            written = self.spelled_location(op.location.written or "", op.location.offset)
+            op.location = op.location._replace(written=written)
 
     def operand(self) -> AnyValue:
         token = self.token
@@ -329,14 +306,6 @@ class Parser(AttributeParser):
         name, at = self.new_name()
         self.expect(":")
         return Argument(name, at, self.type())
-
-    def location(self) -> str | None:
-        """What stands inside `loc(...)`, if that comes next."""
-        if not self.accept("loc"):
-            return None
-        if self.token != "(":
-            raise self.expected("'('")
-        return self.bracketed()[1:-1]
 
     def successor(self) -> Block:
         if self.token[:1] != "^" or len(self.token) == 1 or not self._owners:
@@ -490,7 +459,6 @@ class Parser(AttributeParser):
             draft.properties = entries
             return
         draft.add_attributes(entries, at)
-        draft.attributes.pop("resultSegmentSizes", None)  # It follows from the results' number.
         for name in draft.attributes:
             if name != _SEGMENTS:
                 known = (field.name for field in draft.kind.schema.properties)

@@ -120,8 +120,8 @@ class Printer(AttributePrinter):
     def label(self, block: Block) -> str:
         return self._labels.setdefault(block, f"^outer{len(self._labels)}")
 
-    def op(self, op: Operation) -> str:
-        parts = [self._results[op], " = "] if op.values else []
+    def op(self, op: Operation, with_results: bool = True) -> str:
+        parts = [self._results[op], " = "] if op.values and with_results else []
         custom = None if self.generic or not isinstance(op, Op) or not op.syntax else op
         if custom and (syntax := format_of(type(custom))).fits(custom):
             is_short = op.name.startswith(self._prefix) and op.name.count(".") == 1
