@@ -1,4 +1,4 @@
-"""What the compiler knows of a CPU: enough to size tiles and to generate code for it."""
+"""What the compiler knows of a CPU or a GPU: enough to size tiles and to generate code for it."""
 
 from __future__ import annotations
 
@@ -98,3 +98,44 @@ def host() -> CpuTarget:
         l2_bytes=system.cache_bytes(2, nearest.l2_bytes),
         cores=system.usable_cores(),
     )
+
+
+@dataclass(frozen=True, slots=True)
+class GpuTarget:
+    """An NVIDIA GPU to compile for. `arch` is spelled as `ptxas` spells it."""
+
+    arch: str
+    shared_bytes: int
+    """The most shared memory that one block may have. A multiprocessor has 1 KB more."""
+    resident_threads: int
+    resident_blocks: int
+    """The most that one multiprocessor holds at once."""
+    multiprocessors: int
+    """Of a typical card. It only sizes tiles."""
+
+
+GPUS = {
+    "sm_80": GpuTarget("sm_80", 163 << 10, 2048, 32, 108),
+    "sm_86": GpuTarget("sm_86", 99 << 10, 1536, 16, 84),
+    "sm_87": GpuTarget("sm_87", 163 << 10, 1536, 16, 16),
+    "sm_89": GpuTarget("sm_89", 99 << 10, 1536, 24, 128),
+    "sm_90": GpuTarget("sm_90", 227 << 10, 2048, 32, 132),
+}
+
+
+def gpu_named(arch: str) -> GpuTarget:
+    if arch not in GPUS:
+        known = ", ".join(GPUS)
+        raise InputError(f"there is no GPU architecture {arch!r}", fix=f"choose one of {known}")
+    return GPUS[arch]
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    """Choices for a GPU's contractions that replace the compiler's own."""
+
+    tile: tuple[int, int, int] | None = None
+    """A block's rows, columns and terms of the sum, each a power of two."""
+    warps: tuple[int, int] | None = None
+    """How many warps share a block's rows, and its columns, on the tensor cores."""
+    stages: int | None = None

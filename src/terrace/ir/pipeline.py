@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from terrace.errors import CompilerBugError, Error, Remark
 from terrace.ir.core import Operation
-from terrace.target import CpuTarget, host
+from terrace.target import CpuTarget, GpuTarget, Tuning, host
 
 OptionsT = TypeVar("OptionsT")
 
@@ -29,6 +29,11 @@ class Context:
     entry: str | None = None
     """The function that will be called, if a whole program is being compiled."""
     remarks: list[Remark] = field(default_factory=list[Remark])
+    gpu: GpuTarget | None = None
+    """Set if kernels are for a GPU, and then `target` does not apply."""
+    tf32: bool = False
+    """Let the tensor cores multiply f32 with 10 bits of fraction."""
+    tuning: Tuning = field(default_factory=Tuning)
 
     @property
     def target(self) -> CpuTarget:
