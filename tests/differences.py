@@ -7,18 +7,21 @@ A program that differs is reduced and printed. The exit status is 1 if any does.
 
 import argparse
 import sys
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from generated_programs import tensor_program
 
 import terrace
-from terrace import api, interpreter
+from terrace import api
 from terrace.dialects import func
-from terrace.ir import Trait
+from terrace.interpreter import Interpreter
 from terrace.ir.dominance import Dominance
 from terrace.ir.pipeline import Pipeline, Step
 from terrace.ir.rewrite import erase_dead
+from terrace.ir.verifier import verify
 from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
 from terrace.transforms.canonicalize import canonicalize
 from terrace.transforms.cse import cse
@@ -47,8 +50,9 @@ def _stages(program, module, options, native):
     compilation = api.prepare(module, api.Options(donate=tuple(program.donated)))
 
     def after(source, *steps, check_leaks=False):
-        Pipeline(*steps).run(source, compilation.context)
-        return lambda given: interpreter.run(source, "main", given, check_leaks=check_leaks)
+        Pipeline(*steps).run(source, compilation.context, verify_each=False)
+        verify(source)
+        return partial(Interpreter(source, check_leaks=check_leaks).call, "main")
 
     buffers = compilation.module
     yield "bufferized", lambda: after(buffers, Step(one_shot_bufferize, options))
@@ -64,51 +68,52 @@ def _stages(program, module, options, native):
         yield "cpu", compiled
 
 
-def difference(program, options=WHOLE_PROGRAM, native=False):
+def difference(program, options=WHOLE_PROGRAM, native=False, last=None):
     """The first stage that fails or changes a result, and how; or None."""
     module = terrace.parse(program.text)
-    expected = [interpreter.run(module, "main", program.arguments(k)) for k in INPUTS]
+    on_tensors = Interpreter(module)
+    expected = [on_tensors.call("main", program.arguments(k)) for k in INPUTS]
     for stage, make in _stages(program, module, options, native):
         try:
             _compare(program, expected, make())
         except (terrace.Error, AssertionError) as fault:
             return stage, str(fault)
+        if stage == last:
+            break
     return None
 
 
-def _simpler(text, position, choice):
-    """The text with an op bypassed: its users take an earlier value of the same type."""
-    module = terrace.parse(text)
-    ops, dominance = module.walk(), Dominance()
-    if position >= len(ops) or Trait.TERMINATOR in (op := ops[position]).traits or not op.values:
-        return None
+def _bypassed(module, position, choice):
+    """A copy in which the users of an op take earlier values of the same types, if there are any."""
+    module = module.clone()
+    op, dominance = module.walk()[position], Dominance()
     function = op.enclosing(func.Func)
     earlier = [v for each in function.walk() for v in each.values if dominance.dominates(v, op)]
     for result in op.values:
         pool = [*op.operands, *function.body.entry.arguments, *earlier]
-        same = [value for value in pool if value.type == result.type]
-        if choice < len(same):
-            result.replace_uses(same[choice])
+        for value in [value for value in pool if value.type == result.type][choice:][:1]:
+            result.replace_uses(value)
     if not any(result.uses for result in op.values):
         op.erase()
     erase_dead(module)
     symbol_dce(module)
-    return str(module)
+    return module
 
 
 def reduced(program, options, native):
-    """A shorter program that still fails at the same stage."""
-    stage, _ = difference(program, options, native)
-    program = program._replace(text=str(terrace.parse(program.text)))
+    """A shorter program that still fails by the same stage."""
+    (stage, _), module = difference(program, options, native), terrace.parse(program.text)
     for choice in 0, 1, 0:
-        for position in reversed(range(len(terrace.parse(program.text).walk()))):
-            text = _simpler(program.text, position, choice)
-            if text and text.count("\n") < program.text.count("\n"):
-                try:
-                    found = difference(program._replace(text=text), options, native)
-                except terrace.Error:  # It is no longer a valid program.
-                    continue
-                program = program._replace(text=text) if found and found[0] == stage else program
+        position = 0
+        while (position := position + 1) < len(ops := module.walk()):
+            op = ops[position]
+            if op.values and (op.name == "arith.select" or not op.name.startswith("arith.")):
+                simpler = _bypassed(module, position, choice)
+                if len(simpler.walk()) < len(ops):
+                    candidate = program._replace(text=str(simpler))
+                    with suppress(terrace.Error):  # It is no longer a valid program.
+                        if difference(candidate, options, native, last=stage):
+                            module, program, position = simpler, candidate, position - 1
     return program
 
 

@@ -13,7 +13,7 @@ STRAIGHT = {
     **dict.fromkeys(["constant", "matmul", "named", "halves", "pad", "generate", "concat"], 1),
     "elements": 1,
 }
-NESTED = {"for": 5, "if": 3, "forall": 2, "while": 2, "switch": 1, "branches": 1, "recursion": 1}
+NESTED = {"for": 5, "if": 3, "forall": 2, "while": 2, "switch": 1, "branches": 1, "recursion": 2}
 
 
 class Function(NamedTuple):
@@ -37,13 +37,13 @@ class Program(NamedTuple):
             array.flags.writeable = position in self.donated
             is_shared = k % 2 and position not in self.donated
             arrays.append(shared.setdefault(shape, array) if is_shared else array)
-        return [0, k, 2, *arrays]
+        return [0, k, 1 + k // 2, *arrays]
 
 
 class Writer(Ops):
     def __init__(self, seed):
         super().__init__(seed)
-        self.functions, self.current = [], None
+        self.functions, self.current, self.recursive = [], None, set()
         # Each program has its own few favourite ops, so that rare ones meet each other.
         self.weights = {
             name: weight * self.random.choice([0, 1, 1, 4]) + 0.01
@@ -59,7 +59,7 @@ class Writer(Ops):
 
     def block(self, scope, kinds, carried=()):
         """Write some statements, and choose values of these kinds: often `carried`, updated."""
-        self.statements(scope, 3)
+        self.statements(scope, 2)
         chosen = []
         for slot, kind in enumerate(kinds):
             if carried and self.chance(0.5):
@@ -198,11 +198,15 @@ class Writer(Ops):
         return outputs
 
     def write_call(self, scope):
-        if not self.functions:
+        if not self.functions or scope.depth > 1:
             return []
-        return self.call(scope, self.random.choice(self.functions), self.constant(1))
+        fuel = self.constant(int(scope.depth == 0))
+        return self.call(scope, self.random.choice(self.functions), fuel)
 
     def write_recursion(self, scope):
+        if scope.depth or self.current.name in self.recursive:  # Or it would run for too long.
+            return []
+        self.recursive.add(self.current.name)
         kinds = self.current.outputs
         more = self.value("arith.cmpi sgt, %fuel, %z : index")
         results = self.results(f"scf.if {more} -> ({listed(kinds)}) {{", kinds)
@@ -221,11 +225,11 @@ class Writer(Ops):
             f"func.func {'' if name == 'main' else 'private '}@{name}(%z: index, %k: index, "
             f"%fuel: index, {declared(scope.tensors)}) -> (i32, {listed(outputs)}) {{"
         )
-        self.emit("%seven = arith.constant 7 : i32")
+        self.preamble, start = {"%seven": "arith.constant 7 : i32"}, len(self.lines)
         if name == "main":  # Otherwise the first write to each would need a copy anyway.
             for slot, tensor in enumerate(scope.tensors):
                 scope.tensors[slot] = self.updated(scope, tensor) if self.chance(0.5) else tensor
-        self.statements(scope, 9 if name == "main" else 4)
+        self.statements(scope, 7 if name == "main" else 3)
         if self.chance(0.15):
             self.branches(scope, self.some(scope)[0])
             self.statements(scope, 3)
@@ -233,6 +237,7 @@ class Writer(Ops):
             self.write_extract(scope)
         returned = [self.of_kind(scope, kind) for kind in outputs]
         self.emit(f"return {scope.scalars[-1]}, {listed(returned)} : i32, {listed(outputs)}\n}}")
+        self.lines[start:start] = (f"{value} = {op}" for value, op in self.preamble.items())
         self.functions.append(self.current)
 
 

@@ -64,6 +64,8 @@ class Values:
 
     def __init__(self, seed):
         self.random, self.lines, self.count = random.Random(seed), [], 0
+        self.preamble = {}
+        """The values that the current function defines first."""
         self.shapes = self.random.sample(SHAPES, self.random.randint(1, 3))
         self.dynamic_share = self.random.choice([0, 0, 0.3, 1])
         # Picking old values makes conflicts; picking new ones makes long in-place chains.
@@ -102,17 +104,20 @@ class Values:
         return Kind(shape, self.chance(self.dynamic_share))
 
     def constant(self, number):
-        return self.value(f"arith.constant {number} : index")
+        self.preamble.setdefault(f"%c{number}", f"arith.constant {number} : index")
+        return f"%c{number}"
 
     def size(self, number):
-        return self.value(f"arith.addi %z, {self.constant(number)} : index")
+        self.preamble.setdefault(f"%n{number}", f"arith.addi %z, {self.constant(number)} : index")
+        return f"%n{number}"
 
     def index(self, scope, bound):
         """An index below `bound`."""
         if self.chance(0.3):
             return self.constant(self.random.randrange(bound))
-        shifted = f"{self.recent(scope.indices)}, {self.constant(self.random.randrange(4))}"
-        total = self.value(f"arith.addi {shifted} : index")
+        total = self.recent(scope.indices)
+        if self.chance(0.4):
+            total = self.value(f"arith.addi {total}, {self.constant(bound // 2)} : index")
         return self.value(f"arith.remui {total}, {self.constant(bound)} : index")
 
     def position(self, scope, tensor):
@@ -200,8 +205,8 @@ class Values:
 
     def mixed(self, scalars):
         """A scalar that depends on each of these, and on their order."""
-        total = self.scalar(Scope([]))
-        for scalar in scalars:
+        total, *rest = scalars or ["%seven"]
+        for scalar in rest or ["%seven"]:
             scaled = self.value(f"arith.muli {total}, %seven : i32")
             total = self.value(f"arith.addi {scaled}, {scalar} : i32")
         return total

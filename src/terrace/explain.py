@@ -11,6 +11,7 @@ from terrace.errors import Location, Remark, Source
 
 VERSION = 1
 _WIDTH = 100
+_SCALAR = "arith.", "math.", "cf."
 
 Data = dict[str, Any]
 
@@ -172,7 +173,7 @@ def _kernel(kernel: Data, limit: int | None) -> Iterator[str]:
     grid = "x".join("?" if size is None else str(size) for size in kernel["grid"])
     yield from _wrapped(f"@{kernel['module']}, launched by @{kernel['function']} on {grid}", 1)
     # The scalar ops in the body of a structured op would drown the op itself.
-    ops = [note for note in kernel["notes"] if not note["message"].startswith(("arith.", "math."))]
+    ops = [note for note in kernel["notes"] if not note["message"].startswith(_SCALAR)]
     places = {note["place"]["line"]: note["place"] for note in ops or kernel["notes"]}
     yield from _limited([_quoted(place, 3) for place in places.values()], limit, 3)
     arguments = [
@@ -184,7 +185,8 @@ def _kernel(kernel: Data, limit: int | None) -> Iterator[str]:
     for capture in kernel["captures"]:
         reasons.setdefault(capture["reason"], []).append(capture["value"])
     for reason, values in reasons.items():
-        yield from _wrapped(f"not sunk ({reason}): {', '.join(values)}", 2)
+        which = "each" if len(values) == len(arguments) > 1 else ", ".join(values)
+        yield from _wrapped(f"not sunk ({which}): {reason}", 2)
 
 
 def _decisions(kind: str, remarks: Sequence[Data], limit: int | None) -> Iterator[str]:

@@ -51,7 +51,7 @@ def fits_arena(op: memref.Alloc) -> bool:
 class Buffer(NamedTuple):
     op: memref.Alloc
     life: Lifetime
-    """Its size is rounded up to the alignment, and 0 if it is not known."""
+    """Its size is 0 if that is not known."""
     place: str
     """`arena`, `result` or `heap`."""
 
@@ -66,7 +66,7 @@ class ArenaPlan:
         self.handed_up: list[memref.Alloc] = []
         """The results that a caller could allocate."""
         for op in lifetimes.allocations:
-            size = -(-(byte_size(op.result.type) or 0) // ALIGNMENT) * ALIGNMENT
+            size = byte_size(op.result.type) or 0
             is_bounded = op.result not in repeated and op.result not in aliases.escaped
             is_fixed = has_arena and is_bounded and fits_arena(op)
             place = "result" if op.result in lifetimes.returned else "arena" if is_fixed else "heap"
@@ -74,8 +74,9 @@ class ArenaPlan:
             self.handed_up += [op] if is_fixed and place == "result" else []
         self.temporaries = [buffer for buffer in self.buffers if buffer.place == "arena"]
         lives = [buffer.life for buffer in self.temporaries]
-        self.offsets = placement.place(lives)
-        self.size = placement.extent(lives, self.offsets)
+        padded = [life._replace(size=life.size + -life.size % ALIGNMENT) for life in lives]
+        self.offsets = placement.place(padded)
+        self.size = placement.extent(padded, self.offsets)
         self.least = placement.peak(lives)[0]
 
     def allocate_here(self) -> None:
@@ -112,9 +113,11 @@ class ArenaPlan:
 
     def remark(self) -> Remark:
         """The peak, with a note for each buffer that is alive then, largest first."""
-        most, step = placement.peak([buffer.life for buffer in self.buffers])
+        lives = [life._replace(size=life.size or 1) for _, life, _ in self.buffers]
+        _, step = placement.peak(lives)  # Buffers of unknown size break ties.
         alive = [buffer for buffer in self.buffers if buffer.life.first <= step <= buffer.life.last]
         alive.sort(key=lambda buffer: -buffer.life.size)
+        most = sum(buffer.life.size for buffer in alive)
         return Remark(
             "memory",
             self.function.location,
