@@ -17,3 +17,16 @@ def test_a_wrong_result_is_noticed(monkeypatch):
     text = "func.func @main(%x: f32) -> f32 { return %x : f32 }"
     with pytest.raises(AssertionError, match="result 0"):
         compare(Case(text, [np.float32(1.0000001)], [0], {}))
+
+
+@pytest.mark.parametrize("length", ["3", "?"])
+def test_a_window_that_is_used_once_need_not_cover_its_operand(length):
+    image = f"tensor<{length}xf32>"
+    text = f"""
+    func.func @main(%x: {image}, %w: tensor<{length.replace("3", "2")}xf32>, %o: tensor<1xf32>)
+        -> tensor<1xf32> {{
+      %r = linalg.conv_1d ins(%x, %w : {image}, tensor<{length.replace("3", "2")}xf32>)
+          outs(%o : tensor<1xf32>) -> tensor<1xf32>
+      return %r : tensor<1xf32>
+    }}"""
+    compare(Case(text, [np.float32([1, 2, 4]), np.float32([8, 16]), np.float32([0])], [0], {}))

@@ -13,6 +13,7 @@ from terrace.transforms.int_ranges import optimize_ranges
 from terrace.transforms.launches import map_to_launches
 from terrace.transforms.layout import lay_out
 from terrace.transforms.loops import lower_to_loops
+from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.memory import plan_memory
 from terrace.transforms.outline import outline_kernels
 from terrace.transforms.simplify import simplify
@@ -26,6 +27,7 @@ CPU = Pipeline(
     Step(symbol_dce, optional=True),
     Step(import_torch),
     Step(decompose),
+    Step(lower_affine),
     Step(insert_checks, after={import_torch: "only upstream's ops are checked"}),
     Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),

@@ -418,6 +418,42 @@ def gather(p):
     p.generic(x.rank, [(ids, dims(positions))], [out], body, x.bound, x.rounded)
 
 
+def resample(p):
+    """Read through maps that shift, skip, reverse, repeat, slide or follow a diagonal."""
+    x = p.pick(ranks=(1, 2, 3))
+    if 0 in x.shape:
+        return
+    counts, map = [], []
+    for n in x.shape:
+        d, k = f"d{len(counts)}", p.rng.randint(1, min(n, 4))
+        options = [
+            (f"{d} + {k - 1}", [p.rng.randint(1, n - k + 1)]),
+            (f"{d} * {k + 1}", [(n + k) // (k + 1)]),
+            (f"{n - 1} - {d}", [p.rng.randint(1, n)]),
+            (f"{d} floordiv 2", [p.rng.randint(1, 2 * n)]),
+            (f"{d} mod {k}", [p.rng.randint(1, 2 * n)]),
+            (f"{d} + d{len(counts) + 1}", [k, p.rng.randint(1, n - k + 1)]),
+            (f"{k - 1}", []),
+            *((f"d{i} * 2", []) for i, count in enumerate(counts) if 2 * count - 1 <= n),
+        ]
+        expression, new = p.rng.choice(options)
+        map.append(expression)
+        counts += new
+    each, out = dims(range(len(counts))), p.empty([p.size(n) for n in counts], x.element)
+    p.generic(len(counts), [(x, map)], [(out, each)], lambda a, _: [a], x.bound)
+
+
+def update(p):
+    """Use a tensor as an output, whose old elements the body reads, and perhaps others still do."""
+    x = p.shrunk(p.pick(), 15)
+    (y, map), op = _partner(p, x), "addf" if x.is_float else "addi"
+
+    def body(new, old):
+        return [p.emit(f"arith.{op} {new}, {old} : {x.element}")]
+
+    p.generic(x.rank, [(y, map)], [(x, dims(range(x.rank)))], body, x.bound + y.bound)
+
+
 STEPS = {
     contraction: 7,
     convolution: 3,
@@ -426,7 +462,8 @@ STEPS = {
     transpose: 2,
     collapse: 2,
     expand: 2,
+    resample: 2,
     **dict.fromkeys([argmax, causal_mask, conversion, activation, softmax, norm, broadcast], 1),
-    **dict.fromkeys([extract_slice, insert_slice, pad, concat, gather], 1),
+    **dict.fromkeys([extract_slice, insert_slice, pad, concat, gather, update], 1),
 }
 """Each with its share of all steps."""

@@ -54,7 +54,11 @@ def zeros(*shape):
 
 
 T, M = "tensor<?xf32>", "memref<?xf32>"
-MASK = "%mask = vector.create_mask %j : vector<3xi1>\n"
+LANES = "vector<3xi1>, vector<3xf32>"
+MASK = """%mask = vector.create_mask %j : vector<3xi1>
+  %v = arith.constant dense<1.0> : vector<3xf32>
+  %k = arith.constant dense<[1, -1, 2]> : vector<3xi32>
+"""
 
 
 @pytest.mark.parametrize(
@@ -80,6 +84,10 @@ MASK = "%mask = vector.create_mask %j : vector<3xi1>\n"
         (T, "scf.for %k = %c0 to %c4 step %j {}"),
         (M, f"%r = vector.transfer_read %t[%i], %pad {{in_bounds = [true]}} : {M}, vector<3xf32>"),
         (M, f"%r = vector.transfer_read %t[%i], %pad : {M}, vector<3xf32>"),
+        (M, f"%r = vector.load %t[%i] : {M}, vector<3xf32>"),
+        (M, f"{MASK} vector.maskedstore %t[%i], %mask, %v : {M}, {LANES}"),
+        (M, f"{MASK} vector.compressstore %t[%i], %mask, %v : {M}, {LANES}"),
+        (M, f"{MASK} vector.scatter %t[%i] [%k], %mask, %v : {M}, vector<3xi32>, {LANES}"),
         (
             M,
             f"{MASK} %r = vector.transfer_read %t[%i], %pad, %mask {{in_bounds = [true]}}"

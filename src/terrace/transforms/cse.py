@@ -9,7 +9,7 @@ between a `gpu.launch` and the code round it, since that would undo sinking.
 from collections import ChainMap
 from collections.abc import Hashable
 
-from terrace.dialects import arith, bufferization, cf, gpu, linalg, tensor
+from terrace.dialects import arith, bufferization, cf, gpu, linalg, tensor, vector
 from terrace.ir import AnyValue, Block, Effects, Operation, Region, Trait
 from terrace.ir.dominance import immediate_dominators, reverse_postorder
 from terrace.ir.pipeline import Context, NoOptions, define_pass
@@ -73,7 +73,7 @@ def _visit_block(block: Block, known: Known) -> None:
     reads: dict[Hashable, Operation] = {}
     local: dict[Hashable, Operation] = {}
     for op in block:
-        for region in op.regions:
+        for region in () if isinstance(op, vector.Mask) else op.regions:  # Its op means less there.
             _visit_region(region, ChainMap() if _is_sealed(op) else known)
         effects = op.all_effects()
         if effects & _CLOBBERING:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from terrace.analysis.linear import Form
 from terrace.analysis.ranges import Ranges
 from terrace.analysis.shapes import Extent, Size, trace
-from terrace.dialects import arith, cf, scf
+from terrace.dialects import arith, cf, scf, vector
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.types import I1, ShapedType
@@ -19,10 +19,7 @@ class Guard:
 
     def __init__(self, op: Operation, ranges: Ranges) -> None:
         self.op, self.ranges, self.form = op, ranges, ranges.form
-        parent = op.parent
-        is_enclosed = parent and (
-            isinstance(parent, scf.InParallel) or parent.name == "vector.mask"
-        )
+        is_enclosed = isinstance(parent := op.parent, scf.InParallel | vector.Mask)
         self.b = Builder.before(parent if parent and is_enclosed else op)
         self.b.location = op.location
 

@@ -6,14 +6,17 @@ import numpy as np
 
 from terrace.analysis.shapes import Extent
 from terrace.dialects import arith, vector
-from terrace.dialects.mixed import mix
+from terrace.dialects.mixed import Index, mix
 from terrace.ir import AnyValue, Value
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseElements
-from terrace.ir.types import INDEX, VectorType
+from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType
 from terrace.transforms.checks.accesses import span
-from terrace.transforms.checks.guard import Guard, checks, out_of_bounds
+from terrace.transforms.checks.guard import Guard, checks, extents, out_of_bounds
 from terrace.transforms.checks.scalars import every_lane
+from terrace.transforms.indices import add, multiply
+
+Gathering = vector.Gather | vector.Scatter | vector.MaskedReading | vector.MaskedWriting
 
 
 def _spread(scalar: AnyValue, like: AnyValue, g: Guard) -> AnyValue:
@@ -74,7 +77,8 @@ def transfer(op: vector.TransferRead | vector.TransferWrite, g: Guard) -> None:
     axes = {expr.position: axis for axis, expr in enumerate(results) if isinstance(expr, Dim)}
     lengths = {dim: shape[axes[dim]] for dim in sorted(axes)}
     clipped = [dim for dim, axis in axes.items() if not op.in_bounds[axis]]
-    _box(op.base, op.indices, lengths, op.mask, g, clipped)
+    mask = op.parent.mask if isinstance(op.parent, vector.Mask) else op.mask
+    _box(op.base, op.indices, lengths, mask, g, clipped)
 
 
 @checks(vector.Extract, vector.Insert)
@@ -83,3 +87,77 @@ def lane(op: vector.Extract | vector.Insert, g: Guard) -> None:
     for dim, index in enumerate(mix(op.static_position, op.dynamic_position)):
         if isinstance(index, Value):
             g.inside(index, whole, dim)
+
+
+def _run(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, Index]:
+    """Where consecutive elements start, and how many there is room for in all.
+
+    They may run on from one row of a dense buffer into the next, as they do upstream.
+    """
+    type, sizes = base.typed(ShapedType).type, [g.index(extent) for extent in extents(base)]
+    if isinstance(type, MemRefType) and type.layout is not None and indices:
+        for dim, index in enumerate(indices[:-1]):
+            g.inside(index, base, dim)
+        return indices[-1], sizes[-1]
+    start: Index = 0
+    for index, size in zip(indices, sizes, strict=True):
+        start = add(g.b, multiply(g.b, start, size), index)
+    return start, multiply(g.b, *sizes)
+
+
+def _outside(base: AnyValue) -> str:
+    return f"is out of bounds of {base.type}; keep every lane inside it, or mask it off"
+
+
+def _is_within_row(base: AnyValue, indices: Sequence[AnyValue], length: int, g: Guard) -> bool:
+    pairs = list(zip(indices, extents(base), strict=True))
+    rooms = [g.form(extent) - g.form(index) - 1 for index, extent in pairs]
+    return bool(rooms) and g.ranges.proves(*map(g.form, indices), *rooms, rooms[-1] - (length - 1))
+
+
+@checks(vector.Load, vector.Store)
+def contiguous(op: vector.Load | vector.Store, g: Guard) -> None:
+    type, base = (op.result if isinstance(op, vector.Load) else op.value).type, op.base
+    if type is base.type.element or type.rank != 1:
+        shape = () if type is base.type.element else type.shape
+        lengths = dict(zip(reversed(range(base.type.rank)), reversed(shape), strict=False))
+        _box(base, op.indices, lengths, None, g)
+    elif not _is_within_row(base, op.indices, type.size, g):
+        _consecutive(*_run(base, op.indices, g), type.size, _outside(base), g)
+
+
+def _consecutive(start: Index, total: Index, count: Index, message: str, g: Guard) -> None:
+    room = g.compute(arith.SubI, total, start)
+    fits = g.all(g.compare(start, "ult", total), g.compare(count, "ule", room))
+    g.insist(fits if isinstance(count, int) else g.any(g.compare(count, "eq", 0), fits), message)
+
+
+def _lanes(offsets: AnyValue, op: Gathering, g: Guard) -> None:
+    start, total = (_spread(g.value(x), op.mask, g) for x in _run(op.base, op.indices, g))
+    holds = g.compare(g.compute(arith.AddI, start, offsets), "ult", total)
+    mask = g.all(op.mask, op.parent.mask) if isinstance(op.parent, vector.Mask) else op.mask
+    _unless_masked(holds, mask, _outside(op.base), g)
+
+
+@checks(vector.MaskedReading, vector.MaskedWriting)
+def masked(op: vector.MaskedReading | vector.MaskedWriting, g: Guard) -> None:
+    type = op.mask.type.with_element(INDEX)
+    if type.rank != 1:
+        lengths = dict(zip(range(op.base.type.rank)[-type.rank :], type.shape, strict=False))
+        _box(op.base, op.indices, lengths, op.mask, g)
+    elif _is_within_row(op.base, op.indices, type.size, g):
+        return
+    elif op.name in (vector.ExpandLoad.name, vector.CompressStore.name):
+        ones = g.b.add(arith.IndexCastUI(op.mask, type)).result
+        count = g.b.add(vector.Reduction("add", ones, None)).result
+        _consecutive(*_run(op.base, op.indices, g), count, _outside(op.base), g)
+    else:
+        _lanes(g.b.add(vector.Step(type)).result, op, g)
+
+
+@checks(vector.Gather, vector.Scatter)
+def scattered(op: vector.Gather | vector.Scatter, g: Guard) -> None:
+    offsets = op.index_vector
+    if offsets.type.element is not INDEX:
+        offsets = g.b.add(arith.IndexCast(offsets, offsets.type.with_element(INDEX))).result
+    _lanes(offsets, op, g)

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from terrace.analysis.nests import Access, accesses, loop_sizes
 from terrace.analysis.parts import is_part_of_tensor
-from terrace.dialects import linalg
-from terrace.dialects.mixed import Index, Reassociation
+from terrace.dialects import linalg, tensor
+from terrace.dialects.mixed import Index, Reassociation, Slice
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap, Const, Dim, Expr
 from terrace.ir.types import DYNAMIC
@@ -24,6 +24,29 @@ def without_units(shape: Sequence[int]) -> Reassociation:
     return tuple(tuple(range(a, z)) for a, z in pairwise(edges))
 
 
+def _crop_windows(op: linalg.Generic, b: Builder, indices: Sequence[Expr]) -> bool:
+    """Cut down each input whose window is about to become a plain loop, unless an output has one.
+
+    `2 * d0 + d1` need not reach the end of its operand, but `d1` takes its trip count from it.
+    """
+    windows = [
+        (position, dim, indices.index(plain))
+        for position, access in enumerate(accesses(op))
+        for dim, expr in enumerate(access.map.results)
+        if not isinstance(expr, Dim) and isinstance(plain := expr.substitute(indices), Dim)
+    ]
+    if any(position >= len(op.inputs) for position, _, _ in windows):
+        return False
+    for position, dim, loop in windows:
+        use = op.slots[position]
+        sizes = build.declared_sizes(b, use.value)
+        sizes[dim] = build.trip_counts(b, op)[loop]
+        if sizes[dim] != accesses(op)[position].shape[dim]:
+            part = Slice.dense([0] * len(sizes), sizes)
+            use.set(b.add(tensor.ExtractSlice.of(use.value, part)).result)
+    return True
+
+
 def drop_unit_dims(op: linalg.Generic, b: Builder) -> list[AnyValue] | None:
     """Remove the loops of one trip and the dimensions of one element, if there are any."""
     operands = accesses(op)
@@ -32,6 +55,9 @@ def drop_unit_dims(op: linalg.Generic, b: Builder) -> list[AnyValue] | None:
     wide = {e for a in operands for e, n in zip(a.map.results, a.shape, strict=True) if n != 1}
     kept = [loop for loop in range(len(op.iterators)) if Dim(loop) in wide]
     indices = [Dim(kept.index(i)) if i in kept else Const(0) for i in range(len(op.iterators))]
+    if not _crop_windows(op, b, indices):
+        return None
+    operands = accesses(op)
     groupings = [without_units(access.shape) for access in operands]
     maps = [
         [e.substitute(indices) for e, n in zip(a.map.results, a.shape, strict=True) if n != 1]

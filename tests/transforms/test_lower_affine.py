@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from filechecked import check
+
+import terrace
+from terrace.interpreter import run
+
+ONLY_MAPS_REMAIN = "// CHECK-NOT: affine.{{for|if|parallel|load|store|vector|yield|.*linearize}}\n"
+
+
+def lowered(text, *arguments):
+    """The results after the pass, and then the arguments. Compiled code must give the same."""
+    outcomes = []
+    module = check(ONLY_MAPS_REMAIN + text, "lower-affine")
+    for call in (lambda *x: run(module, "main", list(x))), terrace.compile(terrace.parse(text)):
+        copies = [np.array(argument) for argument in arguments]
+        outcomes.append([np.asarray(x).tolist() for x in (*call(*copies), *copies)])
+    assert outcomes[0] == outcomes[1]
+    return outcomes[0]
+
+
+def test_loops_conditions_and_accesses():
+    text = """
+    func.func @main(%m: memref<12xi64>, %n: index) -> (i64, i64) {
+      %zero = arith.constant 0 : i64
+      %r = affine.for %i = max affine_map<()[s0] -> (1, s0 - 20)>()[%n]
+          to min affine_map<()[s0] -> (11, s0)>()[%n] step 2 iter_args(%sum = %zero) -> i64 {
+        %x = affine.if affine_set<(d0) : (d0 mod 3 == 0, d0 - 4 >= 0)>(%i) -> i64 {
+          affine.yield %zero : i64
+        } else {
+          %y = affine.load %m[%i + 1] : memref<12xi64>
+          affine.yield %y : i64
+        }
+        affine.store %sum, %m[symbol(%n) floordiv 4 - 2] : memref<12xi64>
+        %next = arith.addi %sum, %x : i64
+        affine.yield %next : i64
+      }
+      %v = affine.vector_load %m[4] : memref<12xi64>, vector<2xi64>
+      affine.vector_store %v, %m[10] : memref<12xi64>, vector<2xi64>
+      return %r, %zero : i64, i64
+    }"""
+    total, _, memory, _ = lowered(text, np.arange(12), 10)
+    assert (total, memory) == (20, [20, 1, 2, 3, 4, 5, 6, 7, 8, 9, 4, 5])
+
+
+def test_parallel_reductions_start_from_neutral_elements():
+    text = """
+    func.func @main(%m: memref<4x3xi8>) -> (i8, i8) {
+      %r:2 = affine.parallel (%i, %j) = (0, 1) to (4, min(3, 7)) step (2, 1)
+          reduce ("maxs", "muli") -> (i8, i8) {
+        %x = affine.load %m[%i, %j] : memref<4x3xi8>
+        affine.yield %x, %x : i8, i8
+      }
+      return %r#0, %r#1 : i8, i8
+    }"""
+    assert lowered(text, -np.arange(12, dtype=np.int8).reshape(4, 3))[:2] == [-1, 112]
+
+
+@pytest.mark.parametrize("basis", ["(%n, 4)", "(9, %n, 4)"])
+@pytest.mark.parametrize("place", [29, -7])
+def test_indices_split_and_join(basis, place):
+    text = f"""
+    func.func @main(%x: index, %n: index) -> (index, index, index, index) {{
+      %i:3 = affine.delinearize_index %x into {basis} : index, index, index
+      %y = affine.linearize_index [%i#0, %i#1, %i#2] by {basis} : index
+      return %i#0, %i#1, %i#2, %y : index, index, index, index
+    }}"""
+    assert lowered(text, place, 3)[:4] == [place // 12, place // 4 % 3, place % 4, place]
