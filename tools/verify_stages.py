@@ -15,18 +15,24 @@ from terrace import Error, api
 from terrace.ir import Operation
 from terrace.ir.pipeline import Observer, Step
 from terrace.road import CPU
+from terrace.transforms.import_torch import import_torch
 
 
 class Judge(Observer):
-    """Hands each stage to mlir-opt. The first step removes tm_tensor, which it cannot read."""
+    """Hands each stage to mlir-opt, but not one with tm_tensor ops from before the import."""
 
     def __init__(self, mlir_opt: str) -> None:
         self.mlir_opt = mlir_opt
-        self.accepted = 0
+        self.accepted = self.unreadable = 0
+        self._imported = False
         self.complaints: list[str] = []
         self._last_accepted: str | None = None
 
     def after(self, step: Step, module: Operation, seconds: float) -> None:
+        self._imported |= step.pass_ is import_torch
+        if not self._imported and any(op.name.startswith("tm_tensor.") for op in module.walk()):
+            self.unreadable += 1
+            return
         text = str(module)
         if text != self._last_accepted:
             command = [self.mlir_opt, "-o", "/dev/null"]
@@ -57,7 +63,7 @@ def main() -> int:
         except Error as error:
             judge.complaints.append(str(error))
         accepted += judge.accepted
-        if judge.complaints or judge.accepted != len(CPU.steps):
+        if judge.complaints or judge.accepted + judge.unreadable != len(CPU.steps):
             failed += 1
             print(f"{file}: {judge.accepted} of {len(CPU.steps)} stages verified")
             print(*judge.complaints[:1], sep="\n", flush=True)

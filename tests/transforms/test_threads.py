@@ -63,6 +63,13 @@ BODIES = {
                  %t = arith.addi %b, %a : index
                  scf.yield %t, %s : index, index
                }}""",
+    "affine": f"""%y = affine.for %i = 0 to 3 iter_args(%a = %x) -> index {{
+                    %r = {rotate("%a")}
+                    %v = affine.load %out[%bx, %i + 5] : {OUT}
+                    gpu.barrier
+                    %s = arith.addi %r, %v : index
+                    affine.yield %s : index
+                  }}""",
     "if": f"""%first = arith.cmpi eq, %bx, %c0 : index
               scf.if %first {{ gpu.barrier }}
               %y = scf.if %first -> index {{

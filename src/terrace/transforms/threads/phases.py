@@ -29,6 +29,7 @@ from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import INDEX, FunctionType
 from terrace.transforms import nests
 from terrace.transforms.indices import add, multiply
+from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.threads.carry import Storage, carry_values
 from terrace.transforms.threads.choices import number_buffers
 from terrace.transforms.threads.flatten import expose_barriers, inline_calls
@@ -58,6 +59,7 @@ def threads_to_loops(module: Operation, options: NoOptions, context: Context) ->
         if any(function.find(gpu.Barrier) for function in code):
             _refuse_collectives([kernel, *called])
             inline_calls(kernel, reach, lambda op: op.name in _REWRITTEN)
+            lower_affine(kernel)  # Inside loops over threads, no index is an affine symbol.
             _rewrite(kernel, _take_block_size(kernel, found), reach.symbols)
             _erase_unused(called, reach.symbols)
 
