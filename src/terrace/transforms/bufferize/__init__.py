@@ -11,9 +11,10 @@ algorithm.
 """
 
 from terrace.dialects import builtin, memref
-from terrace.ir.pipeline import Context, define_pass
+from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.symbols import SymbolTable
-from terrace.transforms.bufferize import border, compute, control, modules, prepare, rewrite
+from terrace.transforms.bufferize import border, compute, control, empties, modules, rewrite
+from terrace.transforms.bufferize.annotate import annotate
 from terrace.transforms.bufferize.builder import BufferBuilder
 from terrace.transforms.bufferize.memory import Memory
 from terrace.transforms.bufferize.model import (
@@ -29,6 +30,8 @@ from terrace.transforms.bufferize.model import (
 )
 from terrace.transforms.bufferize.options import WHOLE_PROGRAM, Options
 from terrace.transforms.bufferize.plan import Plan
+from terrace.transforms.bufferize.prepare import prepare
+from terrace.transforms.bufferize.results import drop_equivalent_buffer_results
 
 __all__ = [
     "MODELS",
@@ -46,6 +49,8 @@ __all__ = [
     "Origin",
     "analyze",
     "bufferize",
+    "drop_equivalent_buffer_results",
+    "eliminate_empty_tensors",
     "one_shot_bufferize",
 ]
 
@@ -63,15 +68,14 @@ def bufferize(
     """The pass, with a say in how buffers are allocated and copied and constants are stored."""
     memory = memory or Memory(options.buffer_alignment)
     if not options.test_analysis_only:
-        prepare.drop_unreachable_blocks(module)
-        prepare.decompose(module, options)
-        prepare.unshare_empties(module)
+        prepare(module, options)
     for each in module.find(builtin.Module):
         plan, layouts = modules.analyze(each, options, context.entry if each is module else None)
         if not options.allow_return_allocs_from_loops:
             for function in plan.functions.values():
                 control.check_loops(function)
         if options.test_analysis_only:
+            annotate(each, plan, options)
             continue
         symbols = SymbolTable(each)
         known = set(symbols.symbols)
@@ -94,3 +98,10 @@ def _drop_unused_constants(symbols: SymbolTable, known: set[str]) -> None:
 def one_shot_bufferize(module: builtin.Module, options: Options, context: Context) -> None:
     """Turn tensors into buffers."""
     bufferize(module, options, context)
+
+
+@define_pass("eliminate-empty-tensors")
+def eliminate_empty_tensors(module: builtin.Module, options: NoOptions, context: Context) -> None:
+    """Replace each `tensor.empty` that ends up in a slice of another tensor by that slice."""
+    empties.unshare_empties(module)
+    empties.place_producers(module)

@@ -19,6 +19,7 @@ from terrace.transforms.bufferize.conflicts import Conflicts
 from terrace.transforms.bufferize.model import READ, WRITE, Access, Kind, Scalar, is_tensor, tensors
 from terrace.transforms.bufferize.needs import Needs
 from terrace.transforms.bufferize.options import Options
+from terrace.transforms.bufferize.pairs import slice_pairs
 from terrace.transforms.bufferize.places import Place, Storages, overlap
 from terrace.transforms.bufferize.plan import (
     Conflict,
@@ -49,6 +50,7 @@ class Analysis:
         self._moved: dict[Use, Place] = {}
         self._undefined = self.plan.undefined
         self._filled: dict[AnyValue, Scalar] = {}
+        self._pairs = slice_pairs(body)
         self._returns: list[Operation] = []
         for region in body.owner.regions:
             self._region(region)
@@ -62,13 +64,14 @@ class Analysis:
         if value in self._needs.readers and value not in self._undefined:
             place.aliases.live.append(value)
 
-    def _relocate(self, use: Use, conflict: Conflict) -> None:
-        if use not in self._needs.of_use or use.value in self._undefined:
+    def _relocate(self, use: Use, conflict: Conflict, writer: Use | None = None) -> None:
+        needed = use in self._needs.of_use or writer in self._needs.of_use
+        if not needed or use.value in self._undefined:
             relocation = Relocation("undefined", conflict)
         elif use.value in self._filled and not self._always_copies:
             relocation = Relocation("refill", conflict, self._filled[use.value])
         else:
-            relocation = Relocation("copy", conflict)
+            relocation = Relocation("copy", conflict, writer=writer)
         self.plan.relocations[use] = relocation
         self._moved[use] = self._storages.new(self._body.position[use.op])
 
@@ -99,6 +102,8 @@ class Analysis:
                 self._write_shared(access)
             elif WRITE in access.mode:
                 self._write(access, written)
+            elif access.use in self._pairs:
+                self._copy_ahead(access.use, self._pairs[access.use])
         self._carry_on(op, flowing)
         if isinstance(op, func.Return):
             self._return(op)
@@ -175,7 +180,7 @@ class Analysis:
         use = access.use
         if self._is_settled(access) or self._reuse(access, written):
             return
-        if use not in self._moved:
+        if use not in self.plan.relocations:
             conflicts = self._against(access, written, most=2)
             if len(conflicts) == 1 and self._spares_destination(access, conflicts[0]):
                 assert conflicts[0].read
@@ -236,15 +241,33 @@ class Analysis:
                 return True
         return False
 
+    def _copy_ahead(self, extract: Use, insert: Access) -> None:
+        """If a slice is updated and put back into a tensor that must be copied, copy that first.
+
+        Otherwise the slice would be copied out, and back in, as well.
+        """
+        if self._always_copies or insert.use not in self._needs.of_use:
+            return
+        if extract.value in self._undefined or extract in self._moved:
+            return
+        place, target = self._operand(extract), self._target(insert.use, insert)
+        for conflict in self._conflicts.of_write(insert, place, target, now=extract.op):
+            if conflict.rule is not Rule.SAME_OP_READ:
+                self._relocate(extract, conflict, insert.use)
+                self.plan.donors[insert.use] = extract
+                self._moved[insert.use] = self._moved[extract]
+                return
+
     def _write_shared(self, access: Access) -> None:
         assert access.source
         if self._is_settled(access) or not self._conflicts.applies(Rule.SAME_OP_READ):
-            return None
+            return
         source = self._operand(access.source)
         for use, part in access.shared:
             if overlap(self._target(use, access._replace(part=part)), source):
                 conflict = Conflict(Rule.SAME_OP_READ, access.source.value, access.source)
-                return self._relocate(access.source, conflict)
+                self._relocate(access.source, conflict)
+                break
 
     # Loops.
 

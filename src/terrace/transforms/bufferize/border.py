@@ -35,7 +35,8 @@ class AllocTensorModel(Model[bufferization.AllocTensor]):
     def rewrite(self, op: bufferization.AllocTensor, b: BufferBuilder) -> None:
         type = b.type(op.result)
         if op.copy is None:
-            return b.bind(op.result, b.allocate(type, mix(type.shape, op.dynamic_sizes)))
+            b.bind(op.result, b.allocate(type, mix(type.shape, op.dynamic_sizes)))
+            return
         source = op.use(bufferization.AllocTensor.copy)
         buffer = b.allocate(type, b.sizes(b.buffer(source)))
         b.copy(source, buffer, "use the tensor itself")
@@ -59,7 +60,8 @@ class ToTensorModel(Model[bufferization.ToTensor]):
 
     def rewrite(self, op: bufferization.ToTensor, b: BufferBuilder) -> None:
         if op.restrict:
-            return b.bind(op.result, op.buffer)
+            b.bind(op.result, op.buffer)
+            return
         if not isinstance(op.buffer.type, MemRefType):
             fix = "add `restrict`, or cast the buffer to a ranked type first"
             raise op.error("must copy an unranked buffer", fix=fix, kind=UnsupportedError)

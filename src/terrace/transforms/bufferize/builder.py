@@ -164,7 +164,7 @@ class BufferBuilder(Builder):
             if use in self.plan.relocations:
                 self._operands[use] = self._relocated(use)
         for use in uses:
-            if use in self.plan.donors:
+            if use in self.plan.donors and use not in self.plan.relocations:
                 self._operands[use] = self.buffer(self.plan.donors[use])
         for use in uses:
             if required := self.layouts.operand_type(use):
@@ -182,8 +182,8 @@ class BufferBuilder(Builder):
         return self.cast(buffer, required)
 
     def _relocated(self, use: Use) -> AnyValue:
-        contents, conflict, scalar = self.plan.relocations[use]
-        old, planned = self._bound[use.value], self.layouts.of(use)
+        contents, conflict, scalar, writer = self.plan.relocations[use]
+        old, planned = self.buffer(self.plan.donors.get(use, use)), self.layouts.of(use)
         while not isinstance(old.type, MemRefType) and isinstance(old.owner, memref.Cast):
             old = old.owner.source
         if not isinstance(old.type, MemRefType):
@@ -196,7 +196,7 @@ class BufferBuilder(Builder):
         new = self.allocate(views.identity(old.type, planned.space), self.sizes(old))
         if contents == "copy":
             self._memory.copy(self, old, new)
-            self._report.append(remarks.forced_copy(use, conflict))
+            self._report.append(remarks.forced_copy(writer or use, conflict))
         elif scalar is not None:
             fill(self, self._scalar(scalar), new)
         return self.cast(new, planned)

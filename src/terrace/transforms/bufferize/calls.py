@@ -97,7 +97,8 @@ class CallModel(Model[func.Call]):
 
 class ReturnModel(Model[func.Return]):
     def rewrite(self, op: func.Return, b: BufferBuilder) -> None:
-        assert isinstance(function := op.parent, func.Func)
+        function = op.parent
+        assert isinstance(function, func.Func)
         dropped = b.layouts.signatures[function.sym_name].dropped
         b.convert(op, without=[op.slots[index] for index in dropped])
 

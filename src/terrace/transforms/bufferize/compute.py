@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from terrace.dialects import arith, linalg, vector
+from terrace.dialects import arith, linalg, tensor, vector
+from terrace.dialects.linalg.whole import Pack, Softmax, UnPack, Winograd
 from terrace.dialects.mixed import Index, Slice
 from terrace.errors import UnsupportedError
-from terrace.ir import AnyValue, Block, Builder, Operation, Use
+from terrace.ir import AnyValue, Builder, Operation, Use, Value
 from terrace.ir.affine import Const, Dim
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr
-from terrace.ir.types import RankedTensorType, ShapedType, VectorType, element_type
-from terrace.transforms import indices
-from terrace.transforms.bufferize.builder import BufferBuilder, elementwise
+from terrace.ir.types import ShapedType, VectorType, element_type
+from terrace.transforms.bufferize.builder import BufferBuilder
 from terrace.transforms.bufferize.model import (
     MODELS,
     NONE,
@@ -22,9 +22,8 @@ from terrace.transforms.bufferize.model import (
     Model,
     Origin,
     is_tensor,
-    tensors,
 )
-from terrace.transforms.bufferize.tensor import empty
+from terrace.transforms.decompose.tensors import TENSOR_OPS
 
 
 @MODELS.register(arith.Constant)
@@ -38,34 +37,24 @@ class ConstantModel(Model[arith.Constant]):
         b.bind(op.result, b.constant(value, b.type(op.result)))
 
 
-@MODELS.register(arith.Elementwise)
-class ElementwiseModel(Model[Operation]):
+@MODELS.register(arith.Elementwise, tensor.Bitcast, tensor.Gather, tensor.Scatter, Pack, UnPack)
+class SpelledOutModel(Model[Operation]):
+    """An op that has no form on buffers, and is first spelled with generic ops and loops."""
+
     def decompose(self, op: Operation, b: Builder) -> Sequence[AnyValue] | None:
-        inputs, results = tensors(op.operands), list[AnyValue]()
-        if not all(isinstance(value.type, RankedTensorType) for value in (*inputs, *op.values)):
-            return None
-        for result in op.values:
-            type = result.typed(RankedTensorType).type
-            body = Block([*(element_type(value.type) for value in inputs), type.element])
-            scalar = b.inside(body).add(op.clone(dict(zip(inputs, body.arguments, strict=False))))
-            for value in scalar.values:
-                value.retype(element_type(value.type))
-            b.inside(body).add(linalg.Yield([scalar.values[result.index]]))
-            dest = empty(b, type, indices.sizes_of(b, inputs[0]))
-            results += elementwise(b, inputs, dest, body).values
-        return results
+        for rule in TENSOR_OPS.matching(type(op)):
+            if (made := rule(op, b)) is not None and made is not True:
+                return [made] if isinstance(made, Value) else made
+        return None
 
     def rewrite(self, op: Operation, b: BufferBuilder) -> None:
-        fix = "give its tensors a rank with tensor.cast"
-        raise op.error("cannot be bufferized on unranked tensors", fix=fix, kind=UnsupportedError)
+        fix = "give it only ranked tensors"
+        raise op.error("cannot be bufferized on these operands", fix=fix, kind=UnsupportedError)
 
 
 @MODELS.register(arith.Select)
-class SelectModel(ElementwiseModel):
+class SelectModel(SpelledOutModel):
     """With one condition for all elements it chooses between buffers."""
-
-    def decompose(self, op: Operation, b: Builder) -> Sequence[AnyValue] | None:
-        return super().decompose(op, b) if is_tensor(op.slots[0].value) else None
 
     def flows(self, op: Operation) -> list[Flow]:
         chosen = () if is_tensor(op.slots[0].value) else op.slots[1:]
@@ -76,10 +65,11 @@ class SelectModel(ElementwiseModel):
 
 
 class DestinationModel(Model[Operation]):
-    """An op whose last operands are destinations, one for each result, and that takes buffers too."""
+    """An op that takes buffers too, and whose last tensors are its results' destinations."""
 
     def destinations(self, op: Operation) -> list[Use]:
-        return [use for use in op.slots if is_tensor(use.value)][::-1][: len(op.values)][::-1]
+        uses = [use for use in op.slots if is_tensor(use.value)]
+        return uses[len(uses) - len(op.values) :]
 
     def accesses(self, op: Operation) -> Iterator[Access]:
         results = dict(zip(self.destinations(op), op.values, strict=True))
@@ -168,4 +158,4 @@ class ReaderModel(Model[Operation]):
         b.convert(op)
 
 
-MODELS.register("vector.scatter", "linalg.softmax")(DestinationModel)
+MODELS.register("vector.scatter", Softmax, Winograd)(DestinationModel)

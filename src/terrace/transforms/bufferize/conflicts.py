@@ -28,21 +28,29 @@ class Conflicts:
         assert op.block
         return place.storage.born > self._body.scope[op.block]
 
-    def of_write(self, access: Access, place: Place, written: Place) -> Iterator[Conflict]:
-        """All that stands against writing `written`, which is part of an operand's `place`."""
+    def of_write(
+        self, access: Access, place: Place, written: Place, now: Operation | None = None
+    ) -> Iterator[Conflict]:
+        """All that stands against writing `written`, which is part of an operand's `place`.
+
+        With `now`, the write is still ahead, and only the tensors that exist so far are seen.
+        """
         op = access.use.op
         if Kind.READ_ONLY in place.kind and self.applies(Rule.READ_ONLY):
             yield Conflict(Rule.READ_ONLY)
         if place.aliases.escape and self.applies(Rule.ESCAPED):
             yield Conflict(Rule.ESCAPED, place.aliases.escape)
-        if not self.is_local(op, place) and self.applies(Rule.CAPTURED):
-            # Another trip may read it, through a use that comes earlier in the text.
-            if not access.pinned or self._is_ever_read(op, place):
-                yield Conflict(Rule.CAPTURED)
-        for compared, read in enumerate(self._reads_ahead(op, place)):
+        # Another trip may read it, even through a use that comes earlier in the text.
+        captured = not self.is_local(op, place) and self.applies(Rule.CAPTURED)
+        if captured and (not access.pinned or self._is_ever_read(op, place)):
+            yield Conflict(Rule.CAPTURED)
+        position = self._body.position
+        for compared, read in enumerate(self._reads_ahead(now or op, place)):
             if compared == _MOST_READS:
                 yield Conflict(Rule.CROWDED)
                 return
+            if position[read.op] < position[op]:
+                continue
             rule = Rule.SAME_OP_READ if read.op is op else Rule.LATER_READ
             if self.applies(rule) and self._destroys(access, written, read):
                 yield Conflict(rule, read.value, read)

@@ -89,7 +89,7 @@ class Layouts:
     def of(self, use: Use) -> BufferType:
         """The type of the buffer that an op is given for an operand."""
         plan = self._ops[self._index[use.op]][1]
-        given = self.types[plan.donors.get(use, use).value]
+        given = self.of(plan.donors[use]) if use in plan.donors else self.types[use.value]
         if use not in plan.relocations and use not in self.misfits:
             return given
         return views.identity(given, self.required.get(use, given).space)

@@ -3,8 +3,8 @@
 This follows from tensor semantics alone, in one walk from the last op to the first. An operand
 that is only measured, or wholly overwritten, or viewed by a dead value, has no need.
 
-    %s = tensor.extract_slice %t[0] [8] [1]            // Needs elements 0 to 7 of %t, if %s is read.
-    %r = tensor.insert_slice %u into %t[0] [8] [1]     // Needs what %r needs, less elements 0 to 7.
+    %s = tensor.extract_slice %t[0] [8] [1]         // Needs elements 0 to 7 of %t, if %s is read.
+    %r = tensor.insert_slice %u into %t[0] [8] [1]  // Needs what %r needs, less elements 0 to 7.
 """
 
 from typing import NamedTuple

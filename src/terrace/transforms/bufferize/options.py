@@ -26,7 +26,7 @@ class Options:
     dump_alias_sets: bool = False
 
     whole_program: bool = False
-    """All callers are in the module: signatures follow the calls, and the entry owns its results."""
+    """All callers are in the module: signatures follow calls, and the entry's results are new."""
     reuse_inputs: bool = False
     """An elementwise op writes over an input that nothing reads again, instead of allocating."""
 

@@ -50,11 +50,13 @@ class Conflict(NamedTuple):
 
 
 class Relocation(NamedTuple):
-    """An operand gets a new buffer: a copy, one filled again, or one whose elements are undefined."""
+    """An operand gets a new buffer: a copy, one filled again, or one left undefined."""
 
     contents: Literal["copy", "refill", "undefined"]
     conflict: Conflict
     scalar: Scalar | None = None
+    writer: Use | None = None
+    """The later write that it is made for, if that is not the operand's own op."""
 
 
 class Returned(NamedTuple):
@@ -105,7 +107,7 @@ class FunctionPlan:
     places: dict[AnyValue, Place] = field(default_factory=dict[AnyValue, Place])
     relocations: dict[Use, Relocation] = field(default_factory=dict[Use, Relocation])
     donors: dict[Use, Use] = field(default_factory=dict[Use, Use])
-    """Destinations that take the buffer of a dying input."""
+    """Destinations that take another operand's buffer: a dying input's, or an earlier copy's."""
     undefined: set[AnyValue] = field(default_factory=set[AnyValue])
     """Tensors of which no element has a value."""
     settled: set[Use] = field(default_factory=set[Use])
@@ -143,7 +145,7 @@ class FunctionPlan:
             return f"takes the buffer of {self.donors[use].value}"
         if use not in self.relocations:
             return f"{use.value} in place"
-        contents, conflict, _ = self.relocations[use]
+        contents, conflict, *_ = self.relocations[use]
         return f"{use.value} in a new buffer ({contents}), as {conflict.rule.value}"
 
 

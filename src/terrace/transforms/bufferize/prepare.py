@@ -1,14 +1,21 @@
 """Rewrites on tensors that come before the analysis. Each keeps the program's meaning."""
 
-from terrace.dialects import tensor
-from terrace.ir import AnyValue, Builder, Operation, Use
-from terrace.transforms.bufferize import graphs
+from terrace.dialects import arith, func, scf, tensor
+from terrace.ir import Builder, Operation, Trait, Use
+from terrace.transforms.bufferize import empties, graphs
+from terrace.transforms.bufferize.extents import Box, Extents, contains
 from terrace.transforms.bufferize.model import MODELS
 from terrace.transforms.bufferize.modules import is_selected, touches_tensors
 from terrace.transforms.bufferize.options import Options
 
-_VIEWS = tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape, tensor.Cast
-_LONGEST_VIEW = 4
+
+def prepare(module: Operation, options: Options) -> None:
+    drop_unreachable_blocks(module)
+    decompose(module, options)
+    isolate_threads(module)
+    if not options.dialect_filter and not options.copy_before_write:
+        empties.unshare_empties(module)
+        empties.place_producers(module)
 
 
 def drop_unreachable_blocks(module: Operation) -> None:
@@ -22,46 +29,56 @@ def drop_unreachable_blocks(module: Operation) -> None:
 
 def decompose(module: Operation, options: Options) -> None:
     """Pads, concatenations and the like become writes to destinations."""
-    for op in reversed(module.walk()):  # Bodies first, since they get copied.
+    pending = module.walk()
+    while pending:  # Bodies come first, since they get copied.
+        op = pending.pop()
+        previous = op.previous
         model = MODELS.find(op) if touches_tensors(op) and is_selected(op, options) else None
         if model and (values := model.decompose(op, Builder.before(op))) is not None:
             for old, new in zip(op.values, values, strict=True):
-                new.name = old.name
+                new.name = new.name or old.name
+            made = op.previous
+            while made and made is not previous:  # What it became may decompose further.
+                pending.append(made)
+                made = made.previous
             op.replace(values)
 
 
-def unshare_empties(module: Operation) -> None:
-    """Give each user of a `tensor.empty` its own, just before it.
+def isolate_threads(module: Operation) -> None:
+    """A thread of an `scf.forall` sees a shared output as it was before the loop.
 
-    It has no elements to share, and a buffer that is born late is alive for less long. Views are
-    repeated with it, so that scratch sliced from a static size is still allocated at that size.
+    In place, that holds only for the elements that the thread itself inserts. So any other access
+    goes to the loop's operand instead, and the analysis then keeps that intact.
     """
-    for op in module.find(tensor.Empty):
-        pending: list[tuple[AnyValue, list[Operation]]] = [(op.result, [op])]
-        for value, chain in pending:
-            uses = [use for use in value.uses if not isinstance(use.op, tensor.Dim)]
-            paired = _paired(uses)
-            for use in (use for use in uses if use not in paired):
-                if isinstance(use.op, _VIEWS) and use.index == 0 and len(chain) < _LONGEST_VIEW:
-                    pending.append((use.op.values[0], [*chain, use.op]))
-                elif not isinstance(use.op, tensor.ParallelInsertSlice):
-                    _repeat(chain, use)
-        for _, chain in reversed(pending):
-            if not chain[-1].values[0].uses:
-                chain[-1].erase()
+    extents, loops = Extents(), list[scf.Forall]()
+    for op in module.walk():
+        extents.define(op)
+        if isinstance(op, scf.Forall) and not _has_one_thread(op):
+            loops.append(op)
+    for loop in loops:
+        for shared, init in zip(loop.body.entry.arguments[loop.rank :], loop.outputs, strict=True):
+            extents.set_shape(shared, extents.shape(init))
+            inserts = [op for op in shared.users if isinstance(op, tensor.ParallelInsertSlice)]
+            own = [extents.box(op.slice) for op in inserts if op.dest is shared]
+            for use in list(shared.uses):
+                box = _touched(use, extents)
+                if box is not None and not any(contains(mine, box) for mine in own):
+                    use.set(init)
 
 
-def _paired(uses: list[Use]) -> set[Use]:
-    """Slices that are taken out to be put back must stay in one buffer."""
-    inserts = {use for use in uses if isinstance(use.op, tensor.InsertSlice) and use.index == 1}
-    extracts = {use for use in uses if isinstance(use.op, tensor.ExtractSlice)}
-    return inserts | extracts if inserts and extracts else set()
+def _has_one_thread(loop: scf.Forall) -> bool:
+    bounds = ([arith.constant_int(bound) for bound in each] for each in loop.bounds)
+    return all(x is not None and y is not None and step and y - x <= step for x, y, step in bounds)
 
 
-def _repeat(chain: list[Operation], use: Use) -> None:
-    user = use.op
-    while user.parent and (model := MODELS.find(user.parent)) and model.sealed:
-        user = user.parent
-    mapping: dict[AnyValue, AnyValue] = {}
-    Builder.before(user).copy(chain, mapping)
-    use.set(mapping[use.value])
+def _touched(use: Use, extents: Extents) -> Box | None:
+    """The elements that a use may go on to touch. None for a use that cannot race."""
+    op, whole = use.op, extents.whole(use.value)
+    if isinstance(op, tensor.Dim | tensor.Rank):
+        return None
+    if (model := MODELS.find(op)) is None:  # What an unknown op does is its own affair.
+        return whole if Trait.TERMINATOR in op.traits or isinstance(op, func.Call) else None
+    access = next((each for each in model.accesses(op) if each.use is use), None)
+    if access and access.shared:
+        return None
+    return extents.box(access.part) if access and access.part and not access.same_buffer else whole

@@ -26,7 +26,7 @@ def _ranked(buffer: BufferType) -> MemRefType:
     return buffer
 
 
-def empty(b: Builder, type: RankedTensorType, sizes: Sequence[Index]) -> AnyValue:
+def _empty(b: Builder, type: RankedTensorType, sizes: Sequence[Index]) -> AnyValue:
     pairs = zip(sizes, type.shape, strict=True)
     dynamic = [arith.as_value(b, size) for size, fixed in pairs if fixed == DYNAMIC]
     return b.add(tensor.Empty(dynamic, type)).result
@@ -52,6 +52,15 @@ class DimModel(Model[tensor.Dim]):
             b.bind(op.result, arith.as_value(b, b.size(buffer, axis or 0)))
         else:
             b.bind(op.result, b.add(memref.Dim(buffer, op.index)).result)
+
+
+@MODELS.register(tensor.Rank)
+class RankModel(Model[tensor.Rank]):
+    def accesses(self, op: tensor.Rank) -> Sequence[Access]:
+        return ()
+
+    def rewrite(self, op: tensor.Rank, b: BufferBuilder) -> None:
+        b.bind(op.result, b.add(memref.Rank(b.buffer(op.slots[0]))).result)
 
 
 @MODELS.register(tensor.Cast)
@@ -206,7 +215,8 @@ class ReshapeModel(Model[tensor.Reshape]):
         source, shape = map(b.buffer, op.slots)
         type = b.layouts.types[op.result]
         if not isinstance(type, MemRefType):
-            return b.bind(op.result, b.add(memref.Reshape(source, shape, type)).result)
+            b.bind(op.result, b.add(memref.Reshape(source, shape, type)).result)
+            return
         sizes: list[Index] = list(type.shape)
         for axis in (axis for axis, size in enumerate(type.shape) if size == DYNAMIC):
             size = b.add(memref.Load(shape, [arith.constant(b, axis)])).result
@@ -275,7 +285,7 @@ class PadModel(Model[tensor.Pad]):
             indices.add(b, indices.add(b, size, before), after)
             for size, before, after in zip(inner, low, high, strict=True)
         ]
-        padding = _generated(b, op.region.entry, empty(b, op.result.type, sizes))
+        padding = _generated(b, op.region.entry, _empty(b, op.result.type, sizes))
         return [_insert(b, op.source, padding, low)]
 
 
@@ -287,7 +297,7 @@ class ConcatModel(Model[tensor.Concat]):
             starts.append(indices.add(b, starts[-1], indices.size_of(b, piece, op.dim)))
         sizes = list(indices.sizes_of(b, op.inputs[0]))
         sizes[op.dim] = starts.pop()
-        joined = empty(b, op.result.type, sizes)
+        joined = _empty(b, op.result.type, sizes)
         for piece, start in zip(op.inputs, starts, strict=True):
             offsets = [start if axis == op.dim else 0 for axis in range(len(sizes))]
             joined = _insert(b, piece, joined, offsets)
