@@ -10,11 +10,11 @@ import numpy as np
 
 from terrace import printing
 from terrace.backends.cpu.arrays import Reader
-from terrace.dialects import func
+from terrace.dialects import func, vector
 from terrace.errors import ExecutionError, InputError, UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.symbols import SymbolTable
-from terrace.ir.types import BufferType
+from terrace.ir.types import BufferType, VectorType, element_type
 from terrace.signature import Array, Parameter
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
@@ -29,9 +29,29 @@ class Handler(NamedTuple):
 def handler(
     op: Operation, symbols: SymbolTable, externals: Mapping[str, Callable[..., Any]]
 ) -> Handler:
-    readers = [Reader(value.type) for value in op.operands]
+    try:
+        readers = [Reader(value.type) for value in op.operands]
+    except UnsupportedError as error:
+        raise op.error(error.message, fix=error.fix, kind=UnsupportedError) from None
+    if isinstance(op, vector.Print):
+        return Handler(readers, _printer(op))
     assert isinstance(op, func.Call)
     return Handler(readers, _external(op, symbols.get(func.Func, op.callee), externals))
+
+
+def _printer(op: vector.Print) -> Callable[[list[Array]], list[Array]]:
+    types = [value.type for value in op.operands]
+    ending = printing.PUNCTUATION[op.punctuation] if op.stringLiteral is None else op.stringLiteral
+
+    def run(views: list[Array]) -> list[Array]:
+        texts = (
+            printing.vector_text(np.asarray(view), element_type(each), isinstance(each, VectorType))
+            for view, each in zip(views, types, strict=True)
+        )
+        printing.write_out("".join(texts) + ending)
+        return []
+
+    return run
 
 
 def _external(

@@ -12,12 +12,25 @@ from terrace.backends.cpu.emit import (
     control,
     gpu,
     memref,
+    reductions,
     transfers,
     vector,
 )
 from terrace.backends.cpu.emit.boundary import ENTRY, host_text
 from terrace.backends.cpu.emit.gpu import kernel_text
 
-_RULES = (affine, allocation, arith, boundary, contract, control, gpu, memref, transfers, vector)
+_RULES = (
+    affine,
+    allocation,
+    arith,
+    boundary,
+    contract,
+    control,
+    gpu,
+    memref,
+    reductions,
+    transfers,
+    vector,
+)
 
 __all__ = ["ENTRY", "host_text", "kernel_text"]

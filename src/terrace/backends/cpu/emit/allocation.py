@@ -7,7 +7,7 @@ from terrace.backends.cpu.emit import values
 from terrace.backends.cpu.emit.code import POINTER, Code, Index, Reg, word
 from terrace.backends.cpu.emit.emitter import CALL, Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
-from terrace.dialects import bufferization, func, memref
+from terrace.dialects import bufferization, func, gpu, memref
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation
@@ -67,9 +67,10 @@ def release(code: Code, pointer: Reg) -> None:
     code.do(f"call void @terrace_release({CALL}, {pointer})")
 
 
-@rule(memref.Alloc, memref.Alloca)
-def allocation(e: Emitter, op: memref.Allocation) -> None:
-    code, type, alignment = e.code, op.result.type, max(op.alignment or 1, ALIGNMENT)
+@rule(memref.Alloc, memref.Alloca, gpu.Alloc)
+def allocation(e: Emitter, op: memref.Allocation | gpu.Alloc) -> None:
+    code, type = e.code, op.values[0].typed(MemRefType).type
+    alignment = max(op.properties.get("alignment", 1), ALIGNMENT)
     sizes = e.indices(mix(type.shape, op.dynamic_sizes))
     is_scoped = isinstance(op, memref.Alloca) and _ends_with_its_block(op)
     if is_scoped and type.is_static and footprint(type) <= _LARGEST_ON_STACK:
@@ -79,7 +80,7 @@ def allocation(e: Emitter, op: memref.Allocation) -> None:
         base = allocate(e, op, type.element, extent, alignment)
         if is_scoped and op.block and not op.block.terminator.successors:
             e.cleanups.setdefault(op.block, []).append(lambda: release(code, base))
-    e.bind(op.result, placed(code, type, base, sizes))
+    e.bind(op.values[0], placed(code, type, base, sizes))
 
 
 def _ends_with_its_block(op: Operation) -> bool:
@@ -91,8 +92,8 @@ def _ends_with_its_block(op: Operation) -> bool:
     return len(op.block.region.blocks) == 1 and POINTER not in values.all_kinds(handed_on)
 
 
-@rule(memref.Dealloc)
-def dealloc(e: Emitter, op: memref.Dealloc) -> None:
+@rule(memref.Dealloc, gpu.Dealloc)
+def dealloc(e: Emitter, op: memref.Dealloc | gpu.Dealloc) -> None:
     release(e.code, e.buffer(op.memref).base(e.code))
 
 
@@ -125,8 +126,16 @@ def _admits_dense(type: MemRefType) -> bool:
     return all(wanted in (DYNAMIC, actual) for wanted, actual in pairs)
 
 
-@rule(memref.Copy)
-def copy(e: Emitter, op: memref.Copy) -> None:
+@rule(gpu.Memset)
+def fill(e: Emitter, op: gpu.Memset) -> None:
+    code, target = e.code, e.buffer(op.target)
+    with ExitStack() as nest:
+        indices = [nest.enter_context(code.count(size)) for size in target.sizes]
+        values.store(code, e.rows(op.value), target.element, target.at(code, indices))
+
+
+@rule(memref.Copy, gpu.Memcpy)
+def copy(e: Emitter, op: memref.Copy | gpu.Memcpy) -> None:
     types = op.source.type, op.target.type
     dense = all(isinstance(type, MemRefType) and type.layout is None for type in types)
     copy_elements(e.code, e.buffer(op.source), e.buffer(op.target), dense=dense)

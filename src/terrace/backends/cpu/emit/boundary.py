@@ -19,17 +19,18 @@ from terrace.backends.cpu.emit.code import INT, POINTER, WORD, Code, Index, Reg,
 from terrace.backends.cpu.emit.emitter import (
     CALL,
     COORDINATES,
-    PLACE,
+    PLACE_WORDS,
     QUICK,
     TABLE,
     CallWord,
     Emitter,
     Kernel,
     Module,
+    rule,
 )
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import MAX_RANK, Buffer
-from terrace.dialects import func
+from terrace.dialects import func, gpu, vector
 from terrace.ir import Operation
 from terrace.ir.types import (
     BufferType,
@@ -98,6 +99,7 @@ def _spill(code: Code, type: Type, registers: list[Reg], pointer: Reg) -> Buffer
     return Buffer.dense(code, element_type(type), pointer, shape)
 
 
+@rule(vector.Print, gpu.Printf)
 def call_python(e: Emitter, op: Operation) -> None:
     """Call `i32 callback(ptr %call, i64 handler, ptr words)`, which returns 0 unless it failed.
 
@@ -136,8 +138,8 @@ def _entry(module: Module, function: func.Func) -> str:
     code.prologue += [
         f"  %table.at = getelementptr i64, {CALL}, i64 {CallWord.TABLE}",
         f"  {TABLE.name} = load ptr, ptr %table.at",
-        f"  {COORDINATES.name} = alloca [{3 * len(PLACE)} x i64]",
-        f"  store [{3 * len(PLACE)} x i64] zeroinitializer, {COORDINATES}",
+        f"  {COORDINATES.name} = alloca [{PLACE_WORDS} x i64]",
+        f"  store [{PLACE_WORDS} x i64] zeroinitializer, {COORDINATES}",
     ]
     code.definitions["declare ptr @terrace_keep(ptr, ptr)"] = None
     code.definitions["declare void @terrace_finish(ptr)"] = None

@@ -1,10 +1,12 @@
-"""The rule for `vector.contract`: for each step of the reduction, one multiply-add a row.
+"""Rules for products of vectors: for each step of the reduction, one multiply-add a row.
 
 An operand that lacks the accumulator's last dimension is broadcast along it. If it was read from
 memory, each number is loaded just before its products: then a broadcast is one instruction, and
 holds a register only briefly.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,10 @@ from numpy.typing import NDArray
 from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import Reg
 from terrace.backends.cpu.emit.emitter import Emitter, rule
-from terrace.backends.cpu.emit.vector import positions, shape_of
+from terrace.backends.cpu.emit.vector import enclosing_mask, positions, shape_of
 from terrace.dialects import vector
-from terrace.ir import Effects, Use
-from terrace.ir.types import element_type
+from terrace.ir import AnyValue, Effects, Use
+from terrace.ir.types import I1, Type, element_type
 
 _HARMLESS = Effects.PARTIAL | Effects.READ
 
@@ -57,13 +59,13 @@ def contract(e: Emitter, op: vector.Contract) -> None:
     class Factor:
         """An operand's rows as the steps need them, each made just before its first use."""
 
-        def __init__(self, index: int) -> None:
-            value = op.operands[index]
-            places: NDArray[Any] = positions(value)[tuple(grid[dim] for dim in dims[index])]
+        def __init__(self, value: AnyValue, used: Sequence[int], element: Type) -> None:
+            places: NDArray[Any] = positions(value)[tuple(grid[dim] for dim in used)]
             places = np.broadcast_to(places, [sizes[dim] for dim in order])
             self.steps = lanes.cut(places.reshape(run))
             self.addresses = e.unread.get(value)
             self.picks = [] if self.addresses else lanes.every_lane(e.rows(value))
+            self.wanted = element
             self.element, self.made = element_type(value.type), dict[tuple[int, ...], Reg]()
 
         def row(self, step: int) -> Reg:
@@ -73,12 +75,30 @@ def contract(e: Emitter, op: vector.Contract) -> None:
                     row = lanes.splat(e.code, number, len(key))
                 else:
                     row = lanes.gather(e.code, [self.picks[place] for place in key])
-                self.made[key] = numbers.extend(e.code, row, self.element, element)
+                self.made[key] = numbers.extend(e.code, row, self.element, self.wanted)
             return self.made[key]
 
-    lhs, rhs = Factor(0), Factor(1)
+    lhs, rhs = Factor(op.lhs, dims[0], element), Factor(op.rhs, dims[1], element)
+    mask = Factor(op.parent.mask, sorted(sizes), I1) if isinstance(op.parent, vector.Mask) else None
     for step in range(len(lhs.steps)):
         index = step % len(totals)
         x, y = lhs.row(step), rhs.row(step)
-        totals[index] = numbers.multiply_add(e, op.kind, element, x, y, totals[index])
+        total = numbers.multiply_add(e, op.kind, element, x, y, totals[index])
+        totals[index] = e.code.select(mask.row(step), total, totals[index]) if mask else total
     e.bind(op.result, totals)
+
+
+@rule(vector.OuterProduct)
+def outer_product(e: Emitter, op: vector.OuterProduct) -> None:
+    code, shape, element = e.code, op.result.type.shape, op.result.type.element
+    column = positions(op.lhs)[:, None] if shape_of(op.rhs) else positions(op.lhs)
+    xs = lanes.arrange(code, e.rows(op.lhs), np.broadcast_to(column, shape))
+    ys = lanes.arrange(code, e.rows(op.rhs), np.broadcast_to(positions(op.rhs), shape))
+    if op.acc is None:
+        e.bind(op.result, map(functools.partial(numbers.combine, e, "mul", element), xs, ys))
+        return
+    totals = map(
+        functools.partial(numbers.multiply_add, e, op.kind, element), xs, ys, e.rows(op.acc)
+    )
+    masks = enclosing_mask(e, op)
+    e.bind(op.result, map(code.select, masks, totals, e.rows(op.acc)) if masks else totals)

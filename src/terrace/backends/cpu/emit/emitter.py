@@ -36,8 +36,9 @@ from terrace.target import CpuTarget
 OpT = TypeVar("OpT", bound=Operation)
 
 CALL, TABLE, COORDINATES = (Reg(POINTER, name) for name in ("%call", "%table", "%place"))
-PLACE = ("grid_dim", "block_dim", "block_id", "thread_id")
-"""Three words each: x, y and z."""
+PLACE = ("grid_dim", "block_dim", "cluster_dim_blocks", "block_id", "thread_id")
+"""Three words each: x, y and z. The size and the address of dynamic shared memory follow."""
+PLACE_WORDS = 3 * len(PLACE) + 2
 
 QUICK = " noinline optnone"
 """The attributes of a function that is not worth optimizing."""
@@ -279,7 +280,8 @@ class Emitter:
             )
         try:
             for result in op.values:
-                kinds(result.type)
+                if not kinds(result.type):
+                    self.registers[result] = []
             RULES[op.name](self, op)
         except UnsupportedError as error:
             raise _placed(error, op) from None

@@ -1,8 +1,8 @@
 """Kernels as tasks of the thread pool, and their launches.
 
 A task is a block. It runs its threads one after another, each to its end. The host hands it
-words: the call, the kernel module's table, the sizes of the grid and of a block, then the
-registers of the arguments, each of which starts on a word.
+words: the call, the kernel module's table, the sizes of the grid, a block, a cluster and dynamic
+shared memory, then the registers of the arguments, each of which starts on a word.
 """
 
 import hashlib
@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from terrace.backends.cpu import runtime
+from terrace.backends.cpu.emit import numbers
 from terrace.backends.cpu.emit.allocation import footprint, placed
 from terrace.backends.cpu.emit.code import INT, POINTER, WORD, Index, Kind, Reg, word
 from terrace.backends.cpu.emit.emitter import (
     CALL,
     COORDINATES,
     PLACE,
+    PLACE_WORDS,
     TABLE,
     CallWord,
     Emitter,
@@ -26,12 +28,13 @@ from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import all_kinds
 from terrace.dialects import gpu
 from terrace.errors import UnsupportedError
+from terrace.ir import Operation
 from terrace.ir.types import MemRefType
 from terrace.system import ALIGNMENT
 from terrace.target import CpuTarget
 
 _UNNAMED = "terrace.task."
-_HEADER = POINTER, POINTER, *[WORD] * 6
+_HEADER = POINTER, POINTER, *[WORD] * 10
 
 
 def kernel_text(op: gpu.Module, target: CpuTarget, strict: bool) -> tuple[str, str]:
@@ -76,14 +79,15 @@ def _task(module: Module, kernel: gpu.Func) -> str:
         f"  {CALL.name} = load ptr, {packed}",
         f"  %table.at = getelementptr i64, {packed}, i64 1",
         f"  {TABLE.name} = load ptr, ptr %table.at",
-        f"  {COORDINATES.name} = alloca [{3 * len(PLACE)} x i64]",
+        f"  {COORDINATES.name} = alloca [{PLACE_WORDS} x i64]",
     ]
     kinds = [*_HEADER, *all_kinds(kernel.function_type.inputs)]
     words = [
         code.load(k, code.offset(packed, at)) for k, at in zip(kinds, _offsets(kinds), strict=False)
     ]
-    grid, block, arguments = words[2:5], words[5:8], words[8:]
-    for type, offset in scratch(kernel)[0]:
+    grid, block, cluster, (shared, *arguments) = words[2:5], words[5:8], words[8:11], words[11:]
+    buffers, fixed = scratch(kernel)
+    for type, offset in buffers:
         base = code.offset(Reg(POINTER, "%scratch"), offset, 1)
         arguments += placed(code, type, base, type.shape).pack(type)
     threads: list[Index] = [*(kernel.known_block_size or block)]
@@ -93,7 +97,8 @@ def _task(module: Module, kernel: gpu.Func) -> str:
         ids = x, code.op("urem", plane, grid[1]), code.op("udiv", plane, grid[1])
         with ExitStack() as nest:
             thread = [nest.enter_context(code.count(size)) for size in reversed(threads)][::-1]
-            for position, number in enumerate([*grid, *threads, *ids, *thread]):
+            dynamic = shared, code.offset(Reg(POINTER, "%scratch"), fixed, 1)
+            for position, number in enumerate([*grid, *threads, *cluster, *ids, *thread, *dynamic]):
                 code.store(word(number), code.offset(COORDINATES, position))
             e.call(kernel, arguments)
     code.do("ret i32 0")
@@ -104,9 +109,36 @@ def _task(module: Module, kernel: gpu.Func) -> str:
     )
 
 
-@rule(gpu.GridDim, gpu.BlockDim, gpu.BlockId, gpu.ThreadId)
+@rule(gpu.GridDim, gpu.BlockDim, gpu.ClusterDimBlocks, gpu.BlockId, gpu.ThreadId)
 def coordinate(e: Emitter, op: gpu.Coordinate) -> None:
     e.bind(op.result, _place(e, op.name.removeprefix("gpu."), op.dimension))
+
+
+@rule(gpu.GlobalId)
+def global_id(e: Emitter, op: gpu.Coordinate) -> None:
+    block, size, thread = (
+        _place(e, n, op.dimension) for n in ("block_id", "block_dim", "thread_id")
+    )
+    e.bind(op.result, word(e.code.add(e.code.mul(block, size), thread)))
+
+
+@rule(gpu.ClusterId, gpu.ClusterDim, gpu.ClusterBlockId)
+def cluster_coordinate(e: Emitter, op: gpu.Coordinate) -> None:
+    blocks = _place(e, "grid_dim" if op.name == gpu.ClusterDim.name else "block_id", op.dimension)
+    division = "remui" if op.name == gpu.ClusterBlockId.name else "divui"
+    size = _place(e, "cluster_dim_blocks", op.dimension)
+    e.bind(op.result, numbers.divide(e.code, division, blocks, size))
+
+
+@rule(gpu.DynamicSharedMemory)
+def dynamic_shared_memory(e: Emitter, op: gpu.DynamicSharedMemory) -> None:
+    size = e.code.load(WORD, e.code.offset(COORDINATES, PLACE_WORDS - 2))
+    e.bind(op.result, [e.code.load(POINTER, e.code.offset(COORDINATES, PLACE_WORDS - 1)), size])
+
+
+@rule(gpu.Wait, gpu.HostRegister, gpu.HostUnregister, gpu.SetDefaultDevice)
+def nothing(e: Emitter, op: Operation) -> None:
+    """There is one memory, and each op has finished before the next begins."""
 
 
 def _place(e: Emitter, name: str, dimension: str) -> Reg:
@@ -131,21 +163,23 @@ def barrier(e: Emitter, op: gpu.Barrier) -> None:
 def launch(e: Emitter, op: gpu.LaunchFunc) -> None:
     code, kernel = e.code, e.module.kernels[op.kernel]
     sizes = e.indices([op.grid_x, op.grid_y, op.grid_z, op.block_x, op.block_y, op.block_z])
+    sizes += e.indices(size or 1 for size in (op.cluster_x, op.cluster_y, op.cluster_z))
+    sizes.append(e.index(op.dynamic_shared_memory_size or 0))
+    for size in sizes:
+        if not isinstance(size, int) or size < 0:
+            e.require(code.compare("sge", word(size), 0), e.site(op))
     table = code.offset(TABLE, kernel.slots_before)
     registers = [CALL, table, *map(word, sizes), *e.flat(op.kernel_operands)]
     offsets = _offsets([register.kind for register in registers])
     packed = code.stack(8 * offsets[-1])
     for register, offset in zip(registers, offsets, strict=False):
         code.store(register, code.offset(packed, offset))
-    tasks = code.product(
-        max(n, 0) if isinstance(n, int) else code.intrinsic("smax", n, word(0)) for n in sizes[:3]
-    )
+    tasks = code.product(sizes[:3])
     code.definitions[runtime.LAUNCH_DECLARATION] = None
     code.definitions[f"declare i32 @{kernel.symbol}(ptr, i64, i64, ptr)"] = None
     threads = code.load(INT, code.offset(CALL, CallWord.THREADS))
-    task, room = f"ptr @{kernel.symbol}", word(kernel.scratch_bytes)
+    task, room = f"ptr @{kernel.symbol}", word(code.add(kernel.scratch_bytes, sizes[-1]))
     status = code.call(INT, runtime.LAUNCH, task, packed, word(tasks), room, threads)
     inside = code.op("add", status, kernel.sites_before)
     site = code.select(code.compare("eq", status, runtime.OUT_OF_MEMORY), e.site(op), inside)
     e.require(code.compare("eq", status, 0), site)
-    e.bind_all(op.values, ())

@@ -4,20 +4,24 @@ A transfer moves rows in the order that memory has them, and is transposed or br
 registers. A row of neighbouring elements is one load or store; any other goes by scalars.
 """
 
+import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from terrace.backends.cpu.emit import lanes, values
-from terrace.backends.cpu.emit.code import POINTER, Code, Index, Kind, Reg, word
+from terrace.backends.cpu.emit.code import POINTER, WORD, Code, Index, Kind, Reg, word
 from terrace.backends.cpu.emit.contract import broadcasts, reads_late
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
-from terrace.backends.cpu.emit.vector import box_mask, row_indices
+from terrace.backends.cpu.emit.vector import box_mask, enclosing_mask, row_indices
 from terrace.dialects import vector
 from terrace.errors import UnsupportedError
+from terrace.ir import AnyValue
 from terrace.ir.affine import Dim
+from terrace.ir.attributes import IntegerAttr
 from terrace.ir.types import Type, VectorType, element_type
 
 
@@ -75,6 +79,9 @@ class Row:
         return code.enter(done)[0]
 
     def each(self, code: Code) -> list[Reg]:
+        if isinstance(offsets := self.stride, Reg) and offsets.kind.lanes > 1:
+            picks = lanes.every_lane([offsets])
+            return [code.offset(self.pointer, lanes.lane(code, *p), self.size) for p in picks]
         return [
             code.offset(self.pointer, code.mul(i, self.stride), self.size)
             for i in range(self.width)
@@ -106,13 +113,23 @@ def _layout(
     shape = [type.shape[i] for _, i in pairs]
     strides = [buffer.strides[dim] for dim, _ in pairs]
     room = [None if op.in_bounds[i] else code.sub(buffer.sizes[d], start[d]) for d, i in pairs]
-    masks = e.rows(op.mask) if op.mask else None
+    masks = e.rows(op.mask) if op.mask else enclosing_mask(e, op)
     if any(limit is not None for limit in room):
         inside = box_mask(code, shape, room)
         masks = (
             [code.op("and", x, y) for x, y in zip(inside, masks, strict=True)] if masks else inside
         )
-    return [i for _, i in pairs], box(code, buffer, start, shape, strides, masks)
+    rows = box(code, buffer, start, shape, strides, masks)
+    if isinstance(ahead := op.attributes.get("terrace.prefetch"), IntegerAttr) and rows:
+        _prefetch(code, rows, ahead.value, isinstance(op, vector.TransferWrite))
+    return [i for _, i in pairs], rows
+
+
+def _prefetch(code: Code, rows: Sequence[Row], ahead: int, for_writing: bool) -> None:
+    """Ask for the cache lines `ahead` bytes past a contiguous vector. No address can fault."""
+    for offset in range(ahead, ahead + sum(row.width * row.size for row in rows), 64):
+        line = code.value(POINTER, f"getelementptr i8, {rows[0].pointer}, i64 {offset}")
+        code.do(f"call void @llvm.prefetch({line}, i32 {int(for_writing)}, i32 2, i32 1)")
 
 
 def box(
@@ -166,3 +183,95 @@ def transfer_write(e: Emitter, op: vector.TransferWrite) -> None:
         rows = lanes.transpose(e.code, rows, op.value.type.shape, dims, e.target.vector_bytes)
     for place, row in zip(places, rows, strict=True):
         place.write(e.code, row)
+
+
+def _minor(
+    code: Code, buffer: Buffer, start: Sequence[Index], type: VectorType, masks: list[Reg] | None
+) -> list[Row]:
+    """The rows of a vector that lies along the last dimensions of `buffer`."""
+    if isinstance(buffer.element, VectorType):
+        strides = values.row_major(code, type.shape)
+    else:
+        strides = [*[1] * type.rank, *buffer.strides][len(buffer.strides) :]
+    return box(code, buffer, start, type.shape, strides, masks)
+
+
+def read(e: Emitter, base: AnyValue, start: Sequence[Index], type: VectorType) -> list[Reg]:
+    return [place.read(e.code) for place in _minor(e.code, e.buffer(base), start, type, None)]
+
+
+def write(
+    e: Emitter, value: AnyValue, base: AnyValue, start: Sequence[Index], masks: list[Reg] | None
+) -> None:
+    places = _minor(e.code, e.buffer(base), start, value.typed(VectorType).type, masks)
+    for place, row in zip(places, e.rows(value), strict=True):
+        place.write(e.code, row)
+
+
+@rule(vector.Load)
+def load(e: Emitter, op: vector.Load) -> None:
+    e.bind(op.result, read(e, op.base, e.indices(op.indices), op.result.type))
+
+
+@rule(vector.Store)
+def store(e: Emitter, op: vector.Store) -> None:
+    write(e, op.value, op.base, e.indices(op.indices), None)
+
+
+@rule(vector.MaskedLoad)
+def masked_load(e: Emitter, op: vector.MaskedReading) -> None:
+    places = _minor(
+        e.code, e.buffer(op.base), e.indices(op.indices), op.result.type, e.rows(op.mask)
+    )
+    pairs = zip(places, e.rows(op.pass_thru), strict=True)
+    e.bind(op.result, [place.read(e.code, padding) for place, padding in pairs])
+
+
+@rule(vector.MaskedStore)
+def masked_store(e: Emitter, op: vector.MaskedWriting) -> None:
+    write(e, op.value, op.base, e.indices(op.indices), e.rows(op.mask))
+
+
+def _scattered(
+    e: Emitter, op: vector.Gather | vector.Scatter | vector.MaskedReading | vector.MaskedWriting
+) -> list[Row]:
+    """The rows of a gather or a scatter, or of an access that packs its enabled lanes together."""
+    code, buffer, masks = e.code, e.buffer(op.base), e.rows(op.mask)
+    if isinstance(op, vector.Gather | vector.Scatter):
+        offsets = [code.resize(row, WORD.element) for row in e.rows(op.index_vector)]
+        if outer := enclosing_mask(e, op):
+            masks = [code.op("and", x, y) for x, y in zip(masks, outer, strict=True)]
+    else:
+        flags = (
+            code.cast("zext", lanes.lane(code, *p), WORD.element) for p in lanes.every_lane(masks)
+        )
+        counts = itertools.accumulate(flags, functools.partial(code.op, "add"), initial=word(0))
+        offsets = lanes.arrange(code, list(counts), lanes.numbered(op.mask.type.shape))
+    first, stride = buffer.at(code, e.indices(op.indices)), word((1, *buffer.strides)[-1])
+    rows: list[Row] = []
+    for row, mask in zip(offsets, masks, strict=True):
+        row = code.op("mul", row, lanes.splat(code, stride, width := row.kind.lanes))
+        if width == 1:
+            at = code.offset(first, row, values.size_of(buffer.element))
+            rows.append(Row(buffer.element, at, 1, 1, mask))
+        else:
+            rows.append(Row(buffer.element, first, width, row, mask))
+    return rows
+
+
+@rule(vector.Gather, vector.ExpandLoad)
+def gather(e: Emitter, op: vector.Gather | vector.MaskedReading) -> None:
+    pairs = zip(_scattered(e, op), e.rows(op.pass_thru), strict=True)
+    e.bind(op.result, [place.read(e.code, padding) for place, padding in pairs])
+
+
+@rule(vector.Scatter, vector.CompressStore)
+def scatter(e: Emitter, op: vector.Scatter | vector.MaskedWriting) -> None:
+    for place, row in zip(_scattered(e, op), e.rows(op.value), strict=True):
+        place.write(e.code, row)
+
+
+@rule(vector.TypeCast)
+def type_cast(e: Emitter, op: vector.TypeCast) -> None:
+    data, type = e.buffer(op.memref).data, op.result.type
+    e.bind(op.result, Buffer.dense(e.code, type.element, data, type.shape))

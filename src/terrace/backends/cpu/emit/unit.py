@@ -7,14 +7,13 @@ have the same text, and are compiled once.
 
 import math
 
-from terrace.dialects import arith, cf, func, gpu, memref
+from terrace.dialects import arith, bufferization, cf, func, gpu, memref, vector
 from terrace.ir import Operation
 from terrace.ir.attributes import Elements, FloatAttr
 from terrace.ir.symbols import SymbolTable
 
-PRINTS = ("vector.print", "gpu.printf")
-_MAY_FAIL = (func.FunctionLike, cf.Assert, memref.Allocation, gpu.LaunchFunc)
-_ALLOCATING = ("gpu.alloc", "memref.realloc", "bufferization.clone")
+_ALLOCATING = memref.Allocation, memref.Realloc, gpu.Alloc, bufferization.Clone
+_MAY_FAIL = func.FunctionLike, cf.Assert, gpu.LaunchFunc, *_ALLOCATING
 
 
 class Unit:
@@ -45,14 +44,14 @@ class Unit:
 
     def _note(self, op: Operation, in_kernel: bool) -> func.FunctionLike | None:
         """Number one op. If it names a function with a body, return that."""
-        calls_python = op.name in PRINTS
+        calls_python = isinstance(op, vector.Print | gpu.Printf)
         if isinstance(op, func.Call | func.Constant):
             name = op.callee if isinstance(op, func.Call) else op.value
             callee = self.symbols.get(func.FunctionLike, name)
             if not callee.is_external:
                 return callee
             calls_python = True
-        if calls_python or isinstance(op, _MAY_FAIL) or op.name in _ALLOCATING:
+        if calls_python or isinstance(op, _MAY_FAIL):
             self.sites[op] = len(self.sites) + 1
         if calls_python or (in_kernel and isinstance(op, arith.Constant) and _is_tunable(op)):
             self.slots[op] = len(self.slots)

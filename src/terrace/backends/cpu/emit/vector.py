@@ -1,6 +1,5 @@
 """Rules for vector ops that stay in registers."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrace.backends.cpu.emit import lanes, numbers
+from terrace.backends.cpu.emit import lanes
 from terrace.backends.cpu.emit.code import Code, Index, Kind, Reg, word
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import constant, kinds, load, row_major, size_of, store
 from terrace.dialects import vector
 from terrace.dialects.mixed import mix
-from terrace.ir import AnyValue
-from terrace.ir.types import I1, I32, FloatType, Type, VectorType
+from terrace.errors import UnsupportedError
+from terrace.ir import AnyValue, Operation
+from terrace.ir.types import I1, I32, VectorType
 from terrace.system import ALIGNMENT
 
 
@@ -54,6 +54,56 @@ def shuffle(e: Emitter, op: vector.Shuffle) -> None:
     halves = positions(op.v1), positions(op.v2, op.v1.type.size)
     picked = np.concatenate([np.atleast_1d(half) for half in halves])[list(op.mask)]
     e.bind(op.result, lanes.arrange(e.code, e.flat([op.v1, op.v2]), picked))
+
+
+def _box(offsets: Sequence[int], sizes: Sequence[int], strides: Sequence[int]) -> tuple[slice, ...]:
+    triples = zip(offsets, sizes, strides, strict=True)
+    return tuple(slice(start, start + size * step, step) for start, size, step in triples)
+
+
+@rule(vector.ExtractStridedSlice)
+def extract_slice(e: Emitter, op: vector.ExtractStridedSlice) -> None:
+    picked = positions(op.source)[_box(op.offsets, op.sizes, op.strides)]
+    e.bind(op.result, lanes.arrange(e.code, e.rows(op.source), picked))
+
+
+@rule(vector.InsertStridedSlice)
+def insert_slice(e: Emitter, op: vector.InsertStridedSlice) -> None:
+    picked, lead = positions(op.dest), op.dest.type.rank - op.value.type.rank
+    place = *op.offsets[:lead], *_box(op.offsets[lead:], op.value.type.shape, op.strides)
+    picked[place] = positions(op.value, op.dest.type.size)
+    e.bind(op.result, lanes.arrange(e.code, e.flat([op.dest, op.value]), picked))
+
+
+@rule(vector.Interleave)
+def interleave(e: Emitter, op: vector.Interleave) -> None:
+    pairs = np.stack([positions(op.lhs), positions(op.rhs, op.lhs.type.size)], axis=-1)
+    picked = pairs.reshape(op.result.type.shape)
+    e.bind(op.result, lanes.arrange(e.code, e.flat([op.lhs, op.rhs]), picked))
+
+
+@rule(vector.Deinterleave)
+def deinterleave(e: Emitter, op: vector.Deinterleave) -> None:
+    for first, half in enumerate(op.values):
+        e.bind(half, lanes.arrange(e.code, e.rows(op.source), positions(op.source)[..., first::2]))
+
+
+@rule(vector.ToElements)
+def to_elements(e: Emitter, op: vector.ToElements) -> None:
+    picks = lanes.every_lane(e.rows(op.source))
+    e.bind_all(op.elements, [lanes.lane(e.code, *pick) for pick in picks])
+
+
+@rule(vector.BitCast)
+def bitcast(e: Emitter, op: vector.BitCast) -> None:
+    rows, wanted = e.rows(op.source), kinds(op.result.type)
+    if [row.kind.bits * row.kind.lanes for row in rows] != [k.bits * k.lanes for k in wanted]:
+        raise UnsupportedError(
+            f"a cast from {op.source.type} to {op.result.type} cannot be compiled",
+            fix="use element types whose widths are powers of two",
+        )
+    pairs = zip(rows, wanted, strict=True)
+    e.bind(op.result, [e.code.value(kind, f"bitcast {row} to {kind}") for row, kind in pairs])
 
 
 def _locate(e: Emitter, op: vector.Extract | vector.Insert, whole: VectorType) -> tuple[Index, int]:
@@ -144,18 +194,10 @@ def create_mask(e: Emitter, op: vector.CreateMask) -> None:
     e.bind(op.result, box_mask(e.code, op.result.type.shape, e.indices(op.sizes)))
 
 
-def reduce_run(e: Emitter, kind: str, element: Type, rows: Sequence[Reg], start: Reg | None) -> Reg:
-    def combine(x: Reg, y: Reg) -> Reg:
-        return numbers.combine(e, kind, element, x, y)
-
-    if e.strict and isinstance(element, FloatType) and kind in ("add", "mul"):
-        terms = [lanes.lane(e.code, *pick) for pick in lanes.every_lane(rows)]
-    else:
-        terms = [lanes.tree(e.code, rows, combine)]
-    return functools.reduce(combine, [start, *terms] if start else terms)
+@rule(vector.ConstantMask)
+def constant_mask(e: Emitter, op: vector.ConstantMask) -> None:
+    e.bind(op.result, box_mask(e.code, op.result.type.shape, op.mask_dim_sizes))
 
 
-@rule(vector.Reduction)
-def reduction(e: Emitter, op: vector.Reduction) -> None:
-    start = e.one(op.acc) if op.acc else None
-    e.bind(op.result, reduce_run(e, op.kind, op.result.type, e.rows(op.vector), start))
+def enclosing_mask(e: Emitter, op: Operation) -> list[Reg] | None:
+    return e.rows(op.parent.mask) if isinstance(op.parent, vector.Mask) else None
