@@ -6,7 +6,7 @@ from terrace.analysis.shapes import Combined, Extent, Size, trace
 from terrace.dialects import affine, arith, memref, tensor
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Value
-from terrace.ir.affine import AffineMap, Const, Dim, Expr
+from terrace.ir.affine import AffineMap, Const, Dim, Expr, as_expr
 from terrace.ir.types import RankedTensorType, ShapedType
 
 
@@ -31,7 +31,7 @@ def apply(b: Builder, expr: Expr, operands: Sequence[Index]) -> Index:
 
 
 def add(b: Builder, *terms: Index) -> Index:
-    return apply(b, sum(map(Dim, range(len(terms))), Const(0)), terms)
+    return apply(b, as_expr(sum(map(Dim, range(len(terms))))), terms)
 
 
 def multiply(b: Builder, *factors: Index) -> Index:

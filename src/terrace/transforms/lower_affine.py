@@ -174,7 +174,9 @@ def lower_delinearize(op: affine.DelinearizeIndex, b: Builder) -> Values:
         if isinstance(size, int) and size > 0:
             quotient = apply(b, Dim(0) // size, [rest])
         else:
-            quotient = b.add(arith.FloorDivSI(*(arith.as_value(b, x) for x in (rest, size)))).result
+            quotient = b.add(
+                arith.FloorDivSI(arith.as_value(b, rest), arith.as_value(b, size))
+            ).result
         indices.append(add(b, rest, multiply(b, quotient, size, -1)))
         rest = quotient
     return [arith.as_value(b, index) for index in (rest, *reversed(indices))]

@@ -6,6 +6,7 @@ from itertools import islice
 from terrace.dialects import affine, arith
 from terrace.ir import AnyValue, Block, Builder
 from terrace.ir.affine import AffineMap, Binary, Const, Dim, Expr, Symbol
+from terrace.ir.rewrite import Outcome
 from terrace.transforms.canonicalize.rules import CANONICAL
 
 _MOST_LEAVES = 24
@@ -68,7 +69,7 @@ def compose(map: AffineMap, inputs: Sequence[AnyValue]) -> tuple[AffineMap, list
     if any(isinstance(leaf, Const) and abs(leaf.value) >= 2**63 for leaf in leaves):
         return None
     kept = _named([x for x, name in names.items() if name in leaves], is_symbol)
-    renamed = [kept.get(x, Const(0)) for x in names]
+    renamed = [kept.get(x) or Const(0) for x in names]
     dims = sum(isinstance(name, Dim) for name in names.values())
     results = [result.substitute(renamed[:dims], renamed[dims:]) for result in results]
     dims = sum(isinstance(name, Dim) for name in kept.values())
@@ -82,7 +83,7 @@ def _named(values: Sequence[AnyValue], is_symbol: dict[AnyValue, bool]) -> dict[
 
 
 @CANONICAL.rule(affine.Mapping)
-def compose_maps(op: affine.Mapping, b: Builder) -> bool | None:
+def compose_maps(op: affine.Mapping, b: Builder) -> Outcome:
     """apply(f, apply(g, x), c) is apply(f . g, x), with the constant written into the map."""
     composed = compose(op.map, op.inputs)
     if composed is None or tuple(composed[1]) == op.inputs:
@@ -92,7 +93,7 @@ def compose_maps(op: affine.Mapping, b: Builder) -> bool | None:
 
 
 @CANONICAL.rule(affine.Min, affine.Max)
-def drop_outdone_results(op: affine.Mapping, b: Builder) -> AnyValue | bool | None:
+def drop_outdone_results(op: affine.Mapping, b: Builder) -> Outcome:
     """min(e + 1, e + 4) is e + 1."""
     if not op.map.results:
         return None

@@ -18,6 +18,7 @@ from terrace.ir.attributes import (
     scalar_array,
     scalar_attr,
 )
+from terrace.ir.rewrite import Outcome
 from terrace.ir.types import (
     I1,
     INDEX,
@@ -108,7 +109,7 @@ def fold_constants(op: Operation, b: Builder) -> Sequence[AnyValue] | None:
 
 
 @CANONICAL.rule(arith.IntegerBinary, arith.AddF, arith.MulF)
-def move_constant_right(op: arith.Binary, b: Builder) -> bool | None:
+def move_constant_right(op: arith.Binary, b: Builder) -> Outcome:
     """c + x is x + c, so that other rules look on one side only."""
     lhs, rhs = op.lhs, op.rhs
     if Trait.COMMUTATIVE in op.traits and splat_of(lhs) and not arith.constant_value(rhs):

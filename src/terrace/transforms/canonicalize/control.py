@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from terrace.dialects import arith, cf, scf
 from terrace.dialects.mixed import dynamic_part, static_part
 from terrace.ir import AnyValue, Block, Builder, Effects, Operation
+from terrace.ir.rewrite import Outcome
 from terrace.transforms.canonicalize.rules import CANONICAL
 from terrace.transforms.indices import folded
 
@@ -24,7 +25,7 @@ def _keep_yielded(block: Block, positions: Sequence[int]) -> None:
     block.terminator.set_operands([operands[i] for i in positions], [len(positions)])
 
 
-def _hand_over(old: Operation, new: Operation, positions: Sequence[int]) -> bool:
+def _hand_over(old: Operation, new: Operation, positions: Sequence[int]) -> Outcome:
     """Replace an op by one that has only some of its results. The others have no users."""
     new.attributes = old.attributes
     for position, value in zip(positions, new.values, strict=True):
@@ -63,7 +64,7 @@ def dissolve_single_block(op: scf.ExecuteRegion, b: Builder) -> Sequence[AnyValu
 
 
 @CANONICAL.rule(scf.If)
-def drop_needless_branch_results(op: scf.If, b: Builder) -> bool | None:
+def drop_needless_branch_results(op: scf.If, b: Builder) -> Outcome:
     """A result goes if nobody uses it, or if both branches yield the same value."""
     if not op.results:
         return None
@@ -124,7 +125,7 @@ def _liveness(op: scf.For) -> tuple[list[int], list[Operation]]:
 
 
 @CANONICAL.rule(scf.For)
-def drop_needless_carried_values(op: scf.For, b: Builder) -> bool | None:
+def drop_needless_carried_values(op: scf.For, b: Builder) -> Outcome:
     """A loop need not carry a value that never changes, or that only feeds itself."""
     body = op.body.entry
     carried, yielded, inits = body.arguments[1:], body.terminator.operands, op.inits
@@ -147,7 +148,7 @@ def drop_needless_carried_values(op: scf.For, b: Builder) -> bool | None:
 
 
 @CANONICAL.rule(scf.Forall)
-def drop_unused_forall(op: scf.Forall, b: Builder) -> bool | None:
+def drop_unused_forall(op: scf.Forall, b: Builder) -> Outcome:
     """Its slices are written only into its own results, so it is dead if they are."""
     body = op.body.entry
     if any(result.uses for result in op.results):
@@ -159,7 +160,7 @@ def drop_unused_forall(op: scf.Forall, b: Builder) -> bool | None:
 
 
 @CANONICAL.rule(scf.Forall)
-def fold_forall_bounds(op: scf.Forall, b: Builder) -> bool | None:
+def fold_forall_bounds(op: scf.Forall, b: Builder) -> Outcome:
     """Constant bounds are written into the op. A step that is not positive stays a value."""
     values = [*op.dynamic_lower, *op.dynamic_upper, *op.dynamic_steps]
     numbers = [n for n in map(arith.constant_int, values) if n is not None]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from terrace.dialects import linalg, memref, vector
 from terrace.dialects.mixed import Slice, static_part
 from terrace.ir import AnyValue, Builder, Operation, Value
+from terrace.ir.rewrite import Outcome
 from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type
 from terrace.transforms.canonicalize import slices
 from terrace.transforms.canonicalize.rules import CANONICAL
@@ -87,7 +88,7 @@ def drop_buffer_cast(op: memref.Cast, b: Builder) -> AnyValue | None:
 
 @CANONICAL.rule(memref.Load, memref.Store, memref.Dealloc)
 @CANONICAL.rule(vector.TransferRead, vector.TransferWrite, linalg.Fill)
-def access_before_cast(op: Operation, b: Builder) -> bool | None:
+def access_before_cast(op: Operation, b: Builder) -> Outcome:
     """An access works as well on the buffer of which more is known."""
     for use in op.slots:
         is_stored = isinstance(op, memref.Store) and use.index == 0
@@ -98,7 +99,7 @@ def access_before_cast(op: Operation, b: Builder) -> bool | None:
 
 
 @CANONICAL.rule(memref.Copy)
-def simplify_copy(op: memref.Copy, b: Builder) -> Sequence[AnyValue] | bool | None:
+def simplify_copy(op: memref.Copy, b: Builder) -> Outcome:
     """A copy onto itself does nothing, and a copy needs no cast of a layout."""
     source, target = op.source.producer, op.target.producer
     if op.source is op.target:

@@ -11,6 +11,7 @@ from terrace.dialects import arith, memref, tensor
 from terrace.dialects.mixed import Index, Slice, Sliced, dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.attributes import DenseElements
+from terrace.ir.rewrite import Outcome
 from terrace.ir.types import DYNAMIC, RankedTensorType, ShapedType, Type, row_major_strides
 from terrace.transforms.canonicalize import slices
 from terrace.transforms.canonicalize.arith import constant_of, is_computable, splat_of
@@ -131,7 +132,7 @@ def fold_extracted_slice(op: tensor.ExtractSlice, b: Builder) -> AnyValue | None
 
 
 @CANONICAL.rule(tensor.InsertSlice, tensor.ParallelInsertSlice)
-def fold_inserted_slice(op: Inserting, b: Builder) -> bool | None:
+def fold_inserted_slice(op: Inserting, b: Builder) -> Outcome:
     """Constant offsets, sizes and strides are written into the op."""
     if (part := slices.with_constants(op.slice, op.dest.type.shape)) is None:
         return None
@@ -181,7 +182,7 @@ def shrink_empty(op: tensor.ExtractSlice, b: Builder) -> AnyValue | None:
 
 
 @CANONICAL.rule(tensor.InsertSlice)
-def drop_insertion(op: tensor.InsertSlice, b: Builder) -> AnyValue | bool | None:
+def drop_insertion(op: tensor.InsertSlice, b: Builder) -> Outcome:
     """Inserting over all of t, or what t already holds, or over an earlier insertion."""
     if op.source.type is op.result.type and slices.is_whole(op.slice, op.dest):
         return op.source

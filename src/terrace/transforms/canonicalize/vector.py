@@ -6,6 +6,7 @@ from terrace.dialects import arith, vector
 from terrace.dialects.mixed import dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.attributes import DenseElements, FloatAttr, IntegerAttr, scalar_array
+from terrace.ir.rewrite import Outcome
 from terrace.ir.types import Type, VectorType, row_major_strides
 from terrace.transforms.canonicalize.arith import constant_of, is_computable, number_of, splat_of
 from terrace.transforms.canonicalize.rules import CANONICAL
@@ -65,7 +66,7 @@ def merge_transposes(op: vector.Transpose, b: Builder) -> AnyValue | None:
 
 
 @CANONICAL.rule(vector.Extract, vector.Insert)
-def fold_position(op: vector.Extract | vector.Insert, b: Builder) -> bool | None:
+def fold_position(op: vector.Extract | vector.Insert, b: Builder) -> Outcome:
     whole = op.source if isinstance(op, vector.Extract) else op.dest
     if not op.dynamic_position or (position := _position(op, whole.type.shape)) is None:
         return None
@@ -114,7 +115,7 @@ def fold_uniform_mask(op: vector.CreateMask, b: Builder) -> AnyValue | None:
 
 
 @CANONICAL.rule(vector.TransferRead, vector.TransferWrite)
-def drop_full_mask(op: vector.TransferRead | vector.TransferWrite, b: Builder) -> bool | None:
+def drop_full_mask(op: vector.TransferRead | vector.TransferWrite, b: Builder) -> Outcome:
     if op.mask is None or not number_of(op.mask):
         return None
     op.mask = None

@@ -6,9 +6,9 @@ from terrace.analysis.ranges import loop_extents
 from terrace.analysis.shapes import Extent
 from terrace.dialects import arith, func, linalg, math, memref, scf, tensor
 from terrace.dialects.mixed import Index, Sliced, mix
-from terrace.ir import AnyValue, Block, Builder, Operation
+from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import Const, Dim, Expr
-from terrace.ir.types import MemRefType, ShapedType, VectorType, dtype_of
+from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType, dtype_of
 from terrace.transforms.checks.guard import Guard, checks, extents
 from terrace.transforms.indices import add, apply, folded, multiply
 
@@ -127,10 +127,9 @@ def _window(expr: Expr, loops: Sequence[Extent], extent: Extent, g: Guard) -> No
     # With a division, the extremes need not lie at the ends of the loops: try every index.
     outer, indices = g.b, list[Index](counts)
     for dim in sorted(expr.dims):
-        scf.loop(g.b, 0, counts[dim], 1, (), lambda *_: ())
-        loop = g.b.anchor and g.b.anchor.previous
-        assert isinstance(loop, scf.For)
-        g.b, indices[dim] = Builder.before(loop.body.entry.terminator), loop.body.entry.arguments[0]
+        body = Block([INDEX])
+        g.b.add(scf.For(g.value(0), g.value(counts[dim]), g.value(1), (), Region(body)))
+        g.b, indices[dim] = Builder.before(g.b.inside(body).add(scf.Yield())), body.arguments[0]
     g.insist(g.any(*idle, g.compare(apply(g.b, expr, indices), "ult", extent)), message)
     g.b = outer
 
@@ -151,11 +150,19 @@ def view(op: memref.View, g: Guard) -> None:
     span(g, op.byte_shift, size, 1, Extent(op.source, 0), message)
 
 
+_VIEWS = (
+    memref.Cast,
+    memref.SubView,
+    memref.ReinterpretCast,
+    memref.ExpandShape,
+    memref.CollapseShape,
+)
+
+
 def _allocation(buffer: AnyValue) -> AnyValue | None:
     """The whole allocation that a buffer is a view of, if that is in sight."""
-    views = memref.Cast | memref.SubView | memref.ReinterpretCast
-    while isinstance(buffer.owner, views | memref.ExpandShape | memref.CollapseShape):
-        buffer = buffer.owner.operands[0]
+    while (op := buffer.producer) and isinstance(op, _VIEWS):
+        buffer = op.operands[0]
     match buffer.owner:
         case memref.Allocation() | memref.GetGlobal() | Block(parent=func.Func(is_public=True)):
             is_dense = isinstance(buffer.type, MemRefType) and buffer.type.layout is None
