@@ -74,6 +74,7 @@ class _Checker(Observer):
         self.check_leaks = False
         self.chosen_tolerance = tolerance
         self.coarsest = _coarsest_tolerance(compilation.module)
+        self.structure = _structure(compilation.module)
         self.baseline = self.interpret(compilation.module)
         report(Stage("the input", "runs"))
 
@@ -114,9 +115,25 @@ class _Checker(Observer):
         self.report(Stage(name, verdict))
 
     def after(self, step: Step, module: Operation, seconds: float) -> None:
-        self.check_leaks |= step.name == _PLACES_FREES
+        before, self.structure = self.structure, _structure(module)
+        if step.name == _PLACES_FREES:
+            self.check_leaks = True
+        elif self.structure == before:
+            self.report(Stage(step.name, "the same"))
+            return
         exact = self.is_strict or not step.pass_.reassociates
         self.judge(step.name, f"the pass {step.name}", lambda: self.interpret(module), exact=exact)
+
+
+def _structure(module: Operation) -> list[tuple[object, ...]]:
+    """All that the interpreter reads of a module. If it is unchanged, so is every run."""
+    found: list[tuple[object, ...]] = []
+    for op in module.walk():
+        blocks = [[(block, *block.arguments) for block in region.blocks] for region in op.regions]
+        types = [value.type for value in (*op.operands, *op.values)]
+        uses = op.operands, op.segments, list(op.successors)
+        found.append((op, op.block, blocks, uses, op.values, types, dict(op.properties)))
+    return found
 
 
 def _coarsest_tolerance(module: Operation) -> float:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrace.errors import UnsupportedError
 from terrace.ir.types import INDEX, IntegerType, Type
 
 Array = NDArray[Any]
@@ -37,6 +38,32 @@ def vector_text(values: Array, element: Type, is_vector: bool = True) -> str:
         return f"( {', '.join(map(nested, part))} )" if part.ndim else number_text(part)
 
     return nested(np.atleast_1d(values) if is_vector else values)
+
+
+_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(?:hh?|ll?|[jztL])?(.?)", re.DOTALL)
+
+
+def printf_text(format: str, arguments: Sequence[Any]) -> str:
+    """What C's `printf` gives for numbers, as `gpu.printf` uses it."""
+    pending = list(reversed(arguments))
+
+    def converted(found: re.Match[str]) -> str:
+        options, letter = found.groups()
+        if letter == "%":
+            return letter
+        if not pending or not letter or letter not in "diuxXoceEfFgG":
+            raise UnsupportedError(
+                f"has the conversion {found[0]!r}, and no argument that fits it",
+                fix="give one number for each %d, %u, %x, %c, %e, %f or %g",
+            )
+        number = np.asarray(pending.pop())
+        if letter in "eEfFgG":
+            return f"%{options}{letter}" % float(number)
+        whole = int(np.nan_to_num(number))
+        modulus = 256 if letter == "c" else 256 ** max(number.itemsize, 4)
+        return f"%{options}{letter}" % (whole if letter in "di" else whole % modulus)
+
+    return _CONVERSION.sub(converted, format)
 
 
 def memref_heading(shape: Sequence[int], strides: Sequence[int], offset: int) -> str:

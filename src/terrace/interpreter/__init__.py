@@ -12,8 +12,9 @@ from terrace.interpreter.calls import Interpreter, evaluate, run
 __all__ = ["Interpreter", "evaluate", "run"]
 
 _RULES = (
-    "affine arith bufferization control gpu linalg memref tensor tm_tensor transfers vector"
-    " views whole"
+    "accesses affine arith bufferization control gpu linalg memref tensor tm_tensor"
+    " transfers vector"
+    " reductions views whole"
 )
 for _name in _RULES.split():
     importlib.import_module(f"{__name__}.{_name}")

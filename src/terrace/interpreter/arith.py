@@ -9,7 +9,7 @@ from terrace.dialects import arith, index, math
 from terrace.errors import UnsupportedError
 from terrace.interpreter import floats, integers
 from terrace.interpreter.machine import Frame, Run, rule
-from terrace.interpreter.values import Function, compute, partly, require_equal, select
+from terrace.interpreter.values import Function, compute, observed, partly, require_equal, select
 from terrace.ir import Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
 from terrace.ir.types import INDEX, FloatType, TensorType, Type, dtype_of, element_type
@@ -39,7 +39,7 @@ def scalar_function(name: str, type: Type, op: Operation) -> Function:
     if name in integers.DIVISIONS:
 
         def run(x: Any, y: Any) -> Any:
-            return compute(function, x, np.asarray(y)[()])
+            return compute(function, x, observed(y))
 
         return run
 
@@ -193,14 +193,31 @@ def sine_and_cosine(op: math.SinCos) -> Run:
     return _several(op, floats.FUNCTIONS["sin"], floats.FUNCTIONS["cos"])
 
 
-def short_name(name: str) -> str:
-    """The `arith` op for a name such as `add` or `maxs`, as `index` and atomics spell them."""
-    return name if name in floats.FUNCTIONS or name in integers.NAMES else f"{name}i"
+def _full_name(kind: str, type: Type) -> str:
+    """The `arith` op that `index`, an atomic or a reduction calls `add`, `maxs` and so on."""
+    if kind in floats.FUNCTIONS or kind in integers.NAMES:
+        return kind
+    return kind + ("f" if isinstance(type, FloatType) else "i")
+
+
+def combiner(kind: str, type: Type, op: Operation) -> Function:
+    return scalar_function(_full_name(kind, type), type, op)
+
+
+def identity(kind: str, type: Type) -> Any:
+    """What a reduction of nothing gives."""
+    name = _full_name(kind, type)
+    if isinstance(type, FloatType):
+        numbers = {"addf": 0.0, "mulf": 1.0, "maximumf": -np.inf, "minimumf": np.inf}
+        return dtype_of(type).type(numbers.get(name, np.nan))
+    sign = 1 << integers.integers(type).width - 1
+    bits = {"muli": 1, "andi": -1, "minui": -1, "maxsi": sign, "minsi": sign - 1}
+    return integers.integers(type).wrap(np.uint64(bits.get(name, 0) % 2**64))
 
 
 @rule(index.Binary)
 def index_arithmetic(op: index.Binary) -> Run:
-    return _elementwise(op, scalar_function(short_name(op.name.partition(".")[2]), INDEX, op))
+    return _elementwise(op, combiner(op.name.partition(".")[2], INDEX, op))
 
 
 @rule(index.Cmp)

@@ -14,7 +14,7 @@ from terrace.interpreter.integers import integers
 from terrace.interpreter.lanes import branch_on_lanes
 from terrace.interpreter.machine import Frame, Jump, Run, located, rule
 from terrace.interpreter.slices import Slicer
-from terrace.interpreter.values import Grid, Trap, fill_in
+from terrace.interpreter.values import Grid, Trap, fill_in, observed
 
 _DEEPEST_CALL = 10_000
 _CALLS_A_STACK = 20
@@ -129,7 +129,7 @@ def loop(op: scf.For) -> Run:
 
     def run(frame: Frame, lower: Any, upper: Any, step: Any, *carried: Any) -> list[Any]:
         read = kind.unsigned if unsigned else kind.signed
-        bounds = (read(np.asarray(bound)) for bound in (lower, upper, step))
+        bounds = (read(observed(bound)) for bound in (lower, upper, step))
         for index in trips(*bounds):
             number = kind.wrap(np.uint64(index)) if unsigned else kind.dtype.type(index)
             carried = frame.run(body, (number, *carried))

@@ -15,7 +15,7 @@ from terrace.errors import InputError, UnsupportedError
 from terrace.interpreter.boundary import checked_array, ranked
 from terrace.interpreter.machine import Machine
 from terrace.interpreter.memory import Buffer, holding
-from terrace.interpreter.values import Trap
+from terrace.interpreter.values import Trap, observed
 from terrace.ir.types import BufferType
 
 
@@ -26,7 +26,7 @@ def _lent(value: Any, *, is_read: bool) -> Any:
         return array[()]
     value.allocation.require_live("passes")
     if is_read:
-        np.asarray(value[...])
+        observed(value[...])
         seen = value.data.view(printing.OffsetArray)
         seen.offset = value.offset
         return seen

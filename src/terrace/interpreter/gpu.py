@@ -12,9 +12,11 @@ from terrace.errors import UnsupportedError
 from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer, allocate
-from terrace.interpreter.values import Shape, Trap, checked_shape
+from terrace.interpreter.memref import free
+from terrace.interpreter.values import Shape, Trap, checked_shape, fill_in, observed, require_equal
 from terrace.ir import AnyValue, Operation, Region
-from terrace.ir.types import MemRefType
+from terrace.ir.types import DYNAMIC, I8, MemRefType
+from terrace.printing import printf_text
 
 TOKEN = object()
 """Everything happens at once, so an asynchronous op's token says nothing."""
@@ -25,6 +27,8 @@ class Thread:
     """Where in a launch a frame runs. `places` is by the name of the op that asks."""
 
     places: dict[str, Shape]
+    dynamic_memory: Buffer
+    """The block's dynamic shared memory."""
     wait: Callable[[], None] = lambda: None
 
 
@@ -67,6 +71,7 @@ def _launch(
 
     grid, block = sizes(op.grid_x, op.grid_y, op.grid_z), sizes(op.block_x, op.block_y, op.block_z)
     cluster = sizes(op.cluster_x, op.cluster_y, op.cluster_z)
+    dynamic_size = sizes(op.dynamic_shared_memory_size) if op.dynamic_shared_memory_size else (0,)
     body: Region = owner.body
     attributions, split = body.entry.arguments[count:], owner.workgroup_attributions
     captured = {value: frame.values[value] for value in owner.captures()}
@@ -81,7 +86,9 @@ def _launch(
 
     for block_id in _coordinates(grid):
         shared[:] = _attributions(attributions[:split], owner)
-        threads = [Thread(_places(grid, block, cluster, block_id, t)) for t in _coordinates(block)]
+        memory = allocate(MemRefType((DYNAMIC,), I8), dynamic_size, "stack", op)
+        places = (_places(grid, block, cluster, block_id, t) for t in _coordinates(block))
+        threads = [Thread(place, memory) for place in places]
         if may_wait and len(threads) > 1:
             _in_step(threads, run)
         else:
@@ -151,5 +158,64 @@ def coordinate(op: gpu.Coordinate) -> Run:
 def barrier(op: gpu.Barrier) -> Run:
     def run(frame: Frame) -> Any:
         return _thread(frame).wait()
+
+    return run
+
+
+@rule(gpu.DynamicSharedMemory)
+def dynamic_shared_memory(op: gpu.DynamicSharedMemory) -> Run:
+    def run(frame: Frame) -> Any:
+        return _thread(frame).dynamic_memory
+
+    return run
+
+
+@rule(gpu.Printf)
+def printf(op: gpu.Printf) -> Run:
+    def run(frame: Frame, *arguments: Any) -> None:
+        frame.machine.write(printf_text(op.format, list(map(observed, arguments))))
+
+    return run
+
+
+@rule(gpu.Wait, gpu.Registration, gpu.SetDefaultDevice)
+def nothing(op: Operation) -> Run:
+    """The host and the device share one memory, and nothing is ever in flight."""
+
+    def run(_: Frame, *operands: Any) -> Any:
+        return TOKEN
+
+    return run
+
+
+@rule(gpu.Alloc)
+def alloc(op: gpu.Alloc) -> Run:
+    type, first_size = op.memref.type, len(op.async_dependencies)
+
+    def run(frame: Frame, *operands: Any) -> list[Any]:
+        shape = checked_shape(fill_in(type.shape, operands[first_size:]))
+        return [frame.own(allocate(type, shape, "heap", op)), TOKEN][: len(op.values)]
+
+    return run
+
+
+@rule(gpu.Dealloc)
+def dealloc(op: gpu.Dealloc) -> Run:
+    def run(frame: Frame, *operands: Any) -> Any:
+        free(frame, operands[-1], op)
+        return TOKEN
+
+    return run
+
+
+@rule(gpu.Memcpy, gpu.Memset)
+def overwrite(op: gpu.Memcpy | gpu.Memset) -> Run:
+    def run(_: Frame, *operands: Any) -> Any:
+        target, source = operands[-2:]
+        if isinstance(source, Buffer):
+            require_equal("its source and its target", source.shape, target.shape)
+            source = source[...]
+        target[...] = source
+        return TOKEN
 
     return run

@@ -23,6 +23,7 @@ _PER_LANE = (
     index.Cmp,
     index.Constant,
     affine.Mapping,
+    affine.Load,
     linalg.LoopIndex,
     cf.Assert,
     tensor.Extract,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from terrace.errors import Note
-from terrace.interpreter.values import Array, Partial, Shape, Trap, cell, fits, listed, partly
+from terrace.interpreter.values import Array, Partial, Shape, Trap, cell, fits, listed
 from terrace.ir import Operation
 from terrace.ir.types import DYNAMIC, MemRefType, row_major_strides
 
@@ -102,10 +102,14 @@ class Buffer:
     def __getitem__(self, key: Any) -> Any:
         """A copy of some elements. The caller has checked the key."""
         self.allocation.require_live("reads")
-        data, undefined = self.data[key].copy(), self.undefined
-        if undefined is None:
+        data, undefined = self.data[key], self.undefined
+        if data.__class__ is np.ndarray:
+            data = data.copy()
+            if undefined is None or not np.count_nonzero(undefined[key]):
+                return data
+        elif undefined is None or not undefined[key]:
             return data
-        return partly(data, undefined[key] != 0, self.allocation.origin)
+        return Partial(data, undefined[key] != 0, self.allocation.origin)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         allocation = self.allocation

@@ -4,7 +4,7 @@ from typing import Any
 
 from terrace.dialects import memref
 from terrace.errors import UnsupportedError
-from terrace.interpreter.arith import scalar_function, short_name
+from terrace.interpreter.arith import combiner
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer, Kind, allocate, borrowing, holding
 from terrace.interpreter.values import (
@@ -68,7 +68,7 @@ def alloca_scope(op: memref.AllocaScope) -> Run:
     return run
 
 
-@rule(memref.Prefetching, memref.DmaWait, "bufferization.dealloc_tensor")
+@rule(memref.Prefetching, "bufferization.dealloc_tensor")
 def hint(op: Operation) -> Run:
     """These ops change nothing that a program can see."""
 
@@ -97,7 +97,7 @@ def store(op: memref.Store) -> Run:
 @rule(memref.AtomicRMW)
 def atomic(op: memref.AtomicRMW) -> Run:
     """Nothing runs at the same time as anything else."""
-    combine = op.kind != "assign" and scalar_function(short_name(op.kind), op.value.type, op)
+    combine = op.kind != "assign" and combiner(op.kind, op.value.type, op)
 
     def run(_: Frame, value: Any, buffer: Buffer, *indices: Any) -> Any:
         old = buffer[checked_indices(indices, buffer.shape)]

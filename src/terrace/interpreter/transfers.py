@@ -13,12 +13,19 @@ from terrace.interpreter.values import (
     broadcast,
     cell,
     checked_indices,
+    out_of_bounds,
     reshape,
     take,
     transpose,
     updated,
 )
+from terrace.ir import AnyValue, Operation
 from terrace.ir.affine import Dim
+
+
+def outer_mask(op: Operation) -> AnyValue | None:
+    """The mask of the `vector.mask` that an op stands in."""
+    return op.parent.mask if isinstance(op.parent, vector.Mask) else None
 
 
 class _Transfer:
@@ -47,10 +54,10 @@ class _Transfer:
                 chosen = np.broadcast_to(inside if chosen is None else chosen & inside, self.box)
         if chosen is None:
             checked_indices(key, whole)
-            last = key.copy()
             for dim, size in zip(self.dims, self.box, strict=True):
-                key[dim], last[dim] = slice(key[dim], key[dim] + size), key[dim] + size - 1
-            checked_indices(last, whole)
+                if key[dim] + size > whole[dim]:
+                    raise out_of_bounds(key[dim] + size - 1, dim, whole[dim])
+                key[dim] = slice(key[dim], key[dim] + size)
             return tuple(key), None
         if not chosen.any():
             return None, chosen
@@ -62,13 +69,13 @@ class _Transfer:
 @rule(vector.TransferRead)
 def transfer_read(op: vector.TransferRead) -> Run:
     shape = op.result.type.shape
-    transfer = _Transfer(op, shape)
+    transfer, masked_by = _Transfer(op, shape), op.mask or outer_mask(op)
     order = sorted(range(len(transfer.to_box)), key=transfer.to_box.__getitem__)
     is_plain = transfer.to_box == list(range(len(shape)))
     unspread = tuple(size if axis in transfer.to_box else 1 for axis, size in enumerate(shape))
 
-    def run(_: Frame, base: Any, *operands: Any) -> Any:
-        padding, mask = (*operands[transfer.rank :], None)[:2]
+    def run(frame: Frame, base: Any, *operands: Any) -> Any:
+        padding, mask = operands[transfer.rank], masked_by and frame.values[masked_by]
         key, chosen = transfer.locate(base.shape, operands[: transfer.rank], mask)
         if chosen is None:
             box = take(base, key)
@@ -83,11 +90,11 @@ def transfer_read(op: vector.TransferRead) -> Run:
 
 @rule(vector.TransferWrite)
 def transfer_write(op: vector.TransferWrite) -> Run:
-    transfer = _Transfer(op, op.value.type.shape)
+    transfer, masked_by = _Transfer(op, op.value.type.shape), op.mask or outer_mask(op)
     is_plain = transfer.to_box == sorted(transfer.to_box)
 
-    def run(_: Frame, value: Any, base: Any, *operands: Any) -> Any:
-        mask = (*operands[transfer.rank :], None)[0]
+    def run(frame: Frame, value: Any, base: Any, *operands: Any) -> Any:
+        mask = masked_by and frame.values[masked_by]
         key, chosen = transfer.locate(base.shape, operands[: transfer.rank], mask)
         if key is None:
             return base

@@ -65,7 +65,7 @@ def distinct(array: Array) -> Array:
 
 def partly(data: Any, undefined: Any, origin: Operation | None) -> Any:
     """`data`, less the elements where `undefined`, which broadcasts to it, is true."""
-    if not data.size or not distinct(undefined).any():
+    if not data.size or not np.count_nonzero(distinct(undefined)):
         return data
     if undefined.shape != data.shape:
         undefined = np.broadcast_to(undefined, data.shape)
@@ -90,6 +90,11 @@ def undefined(shape: Shape, element: Type, origin: Operation) -> Any:
     """A value with no defined element. It takes no memory."""
     dtype, inner = cell(element)
     return partly(np.broadcast_to(np.zeros((), dtype), shape + inner), np.True_, origin)
+
+
+def observed(value: Any) -> Any:
+    """A value, known to be defined throughout."""
+    return value.observe() if type(value) is Partial else value
 
 
 def data_of(value: Any) -> Any:
@@ -234,16 +239,18 @@ def require_equal(what: str, first: Shape, second: Shape) -> None:
         raise Trap(f"has sizes that disagree: {what} are {listed(first)} and {listed(second)}")
 
 
+def out_of_bounds(index: int, dim: int, size: int) -> Trap:
+    return Trap(f"is out of bounds: index {index} in dimension {dim}, whose size is {size}")
+
+
 def checked_indices(indices: Sequence[Any], shape: Shape) -> tuple[Any, ...]:
     """Indices, each a number or an array of them, as a key that is known to be in bounds."""
-    for dim, (index, size) in enumerate(zip(indices, shape, strict=False)):
+    for dim, index in enumerate(indices):
+        size = shape[dim]
         if index.__class__ is np.ndarray:
             low, high = (index.min(), index.max()) if index.size else (0, -1)
         else:
             low = high = int(index)
         if low < 0 or high >= size:
-            raise Trap(
-                f"is out of bounds: index {low if low < 0 else high} in dimension {dim},"
-                f" whose size is {size}"
-            )
+            raise out_of_bounds(low if low < 0 else high, dim, size)
     return tuple(indices)

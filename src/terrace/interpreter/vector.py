@@ -1,43 +1,36 @@
-"""Rules for the ops that rearrange vectors and compute with them.
+"""Rules for the ops that make, rearrange and print vectors. A scalable size counts once."""
 
-Reductions go in the order of their elements, and each product and each sum is rounded.
-"""
-
-import functools
 from typing import Any
 
 import numpy as np
 
 from terrace.dialects import vector
-from terrace.interpreter.arith import conversion, scalar_function
+from terrace.interpreter.integers import integers
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.values import (
-    Function,
     broadcast,
     checked_indices,
     compute,
     concatenate,
+    data_of,
     fill_in,
     move,
+    origin_of,
     partly,
     reshape,
+    select,
+    stack,
     take,
     transpose,
     undefined,
+    undefined_of,
     updated,
 )
-from terrace.ir import Operation
-from terrace.ir.types import FloatType, Type, VectorType, dtype_of, element_type
+from terrace.ir.types import FloatType, IntegerType, Type, VectorType, dtype_of, element_type
+from terrace.printing import PUNCTUATION, vector_text
 
 _POISON = -1
 """As a position, it stands for an undefined element."""
-
-
-def combiner(kind: str, type: Type, op: Operation) -> Function:
-    """The function that a reduction's kind, such as `add` or `maxsi`, names."""
-    if kind in ("add", "mul", "and", "or", "xor"):
-        kind += "f" if isinstance(type, FloatType) else "i"
-    return scalar_function(kind, type, op)
 
 
 @rule(vector.Broadcast)
@@ -143,47 +136,123 @@ def create_mask(op: vector.CreateMask) -> Run:
     return run
 
 
-@rule(vector.Reduction)
-def reduction(op: vector.Reduction) -> Run:
-    combine, size = combiner(op.kind, op.result.type, op), op.vector.type.size
+@rule(vector.ConstantMask)
+def constant_mask(op: vector.ConstantMask) -> Run:
+    mask = leading(op.mask_dim_sizes, op.result.type)
 
-    def run(_: Frame, source: Any, *acc: Any) -> Any:
-        row = reshape(source, (size,))
-        return functools.reduce(combine, [*acc, *(take(row, index) for index in range(size))])
+    def run(_: Frame) -> Any:
+        return mask
 
     return run
 
 
-@rule(vector.Contract)
-def contract(op: vector.Contract) -> Run:
-    element = element_type(op.acc.type)
-    multiply, combine = combiner("mul", element, op), combiner(op.kind, element, op)
-    *inputs, kept = (map.positions or () for map in op.indexing_maps)
-    order = [*(dim for dim in range(len(op.iterator_types)) if dim not in kept), *kept]
-    sizes: dict[int, int] = {}
-    for dims, operand in zip(inputs, (op.lhs, op.rhs), strict=True):
-        sizes.update(zip(dims, operand.type.shape, strict=True))
-    whole = tuple(sizes[dim] for dim in order)
-    trips = list(np.ndindex(*whole[: len(order) - len(kept)]))
+@rule(vector.Mask)
+def masking(op: vector.Mask) -> Run:
+    """An op that reads memory or combines lanes finds the mask by itself."""
 
-    def aligner(dims: tuple[int, ...], type: VectorType) -> Function:
-        """Give an operand an axis for each loop, those of the reduction first."""
-        axes = [dims.index(dim) for dim in order if dim in dims]
-        shape = [sizes[dim] if dim in dims else 1 for dim in order]
-        extend = conversion(type.element, element, op)
+    def run(frame: Frame, mask: Any, *passthru: Any) -> list[Any]:
+        results = list(frame.run(op.region))
+        return [select(mask, results[0], passthru[0]), *results[1:]] if passthru else results
 
-        def align(x: Any) -> Any:
-            wide = x if type.element is element else compute(extend, x)
-            return move(lambda array: array.transpose(axes).reshape(shape), wide)
+    return run
 
-        return align
 
-    left, right = aligner(inputs[0], op.lhs.type), aligner(inputs[1], op.rhs.type)
+@rule(vector.VScale)
+def vscale(op: vector.VScale) -> Run:
+    def run(_: Frame) -> Any:
+        return np.int64(1)
 
-    def run(_: Frame, lhs: Any, rhs: Any, acc: Any) -> Any:
-        products = multiply(left(lhs), right(rhs))
-        for trip in trips:
-            acc = combine(acc, take(products, trip))
-        return acc
+    return run
+
+
+def _bits(x: Any, width: int) -> Any:
+    """The bits of each row, least significant first."""
+    bytes = np.ascontiguousarray(x).reshape(*x.shape[:-1], -1, 1).view(np.uint8)
+    return np.unpackbits(bytes, -1, width, "little").reshape(*x.shape[:-1], -1)
+
+
+def _width(type: Type) -> int:
+    return type.width if isinstance(type, IntegerType | FloatType) else 64
+
+
+@rule(vector.BitCast)
+def bitcast(op: vector.BitCast) -> Run:
+    shape, element = op.result.type.shape, op.result.type.element
+    old, new, dtype = _width(op.source.type.element), _width(element), dtype_of(element)
+
+    def run(_: Frame, source: Any) -> Any:
+        bits = _bits(data_of(source), old).reshape(*shape, new)
+        padded = np.pad(bits, [*[(0, 0)] * len(shape), (0, 8 * dtype.itemsize - new)])
+        words = np.packbits(padded, -1, "little").view(f"u{dtype.itemsize}").reshape(shape)
+        data = (
+            words.view(dtype) if isinstance(element, FloatType) else integers(element).wrap(words)
+        )
+        holes = np.repeat(undefined_of(source), old).reshape(*shape, new).any(-1)
+        return partly(data, holes, origin_of([source]))
+
+    return run
+
+
+@rule(vector.ExtractStridedSlice, vector.ScalableExtract)
+def extract_part(op: vector.ExtractStridedSlice | vector.ScalableExtract) -> Run:
+    offsets = (op.pos,) if isinstance(op, vector.ScalableExtract) else op.offsets
+    key = tuple(slice(o, o + size) for o, size in zip(offsets, op.result.type.shape, strict=False))
+
+    def run(_: Frame, source: Any) -> Any:
+        return take(source, key)
+
+    return run
+
+
+@rule(vector.InsertStridedSlice, vector.ScalableInsert)
+def insert_part(op: vector.InsertStridedSlice | vector.ScalableInsert) -> Run:
+    offsets = (op.pos,) if isinstance(op, vector.ScalableInsert) else op.offsets
+    sizes = (1,) * (len(offsets) - op.value.type.rank) + op.value.type.shape
+    key = tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True))
+
+    def run(_: Frame, part: Any, dest: Any) -> Any:
+        return updated(dest, key, part)
+
+    return run
+
+
+@rule(vector.Interleave)
+def interleave(op: vector.Interleave) -> Run:
+    shape, order = op.result.type.shape, [*range(1, op.lhs.type.rank + 1), 0]
+
+    def run(_: Frame, x: Any, y: Any) -> Any:
+        return reshape(transpose(stack(x, y), order), shape)
+
+    return run
+
+
+@rule(vector.Deinterleave)
+def deinterleave(op: vector.Deinterleave) -> Run:
+    def run(_: Frame, source: Any) -> Any:
+        return [take(source, (..., slice(first, None, 2))) for first in (0, 1)]
+
+    return run
+
+
+@rule(vector.ToElements)
+def to_elements(op: vector.ToElements) -> Run:
+    def run(_: Frame, source: Any) -> Any:
+        return [take(source, index) for index in np.ndindex(*source.shape)]
+
+    return run
+
+
+@rule(vector.Print)
+def show(op: vector.Print) -> Run:
+    def run(frame: Frame, *source: Any) -> None:
+        if op.stringLiteral is not None:
+            frame.machine.write(op.stringLiteral)
+            return
+        if op.source:
+            type, values = op.source.type, np.asarray(source[0])
+            frame.machine.write(
+                vector_text(values, element_type(type), isinstance(type, VectorType))
+            )
+        frame.machine.write(PUNCTUATION[op.punctuation])
 
     return run
