@@ -18,6 +18,7 @@ from terrace.transforms.memory import plan_memory
 from terrace.transforms.outline import outline_kernels
 from terrace.transforms.simplify import simplify
 from terrace.transforms.sink import sink
+from terrace.transforms.split_reductions import split_reductions
 from terrace.transforms.symbol_dce import symbol_dce
 from terrace.transforms.threads import threads_to_loops
 from terrace.transforms.tile import tile
@@ -32,6 +33,7 @@ CPU = Pipeline(
     Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
     Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
+    Step(split_reductions, optional=True, after={fuse: "a split op takes its producers along"}),
     Step(lay_out, optional=True, after={fuse: "a group becomes one function"}),
     Step(tile, optional=True, after={lay_out: "equal groups are then tiled once"}),
     Step(vectorize, optional=True, after={tile: "register tiles lie inside cache blocks"}),

@@ -111,3 +111,9 @@ def test_a_convolution_accumulates_along_filters_and_writes_into_the_next_paddin
     (product,) = filter(nests.is_contraction, generics(module))
     assert product.results[0].type.shape == (7, 7, 16)
     assert count(product.parent, "tensor.insert_slice") == 1
+
+
+def test_a_window_read_at_one_place_does_not_take_over_a_loop():
+    p = Program()
+    windows = p.generic("m+n -> m n", EXP, p.argument(9), sizes={"m": 7, "n": 3})
+    laid_out(p.text(p.generic("m 0 -> m", EXP, windows)))

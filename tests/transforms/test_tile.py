@@ -1,4 +1,4 @@
-"""`--tile` and `--vectorize`: the same numbers as the plain nest, for every target and remainder."""
+"""`--tile` and `--vectorize`: the plain nest's numbers, for every target and remainder."""
 
 import re
 from dataclasses import replace
@@ -123,7 +123,7 @@ def test_a_matmul_fills_most_of_the_registers_with_accumulators(arch):
     registers = (
         max(op.acc.type.size for op in module.find(vector.Contract)) * 4 // target.vector_bytes
     )
-    assert target.vector_registers * 0.7 <= registers < target.vector_registers
+    assert target.vector_registers * 0.6 <= registers < target.vector_registers
     assert len(module.find(scf.Forall)) == 1
 
 

@@ -290,6 +290,7 @@ class Operation:
         """Give the users of each result another value, and erase this op."""
         for old, new in zip(self.values, values, strict=True):
             old.replace_uses(new)
+            new.name = new.name or old.name  # So that remarks can still speak of it.
         self.erase()
 
     def move_before(self, other: "Operation") -> None:

@@ -21,14 +21,15 @@ from terrace.dialects.mixed import Index, static_part
 from terrace.errors import Remark
 from terrace.ir import AnyValue, Block, Builder, Region
 from terrace.ir.affine import Dim
+from terrace.ir.attributes import DenseArrayAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
 from terrace.ir.types import DYNAMIC, INDEX, RankedTensorType, element_type
 from terrace.transforms.indices import apply
 from terrace.transforms.schedule.groups import Group, host_blocks, recorded_groups
 from terrace.transforms.schedule.registers import register_tile, streamed_input
-from terrace.transforms.schedule.tasks import OpPlan, TaskPlan, plan_tasks
-from terrace.transforms.structured import build, operands, panels, tiles
+from terrace.transforms.schedule.tasks import PREFETCH, OpPlan, TaskPlan, plan_tasks
+from terrace.transforms.structured import build, panels, tiles
 from terrace.transforms.structured.tiles import Box, Span
 
 
@@ -91,8 +92,6 @@ def _tile_group(group: Group, plan: TaskPlan) -> None:
             else:
                 values.append(tiles.part_of(b, access, box))
         part = tiles.restricted(b, op, box, values)
-        if (op, 0) not in roots:
-            _overwrite_dying_input(part, op, group)
         done.update(zip(op.results, _finish(part, plan.ops[op]), strict=True))
 
     inserts = Block()
@@ -127,35 +126,12 @@ def _axis_sizes(group: Group, b: Builder) -> list[Index]:
     return [counts[loop] if size == DYNAMIC else size for loop, size in pairs]
 
 
-def _overwrite_dying_input(part: linalg.Generic, op: linalg.Generic, group: Group) -> None:
-    """Let an elementwise member write over scratch that nothing reads later, to save cache."""
-    if len(op.outputs) > 1 or not nests.is_elementwise(op):
-        return
-    for position, (value, read) in enumerate(nests.inputs(op)):
-        readers = [use.op for use in value.uses]
-        dies = (
-            all(r in group.members and not op.is_before(r) for r in readers)
-            and readers.count(op) == 1
-        )
-        alike = part.inputs[position].type is part.results[0].type and read is op.maps[-1]
-        if value.owner in group.members and dies and alike and _is_scratch(value, group):
-            elements = part.body.entry.arguments
-            elements[position].replace_uses(elements[-1])
-            part.slots[-1].set(part.inputs[position])
-            operands.remove_input(part, position)
-            return
-
-
-def _is_scratch(value: AnyValue, group: Group) -> bool:
-    op, index = group.first_destination(value)
-    others = (group.first_destination(result) for result in group.escaping())
-    return isinstance(op.outputs[index].owner, tensor.Empty) and (op, index) not in others
-
-
 def _finish(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
     """Give a task's op its blocks, its panels and its register tile, and return its results."""
     if plan.block is None:
         plan.registers.record(op)
+        if any(plan.ahead):
+            op.attributes[PREFETCH] = DenseArrayAttr(plan.ahead)
         if plan.packs:
             lanes, width = plan.registers[:2]
             panels.pack_input(op, streamed_input(op, plan.registers), lanes, width, tiles.scratch)

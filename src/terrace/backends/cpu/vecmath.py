@@ -164,6 +164,18 @@ class _Body:
     def at_least(self, x: str, low: float) -> str:
         return self.select(self.op("fcmp olt", x, low), low, x)
 
+    def rarely(self, mask: str, mend: Callable[[], str], usual: str) -> str:
+        """`usual`, but for the lanes of `mask`. `mend` runs only if there are any."""
+        lanes = self.emit(f"bitcast {self.vector('i1')} {mask} to i{self.lanes}")
+        some = self.emit(f"icmp ne i{self.lanes} {lanes}, 0")
+        some = self.emit(f"call i1 @llvm.expect.i1(i1 {some}, i1 false)")
+        self.lines += [f"br i1 {some}, label %rare, label %done", "rare:"]
+        # The empty statement has an effect, so LLVM cannot run this branch's work beforehand.
+        self.lines.append('call void asm sideeffect "", ""()')
+        mended = self.select(mask, mend(), usual)
+        self.lines += ["br label %done", "done:"]
+        return self.emit(f"phi {self.type} [{usual}, %entry], [{mended}, %rare]")
+
     def horner(self, x: str, coefficients: Sequence[float]) -> str:
         total = self.spell(coefficients[-1], "float")
         for coefficient in reversed(coefficients[:-1]):
@@ -175,8 +187,8 @@ class _Body:
 _LN2_HIGH = 0.693145751953125
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
-# Adding this rounds to a whole number n, and leaves n + 254 in the sum's lowest bits.
-_ROUNDER = 1.5 * 2**23 + 254
+# Adding this rounds to a whole number n, and leaves n + 151 in the sum's lowest bits.
+_ROUNDER = 1.5 * 2**23 + 151
 
 
 def _reduce(b: _Body, x: str) -> tuple[str, str]:
@@ -186,43 +198,42 @@ def _reduce(b: _Body, x: str) -> tuple[str, str]:
     return shifted, b.muladd(n, -_LN2_LOW, b.muladd(n, -_LN2_HIGH, x))
 
 
-def _power(b: _Body, shifted: str, r: str, series: Sequence[float], vanishes: str) -> str:
-    """2^n (1 + r P(r)), or 0 in the lanes that `vanishes` marks.
+def _power(b: _Body, x: str, shifted: str, r: str, series: Sequence[float], log2: float) -> str:
+    """2^n (1 + r P(r)), where `log2` is how far x must rise to double that.
 
-    2^n is no normal float near either end of the range, so it comes as two factors. The second
-    is 0 where the result is: an underflow would cost some CPUs a hundred cycles, and a masked
-    softmax is full of such lanes.
+    It is computed as 2^(n + 24) times 2^-24 of the series, so that a denormal result is rounded
+    only once. At the lowest n the first factor is 0: an underflow would cost some CPUs a hundred
+    cycles, and a masked softmax is full of such lanes.
     """
-    bits = b.bits(shifted)
-    first_bits = b.op("shl", b.op("lshr", bits, 1), 23)
-    second = b.from_bits(b.op("sub", b.op("shl", bits, 23), first_bits))
-    first = b.from_bits(first_bits)
-    # Terms in pairs, since the length of the chain limits this code more than its size does.
-    *pairs, total = [b.horner(r, series[i : i + 2]) for i in range(0, len(series), 2)]
-    square = b.op("fmul", r, r)
-    for pair in reversed(pairs):
-        total = b.muladd(total, square, pair)
-    y = b.muladd(b.op("fmul", r, first), total, first)
-    return b.op("fmul", y, b.select(vanishes, 0.0, second))
+    scale = b.op("shl", b.bits(shifted), 23)
+    small = b.horner(r, [term * 2.0**-24 for term in (1.0, *series)])
+
+    def large() -> str:
+        """Here 2^(n + 24) is no float."""
+        part = b.op("fmul", small, b.from_bits(b.op("sub", scale, 64 << 23)))
+        return b.select(b.op("fcmp ogt", x, 129 * log2), math.inf, b.op("fmul", part, 2.0**64))
+
+    usual = b.op("fmul", small, b.from_bits(scale))
+    return b.rarely(b.op("fcmp ogt", x, 100 * log2), large, usual)
 
 
 def _exp(b: _Body, x: str) -> str:
-    shifted, r = _reduce(b, b.at_least(b.at_most(x, 89.0), -104.0))
-    return _power(b, shifted, r, (1.0, *fit.EXP), b.op("fcmp olt", x, -103.97208))
+    shifted, r = _reduce(b, b.at_least(x, -104.6))
+    return _power(b, x, shifted, r, (1.0, *fit.EXP), math.log(2))
 
 
 def _exp2(b: _Body, x: str) -> str:
-    clamped = b.at_least(b.at_most(x, 128.0), -151.0)
+    clamped = b.at_least(x, -151.0)
     shifted = b.op("fadd", clamped, _ROUNDER)
     r = b.op("fsub", clamped, b.op("fsub", shifted, _ROUNDER))
-    return _power(b, shifted, r, fit.EXP2, b.op("fcmp ole", x, -150.0))
+    return _power(b, x, shifted, r, fit.EXP2, 1.0)
 
 
 def _expm1(b: _Body, x: str) -> str:
     """2 (s expm1(r) + s - 1/2) with s = 2^(n - 1), which is finite even where 2^n is not."""
     shifted, r = _reduce(b, b.at_least(b.at_most(x, 89.0), -20.0))
     y = b.muladd(b.op("fmul", r, r), b.horner(r, fit.EXPM1), r)
-    s = b.from_bits(b.op("shl", b.op("sub", b.bits(shifted), 128), 23))
+    s = b.from_bits(b.op("shl", b.op("sub", b.bits(shifted), 25), 23))
     half = b.muladd(s, y, b.op("fsub", s, 0.5))
     return _unless_tiny(b, x, b.op("fadd", half, half))
 
@@ -297,13 +308,8 @@ def _sine(b: _Body, x: str, name: str) -> str:
         y = _unless_tiny(b, x, y)
     # Huge angles need hundreds of digits of pi. They are rare, and libm has those.
     huge = b.op("fcmp ogt", b.intrinsic("fabs", x), 2.0**24)
-    mask = b.emit(f"bitcast {b.vector('i1')} {huge} to i{b.lanes}")
-    any_huge = b.emit(f"icmp ne i{b.lanes} {mask}, 0")
     symbol, b.needs = _lane_by_lane(name, "f32", b.lanes)
-    b.lines += [f"br i1 {any_huge}, label %huge, label %done", "huge:"]
-    mended = b.select(huge, b.emit(f"call {b.type} @{symbol}({b.type} {x}) cold"), y)
-    b.lines += ["br label %done", "done:"]
-    return b.emit(f"phi {b.type} [{y}, %entry], [{mended}, %huge]")
+    return b.rarely(huge, lambda: b.emit(f"call {b.type} @{symbol}({b.type} {x}) cold"), y)
 
 
 _OWN: dict[str, Callable[[_Body, str], str]] = {

@@ -19,6 +19,7 @@ from terrace.transforms.fuse.grouping import find_groups
 from terrace.transforms.fuse.producers import INLINE, MERGE, SPLIT, inline_producers
 from terrace.transforms.schedule.groups import Group, host_blocks
 from terrace.transforms.simplify import TIDY
+from terrace.transforms.simplify.constants import CONSTANTS
 from terrace.transforms.simplify.reshapes import RESHAPES
 from terrace.transforms.structured import loops
 
@@ -39,7 +40,7 @@ def fuse(module: Module, options: NoOptions, context: Context) -> None:
                 group.record(number)
             else:
                 _lengthen_loops(group)
-    rewrite(module, RESHAPES)
+    rewrite(module, Rules(RESHAPES, CONSTANTS))
 
 
 def _lengthen_loops(group: Group) -> None:

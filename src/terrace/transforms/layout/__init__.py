@@ -14,6 +14,7 @@ from terrace.ir.rewrite import erase_dead
 from terrace.ir.symbols import SymbolTable
 from terrace.transforms.layout.contractions import Packed, lay_out_contractions
 from terrace.transforms.layout.functions import GroupFunctions
+from terrace.transforms.layout.overwrite import overwrite_dying_inputs
 from terrace.transforms.schedule.groups import host_blocks, recorded_groups
 
 
@@ -25,6 +26,7 @@ def lay_out(module: Module, options: NoOptions, context: Context) -> None:
         for number, group in enumerate(recorded_groups(block)):
             if group.last.block:  # Not absorbed by a packing op meanwhile.
                 lay_out_contractions(group, packed, context)
+                overwrite_dying_inputs(group)
                 if len(group.members) > 1:
                     group.record(number)
         if _is_in_function_of(block, module):

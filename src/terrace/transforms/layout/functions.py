@@ -40,6 +40,7 @@ class GroupFunctions:
         )
         for value in arguments:
             mapping[value] = body.add_argument(value.type)
+            mapping[value].name = value.name
         inner = b.inside(body)
         inner.copy(ops, mapping)
         inner.add(func.Return([mapping[result] for result in results]))
@@ -55,6 +56,7 @@ class GroupFunctions:
         call = b.add(func.Call(self._known[key].sym_name, arguments, type.results))
         for old, new in zip(results, call.results, strict=True):
             old.replace_uses(new)
+            new.name = old.name
         for op in [*(r.producer for r in results), *group.members]:
             if op and op.block:
                 op.erase()

@@ -137,18 +137,22 @@ def _product_tiles(
                 turning += 12 / nominal(sizes[lanes])  # The other input must be transposed.
             for rows in across or [NO_LOOP]:
                 m, n = sizes[rows] if across else 1, nominal(sizes[lanes])
-                for height, count in _shapes(nominal(m), -(-n // vector), registers):
+                for height, count in _shapes(nominal(m), -(-n // vector), registers, target):
                     cycles = _cycles(m, n, height, count, vector, target) / (nominal(m) * n)
                     scattered = 0.02 * (stride_along(other, rows) is None and len(across) > 1)
                     cost = cycles * vector + packing + turning + scattered
                     yield cost, RegisterTile(lanes, count * vector, rows, height)
 
 
-def _shapes(rows: int, vectors: int, registers: int) -> Iterator[tuple[int, int]]:
+def _shapes(
+    rows: int, vectors: int, registers: int, target: CpuTarget
+) -> Iterator[tuple[int, int]]:
     """Rows by vectors of accumulators that leave a register for each vector that is loaded."""
     for height in range(1, min(rows, _MOST_ROWS) + 1):
         for count in range(1, min(vectors, 8) + 1):
-            if height * count + (count if height > 1 else 1) <= registers:
+            # NEON multiplies by a lane, and LLVM loads all the rows' scalars before it starts.
+            scalars = height - 1 if target.architecture == "aarch64" else 0
+            if height * count + (count if height > 1 else 1) + scalars <= registers:
                 yield height, count
 
 
@@ -171,6 +175,11 @@ def _cycles(m: int, n: int, height: int, count: int, vector: int, target: CpuTar
         for wide, vectors in strips(-(-n // vector), count)
     )
     return total * nominal(m) / (120 * height) if m == DYNAMIC else total
+
+
+def instructions(op: linalg.Generic) -> int:
+    """Roughly what one trip of the body costs."""
+    return sum(12 if inner.name.startswith("math.") else 1 for inner in nests.computation(op))
 
 
 def native_width(op: linalg.Generic, target: CpuTarget) -> int:
@@ -198,7 +207,7 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
     def cost(lanes: int) -> float:
         """Roughly, instructions for each trip of the innermost loop."""
         size = nominal(sizes[lanes])
-        total = float(work)
+        total = float(instructions(op))
         for position, access in enumerate(operands):
             stride, written = stride_along(access, lanes), position >= len(op.inputs)
             turned = not written and stride_along(access, turn(lanes)) == 1
@@ -208,7 +217,7 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
                 else 1
                 if stride == 1
                 else 3
-                if stride == 2 or turned
+                if stride in (2, -1) or turned
                 else 3 * vector
             )
             total += each * (2 / depth if written else 1)
@@ -220,11 +229,13 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
     if not choices:
         return RegisterTile()
     lanes = min(reversed(choices), key=cost)
+    if cost(lanes) > instructions(op) + len(operands):
+        return RegisterTile()  # Collecting the lanes one by one would cost more than it saves.
     rows = turn(lanes)
     # Several registers at a time hide the latency of a chain, above all an accumulator's.
-    gathers = any(stride_along(a, lanes) not in (0, 1, 2) for a in operands)
+    gathers = any(stride_along(a, lanes) not in (-1, 0, 1, 2) for a in operands)
     simple = rows == NO_LOOP and not gathers and not (reductions and op.find(tensor.Extract))
-    unroll = (4 if reductions and len(op.outputs) == 1 else 2) if simple else 1
+    unroll = (4 if len(op.outputs) == 1 and (reductions or 0 < work <= 2) else 2) if simple else 1
     while unroll > 1 and nominal(sizes[lanes]) < unroll * vector:
         unroll //= 2
     width = unroll * vector

@@ -5,7 +5,7 @@ The number of cores may change the tasks, but never a reduction's blocks, which 
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from terrace.analysis import nests
 from terrace.analysis.nests import nominal, nominal_count
@@ -17,10 +17,12 @@ from terrace.transforms.schedule.registers import (
     NO_LOOP,
     RegisterTile,
     bytes_of,
+    instructions,
     streamed_input,
     stride_along,
 )
 
+PREFETCH = "terrace.prefetch"
 ONE_TASK = 1 << 14
 """Fewer trips than this take less time than waking another core does."""
 _OPEN_STREAMS = 8
@@ -35,6 +37,8 @@ class OpPlan:
     """How many trips of the first reduction loop run before the outputs are revisited."""
     packs: bool = False
     """Whether each task first copies its part of the streamed input into panels."""
+    ahead: tuple[int, ...] = ()
+    """For each operand, how many bytes further on the next task's part is; 0 is no prefetch."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,32 @@ def plan_tasks(
     for axis in chosen:
         granule = math.lcm(*(nests.granules(op)[axes[axis]] for op, axes in group.members.items()))
         chosen[axis] = _round_up(chosen[axis], granule)
-    return TaskPlan({a: n for a, n in chosen.items() if sizes[a] == DYNAMIC or n < sizes[a]}, ops)
+    cuts = {axis: n for axis, n in chosen.items() if sizes[axis] == DYNAMIC or n < sizes[axis]}
+    passes = [op for op in ops if not nests.only_moves(op)]
+    if cuts and not products and len(passes) > 1 and not any(plan.block for plan in ops.values()):
+        busiest = max(passes, key=lambda op: instructions(op) * nominal_count(nests.loop_sizes(op)))
+        ops[busiest] = replace(ops[busiest], ahead=_next_task(group, busiest, cuts, target))
+    return TaskPlan(cuts, ops)
+
+
+def _next_task(
+    group: Group, op: linalg.Generic, cuts: dict[int, int], target: CpuTarget
+) -> tuple[int, ...]:
+    """Passes over a row would take turns waiting for memory and computing. So the busiest pass
+    fetches the rows of the next task, which the same core will most likely run.
+    """
+    axis, size = list(cuts.items())[-1]
+    leaving = {group.first_destination(result) for result in group.escaping()}
+    distances: list[int] = []
+    for position, access in enumerate(nests.accesses(op)):
+        output = position - len(op.inputs)
+        shared = (op, output) in leaving if output >= 0 else access.value.owner not in group.members
+        large = nominal_count(access.shape) * bytes_of(access.value.type) > target.l2_bytes
+        row = access.shape[group.members[op][axis] + 1 :]
+        streams = shared and large and access.map.is_identity and DYNAMIC not in row
+        distance = size * math.prod(row) * bytes_of(access.value.type)
+        distances.append(distance if streams and distance <= target.l2_bytes // 8 else 0)
+    return tuple(distances)
 
 
 def _round_up(size: int, multiple: int) -> int:
@@ -116,7 +145,7 @@ def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: 
             packs = not as_it_lies or (reuse > tile.height and not small)
             if as_it_lies and not small and reuse <= 64:
                 # Reading the input is most of the work, so read long pieces of few rows.
-                most = 128 if packs else _OPEN_STREAMS
+                most = 256 if packs else _OPEN_STREAMS
     elif tile.lanes not in (NO_LOOP, *reductions) and depth > 128:
         most = _OPEN_STREAMS
     elif not strict and any(each.rounds for each in nests.combiners(op) or ()):
@@ -140,7 +169,10 @@ def _fill(sizes: Sequence[int], multiples: Sequence[int], points: int) -> list[i
     for position, (size, multiple) in enumerate(zip(sizes, multiples, strict=True)):
         pairs = zip(sizes[position + 1 :], multiples[position + 1 :], strict=True)
         later = math.prod(min(nominal(n), m) for n, m in pairs)
-        tiles.append(_balanced(size, points // max(later, 1), multiple))
+        most = points // max(later, 1)
+        if size == DYNAMIC and len(sizes) > 1:
+            most = min(most, max(nominal(size), multiple))
+        tiles.append(_balanced(size, most, multiple))
         points //= max(min(tiles[-1], nominal(size)), 1)
     return tiles
 
@@ -180,12 +212,15 @@ def _product_tasks(
 
     most_panels = max(target.l2_bytes // 2 // (max(block, 1) * tile.width * element), 1)
     row_sizes, strips = [sizes[loop] for loop in across], [tile.extent(loop) for loop in across]
+    heights = [_round_up(-(-m // down), tile.height) for down in _counts(-(-m // tile.height))]
+    if DYNAMIC in row_sizes:  # The real size may be far below the nominal one.
+        heights = [min(height, 2 * nests.NOMINAL_SIZE) for height in heights]
     candidates = [
         (
-            _fill(row_sizes, strips, _round_up(-(-m // down), tile.height)),
+            _fill(row_sizes, strips, height),
             _balanced(sizes[tile.lanes], panels * tile.width, tile.width),
         )
-        for down in _counts(-(-m // tile.height))
+        for height in dict.fromkeys(heights)
         for panels in _counts(min(most_panels, -(-n // tile.width)))
     ]
     row_tiles, columns = min(candidates, key=lambda candidate: time(*candidate))
@@ -205,7 +240,7 @@ def _row_tasks(
     multiples, priority = [1] * len(sizes), list(reversed(range(len(sizes))))
     points, row, budget = nominal_count(sizes), 1, ONE_TASK
     if len(group.members) > 1:
-        budget = target.l1_bytes // 8
+        budget = target.l1_bytes // 16
     for op in sorted(group.members, key=work.__getitem__):
         plan, axes, loop_sizes = ops[op], group.members[op], nests.loop_sizes(op)
         tile, trips = plan.registers, work[op]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from terrace.analysis.nests import Access, accesses, bounds_all_loops, inputs, outputs
 from terrace.dialects import linalg
 from terrace.ir import AnyValue, Builder, Use
-from terrace.ir.affine import Expr
+from terrace.ir.affine import Dim, Expr
 from terrace.ir.types import element_type
 from terrace.transforms.structured import build
 
@@ -60,7 +60,15 @@ def can_inline(op: linalg.Generic, use: Use) -> bool:
     """Whether `op` keeps its trip counts without this input, which an elementwise op makes."""
     others = [access for i, access in enumerate(accesses(op)) if i != use.index]
     count = len(op.iterators)
-    return bounds_all_loops((a.map for a in others + _producer_inputs(use, count)), count)
+    added = _producer_inputs(use, count)
+    producer, indices = _producer_indices(use)
+    for old, new in zip(inputs(producer), added, strict=True):
+        for before, after in zip(old.map.results, new.map.results, strict=True):
+            # `x[i + j]` read at j = 0 would become `x[i]`, and so claim all of x for the loop i.
+            was_whole = isinstance(before, Dim) and indices[before.position] is after
+            if isinstance(after, Dim) and not was_whole:
+                return False
+    return bounds_all_loops((access.map for access in others + added), count)
 
 
 def inline_producer(op: linalg.Generic, use: Use) -> None:

@@ -156,6 +156,10 @@ def _read_scattered(
         low, high = (transfer_read(b, access.value, each, [Dim(last)], [width]) for each in starts)
         picks = tuple(i if i < width else i + 1 for i in range(0, 2 * width, 2))
         return b.add(vector.Shuffle(low, high, picks, type)).result
+    if not by_row and moving_dim(access, place.lanes, place.plan.width) == (last, -1):
+        backwards = transfer_read(b, access.value, shifted(0, width - 1), [Dim(last)], [width])
+        order = tuple(reversed(range(width)))
+        return b.add(vector.Shuffle(backwards, backwards, order, type)).result
     elements = [
         b.add(tensor.Extract(access.value, shifted(row, lane))).result
         for row in range(place.height if by_row else 1)

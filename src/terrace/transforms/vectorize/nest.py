@@ -2,20 +2,19 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from terrace.analysis import nests
-from terrace.analysis.nests import Access, Combiner
+from terrace.analysis.nests import Access
 from terrace.analysis.parts import possible_sizes, size_bound
 from terrace.dialects import arith, linalg, scf, vector
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Effects
 from terrace.ir.affine import Dim
-from terrace.ir.attributes import IntegerAttr
-from terrace.ir.types import I1, FloatType, Type, dtype_of, element_type
+from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
 from terrace.transforms.indices import apply
 from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile
+from terrace.transforms.schedule.tasks import PREFETCH
 from terrace.transforms.structured import build
+from terrace.transforms.structured.combiners import combine, neutral
 from terrace.transforms.vectorize.access import Place, Spread, moving_dim, read, write
 from terrace.transforms.vectorize.body import Body
 
@@ -171,20 +170,35 @@ class Nest:
         elif self._plan.lanes in self._reductions:
             results = self._reduce_lanes(b, place, [x.value for x in firsts()])
         elif self._afresh:
-            zeros = [place.whole(b, Spread(_neutral(b, each))) for each in self._combiners]
+            zeros = [place.whole(b, Spread(neutral(b, each))) for each in self._combiners]
             sums = self._reduce(b, place, zeros)
             results = [
-                x._replace(value=_combine(b, each, first.value, x.value))
+                x._replace(value=combine(b, each, first.value, x.value))
                 for each, first, x in zip(self._combiners, firsts(), sums, strict=True)
             ]
         else:
             results = self._reduce(b, place, firsts())
-        return [write(b, x, dest, place) for x, dest in zip(results, dests, strict=True)]
+        written = [write(b, x, dest, place) for x, dest in zip(results, dests, strict=True)]
+        self._prefetch(written, len(op.inputs))
+        return written
+
+    def _prefetch(self, accessed: Sequence[AnyValue | None], first_operand: int) -> None:
+        """Hand the op's distances on to the transfers that read or write its operands."""
+        distances = self._op.attributes.get(PREFETCH)
+        ahead = distances.values[first_operand:] if isinstance(distances, DenseArrayAttr) else ()
+        for value, distance in zip(accessed, ahead, strict=False):
+            if (
+                distance
+                and value
+                and isinstance(op := value.owner, vector.TransferRead | vector.TransferWrite)
+            ):
+                op.attributes[PREFETCH] = IntegerAttr(distance)
 
     def _body(self, b: Builder, place: Place, olds: Sequence[Spread | None]) -> list[Spread]:
         op = self._op
         pairs = zip(op.body.entry.arguments, nests.inputs(op), strict=False)
         elements = [read(b, access, place) if x.uses else None for x, access in pairs]
+        self._prefetch([x and x.value for x in elements], 0)
         return Body(b, place).run(op, [*elements, *olds])
 
     def _reduce(self, b: Builder, place: Place, firsts: Sequence[Spread]) -> list[Spread]:
@@ -203,11 +217,11 @@ class Nest:
         count, width = len(firsts), self._extent(self._plan.lanes)
 
         def neutrals(b: Builder, place: Place) -> list[Spread]:
-            return [place.whole(b, Spread(_neutral(b, each))) for each in self._combiners]
+            return [place.whole(b, Spread(neutral(b, each))) for each in self._combiners]
 
         def folded(b: Builder, parts: Values, scalars: Values) -> list[AnyValue]:
             return [
-                _combine(b, each, scalar, part)
+                combine(b, each, scalar, part)
                 if part.type is scalar.type
                 else b.add(vector.Reduction(each.kind, part, scalar)).result
                 for each, part, scalar in zip(self._combiners, parts, scalars, strict=True)
@@ -232,20 +246,3 @@ class Nest:
         partial = [x.value for x in neutrals(b, place.at(self._plan.lanes, 0, width))]
         carried = self._loops(b, self._reductions, place, [*partial, *firsts], trip)
         return list(map(Spread, folded(b, carried[:count], carried[count:])))
-
-
-def _combine(b: Builder, combiner: Combiner, x: AnyValue, y: AnyValue) -> AnyValue:
-    return b.add(combiner.op.create([x, y], (1, 1), [x.type])).values[0]
-
-
-def _neutral(b: Builder, combiner: Combiner) -> AnyValue:
-    """The value that combining leaves any other unchanged with, a zero's sign included."""
-    type: Type = element_type(combiner.term.type)
-    if isinstance(type, FloatType):
-        numbers = {"add": -0.0, "mul": 1, "maximumf": -np.inf, "minimumf": np.inf}
-        return arith.constant(b, numbers.get(combiner.kind, np.nan), type)
-    bits = 1 if type is I1 else 8 * dtype_of(type).itemsize
-    ones, lowest = (1, 1) if type is I1 else (-1, -(1 << bits - 1))
-    highest = (1 << bits - 1) - 1
-    numbers = {"mul": 1, "and": ones, "minui": ones, "maxsi": lowest, "minsi": highest}
-    return arith.constant(b, numbers.get(combiner.kind, 0), type)
