@@ -20,7 +20,7 @@ from terrace.dialects import func
 from terrace.interpreter import Interpreter
 from terrace.ir.dominance import Dominance
 from terrace.ir.pipeline import Pipeline, Step
-from terrace.ir.rewrite import erase_dead
+from terrace.ir.rewrite import is_dead
 from terrace.ir.verifier import verify
 from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
 from terrace.transforms.canonicalize import canonicalize
@@ -29,6 +29,7 @@ from terrace.transforms.memory import deallocate, plan_memory
 from terrace.transforms.symbol_dce import symbol_dce
 
 INPUTS = range(3)
+_SHAPED = "scf.", "func.", "tensor.", "linalg.", "vector.", "bufferization.", "arith.select"
 AS_UPSTREAM = replace(WHOLE_PROGRAM, whole_program=False, reuse_inputs=False)
 
 
@@ -84,7 +85,7 @@ def difference(program, options=WHOLE_PROGRAM, native=False, last=None):
 
 
 def _bypassed(module, position, choice):
-    """A copy in which the users of an op take earlier values of the same types, if there are any."""
+    """A copy in which the users of an op take earlier values of the same types, if any."""
     module = module.clone()
     op, dominance = module.walk()[position], Dominance()
     function = op.enclosing(func.Func)
@@ -95,7 +96,9 @@ def _bypassed(module, position, choice):
             result.replace_uses(value)
     if not any(result.uses for result in op.values):
         op.erase()
-    erase_dead(module)
+    for scalar in reversed(module.walk()):  # A dead op on tensors may be what goes wrong.
+        if scalar.name.startswith(("arith.", "affine.")) and is_dead(scalar):
+            scalar.erase()
     symbol_dce(module)
     return module
 
@@ -103,17 +106,16 @@ def _bypassed(module, position, choice):
 def reduced(program, options, native):
     """A shorter program that still fails by the same stage."""
     (stage, _), module = difference(program, options, native), terrace.parse(program.text)
-    for choice in 0, 1, 0:
-        position = 0
-        while (position := position + 1) < len(ops := module.walk()):
-            op = ops[position]
-            if op.values and (op.name == "arith.select" or not op.name.startswith("arith.")):
+    for choice, kinds in (0, ("scf.", "func.")), (0, _SHAPED), (1, _SHAPED), (0, _SHAPED):
+        position = len(ops := module.walk())
+        while position := min(position, len(ops)) - 1:
+            if ops[position].values and ops[position].name.startswith(kinds):
                 simpler = _bypassed(module, position, choice)
                 if len(simpler.walk()) < len(ops):
                     candidate = program._replace(text=str(simpler))
                     with suppress(terrace.Error):  # It is no longer a valid program.
                         if difference(candidate, options, native, last=stage):
-                            module, program, position = simpler, candidate, position - 1
+                            module, program, ops = simpler, candidate, simpler.walk()
     return program
 
 

@@ -26,7 +26,8 @@ class Ops(Values):
             operands.append((self.of_kind(scope, self.kind(sizes)), order))
         ins = [tensor for tensor, _ in operands]
         outs = [out or self.destination(scope, self.kind(shape))]
-        outs += [self.destination(scope, self.kind(shape))] if self.chance(0.15) else []
+        if self.chance(0.15):
+            outs.append(outs[0] if self.chance(0.5) else self.destination(scope, self.kind(shape)))
         operands += [(tensor, dims) for tensor in outs]
         maps = listed(f"affine_map<({listed(dims)}) -> ({listed(o)})>" for _, o in operands)
         iterators = listed(['"parallel"'] * len(dims))
@@ -44,7 +45,7 @@ class Ops(Values):
         ]
         if self.chance(0.25):
             read.append(self.extract(scope.inner(indices=[self.value("linalg.index 0 : index")])))
-        yielded = [self.mixed(read) for _ in outs]
+        yielded = [self.mixed(read + ["%seven"] * 2 * slot) for slot in range(len(outs))]
         self.emit(f"linalg.yield {listed(yielded)} : {listed(['i32'] * len(outs))}")
         self.emit(f"}} -> ({listed(tensor.kind for tensor in outs)})")
         return results
@@ -80,6 +81,15 @@ class Ops(Values):
             low = self.value(f"arith.andi {scope.scalars[-1]}, %seven : i32")
             scope.indices.append(self.value(f"arith.index_cast {low} : i32 to index"))
         return []
+
+    def observe(self, scope, tensor):
+        """Add all the elements of a tensor to the newest scalar, which its function returns."""
+        total, kind = scope.scalars[-1], Kind(())
+        start = self.tensor(f"tensor.from_elements {total} : {kind}", kind)
+        dims = list(range(len(tensor.shape)))
+        operands = f"ins({typed([tensor])}) outs({typed([start])}) dimensions = {dims}"
+        summed = self.tensor(f"linalg.reduce {{ arith.addi }} {operands}", kind)
+        scope.scalars.append(self.value(f"tensor.extract {summed}[] : {kind}"))
 
     def write_insert(self, scope, out=None):
         out = out or self.any(scope)

@@ -56,6 +56,11 @@ class Writer(Ops):
         for name in self.random.choices(names, weights, k=self.random.randint(most // 3, most)):
             made = getattr(self, f"write_{name}")(scope)
             scope.tensors += [tensor for tensor in made if math.prod(tensor.shape) <= LARGEST]
+            if made and scope.depth == 0 and self.chance(0.5 if name in NESTED else 0.15):
+                # Write one result, and see whether a tensor that may share its buffer changed.
+                written = self.write_insert(scope, self.random.choice(made))
+                self.observe(scope, self.random.choice([*made, self.any(scope)]))
+                scope.tensors += written if math.prod(written[0].shape) <= LARGEST else []
 
     def block(self, scope, kinds, carried=()):
         """Write some statements, and choose values of these kinds: often `carried`, updated."""
@@ -229,7 +234,7 @@ class Writer(Ops):
         if name == "main":  # Otherwise the first write to each would need a copy anyway.
             for slot, tensor in enumerate(scope.tensors):
                 scope.tensors[slot] = self.updated(scope, tensor) if self.chance(0.5) else tensor
-        self.statements(scope, 7 if name == "main" else 3)
+        self.statements(scope, 6 if name == "main" else 3)
         if self.chance(0.15):
             self.branches(scope, self.some(scope)[0])
             self.statements(scope, 3)
@@ -243,7 +248,7 @@ class Writer(Ops):
 
 def tensor_program(seed):
     writer = Writer(seed)
-    for name in [*["f", "g"][: writer.random.randrange(3)], "main"]:
+    for name in [*["f", "g"][: writer.random.choice([0, 0, 0, 1, 1, 2])], "main"]:
         writer.function(name)
     shapes = [kind.shape for kind in writer.current.inputs]
     donated = [position for position in range(3, 3 + len(shapes)) if writer.chance(0.4)]
