@@ -15,6 +15,7 @@ from terrace.ir import AnyValue, Block, Operation, Region, Use
 from terrace.ir.attributes import FALSE
 from terrace.ir.types import RankedTensorType
 from terrace.transforms.bufferize.body import Body
+from terrace.transforms.bufferize.calls import OPAQUE
 from terrace.transforms.bufferize.conflicts import Conflicts
 from terrace.transforms.bufferize.model import READ, WRITE, Access, Kind, Scalar, is_tensor, tensors
 from terrace.transforms.bufferize.needs import Needs
@@ -262,7 +263,9 @@ class Analysis:
         assert access.source
         if self._is_settled(access) or not self._conflicts.applies(Rule.SAME_OP_READ):
             return
-        source = self._operand(access.source)
+        source, producer = self._operand(access.source), access.source.value.producer
+        if producer and self._body.models[producer] is OPAQUE:
+            return  # If an unknown op hands back the shared output, it has raced on it already.
         for use, part in access.shared:
             if overlap(self._target(use, access._replace(part=part)), source):
                 conflict = Conflict(Rule.SAME_OP_READ, access.source.value, access.source)
