@@ -132,6 +132,9 @@ class Launch(Launching):
         checks.same_types(
             self, "its ids and sizes", self.body.entry.arguments[: len(wanted)], wanted
         )
+        for end in (block.terminator for block in self.body.blocks):
+            if not (end.successors or isinstance(end, Terminator)):
+                raise end.error("cannot end a block of gpu.launch", fix="add gpu.terminator")
         _check_buffers(self)
 
 
@@ -191,6 +194,7 @@ class Func(func.FunctionLike):
         " {kernel()} {attributes} {body}"
     )
     parents = ("gpu.module",)
+    sym_name: Prop[str] = prop(codecs.discardable(codecs.STRING))
 
     workgroup_attributions: Prop[int] = prop(_COUNT, default=0)
     known_block_size: Prop[tuple[int, ...] | None] = prop(codecs.INT32S, default=None)

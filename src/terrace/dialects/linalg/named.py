@@ -210,8 +210,8 @@ class Product(Remappable):
             raise self.error("needs maps whose results are distinct dimensions of the same loops")
         lhs, rhs, out = (map.used_dims for map in self.maps)
         if not self.indexing:
-            if not (lhs & rhs) - out or out - lhs - rhs:
-                raise self.error("needs each loop in an input, and one in just the two inputs")
+            if not (lhs & rhs) - out or (lhs ^ rhs) - out:
+                raise self.error("needs a loop to sum over, and each such loop in both inputs")
             return
         usual = _maps(self.indexing)
         if not (lhs <= usual[0].used_dims and rhs <= usual[1].used_dims):

@@ -425,7 +425,8 @@ class Parser(AttributeParser):
     def _generic(self) -> Op:
         at, name = self.start, self.string()
         if (kind := names.find_op(name)) is None:
-            if not self.allow_unregistered or not name or names.dialect_ops(name.partition(".")[0]):
+            is_ours = "." in name and names.dialect_ops(name.partition(".")[0])
+            if is_ours or not name or not self.allow_unregistered:
                 message, fix = names.unknown_op(name, is_generic=True)
                 raise self.error(message, at, fix)
             kind = names.unregistered(name)
