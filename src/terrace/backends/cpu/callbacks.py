@@ -1,6 +1,7 @@
 """Ops that native code leaves to Python: printing, and calls of functions that have no body."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import numpy as np
 
 from terrace import printing
 from terrace.backends.cpu.arrays import Reader
-from terrace.dialects import func, vector
+from terrace.dialects import func, gpu, vector
 from terrace.errors import ExecutionError, InputError, UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.symbols import SymbolTable
@@ -35,8 +36,15 @@ def handler(
         raise op.error(error.message, fix=error.fix, kind=UnsupportedError) from None
     if isinstance(op, vector.Print):
         return Handler(readers, _printer(op))
+    if isinstance(op, gpu.Printf):
+        return Handler(readers, functools.partial(_printf, op.format))
     assert isinstance(op, func.Call)
     return Handler(readers, _external(op, symbols.get(func.Func, op.callee), externals))
+
+
+def _printf(format: str, views: list[Array]) -> list[Array]:
+    printing.write_out(printing.printf_text(format, [np.asarray(view)[()] for view in views]))
+    return []
 
 
 def _printer(op: vector.Print) -> Callable[[list[Array]], list[Array]]:

@@ -100,7 +100,7 @@ class _Globals:
         self.kept: dict[object, NDArray[Any]] = {}
 
     def address(self, op: memref.Global) -> int:
-        if op.initial_value is None:
+        if op.initial_value is None and op.sym_visibility != "private":
             raise op.error(
                 f"declares @{op.sym_name}, which nothing defines",
                 fix="give it an initial value: = dense<...> or = uninitialized",

@@ -99,7 +99,6 @@ def _spill(code: Code, type: Type, registers: list[Reg], pointer: Reg) -> Buffer
     return Buffer.dense(code, element_type(type), pointer, shape)
 
 
-@rule(vector.Print, gpu.Printf)
 def call_python(e: Emitter, op: Operation) -> None:
     """Call `i32 callback(ptr %call, i64 handler, ptr words)`, which returns 0 unless it failed.
 
@@ -119,6 +118,11 @@ def call_python(e: Emitter, op: Operation) -> None:
     e.require(code.compare("eq", failed, 0), e.site(op))
     for position, result in enumerate(op.values):
         e.bind(result, _receive(code, result.type, code.offset(at, position)))
+
+
+@rule(vector.Print, gpu.Printf)
+def print_(e: Emitter, op: Operation) -> None:
+    call_python(e, op)
 
 
 def host_text(
