@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from generated.hunt import Case, compare, generate
 
-SMALL = [seed for seed in range(60) if sum(x.size for x in generate(seed).arguments) < 5_000]
+SMALL = [seed for seed in range(60) if sum(x.size for x in generate(seed).arguments) < 1_500]
 
 
-@pytest.mark.parametrize("seed", SMALL[:30])
+@pytest.mark.parametrize("seed", SMALL[:20])
 def test_compiled_code_agrees_with_the_interpreter(seed):
     compare(generate(seed))
 

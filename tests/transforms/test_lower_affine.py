@@ -56,6 +56,23 @@ def test_parallel_reductions_start_from_neutral_elements():
     assert lowered(text, -np.arange(12, dtype=np.int8).reshape(4, 3))[:2] == [-1, 112]
 
 
+def test_dma_in_a_loop():
+    check(
+        """
+    // CHECK: memref.dma_start
+    // CHECK: memref.dma_wait
+    func.func @main(%far: memref<8xf32>, %near: memref<8xf32, 1>, %tag: memref<1xi32>, %n: index) {
+      affine.for %i = 0 to 4 {
+        affine.dma_start %far[%i * 2], %near[%i], %tag[0], %n
+            : memref<8xf32>, memref<8xf32, 1>, memref<1xi32>
+        affine.dma_wait %tag[0], %n : memref<1xi32>
+      }
+      return
+    }""",
+        "lower-affine",
+    )
+
+
 @pytest.mark.parametrize("basis", ["(%n, 4)", "(9, %n, 4)"])
 @pytest.mark.parametrize("place", [29, -7])
 def test_indices_split_and_join(basis, place):

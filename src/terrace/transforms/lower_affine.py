@@ -155,6 +155,20 @@ def lower_prefetch(op: affine.Prefetch, b: Builder) -> Values:
     ).values
 
 
+@_LOWERINGS.rule(affine.DmaStart)
+def lower_dma_start(op: affine.DmaStart, b: Builder) -> Values:
+    source = _indices(b, op.src_map, op.source_inputs)
+    target = _indices(b, op.dst_map, op.target_inputs)
+    tag = _indices(b, op.tag_map, op.tag_inputs)
+    new = memref.DmaStart(op.source, source, op.target, target, op.count, op.tag, tag, op.strides)
+    return b.add(new).values
+
+
+@_LOWERINGS.rule(affine.DmaWait)
+def lower_dma_wait(op: affine.DmaWait, b: Builder) -> Values:
+    return b.add(memref.DmaWait(op.tag, _indices(b, op.tag_map, op.tag_inputs), op.count)).values
+
+
 @_LOWERINGS.rule(affine.LinearizeIndex)
 def lower_linearize(op: affine.LinearizeIndex, b: Builder) -> AnyValue:
     basis = mix(op.static_basis, op.dynamic_basis)

@@ -10,7 +10,7 @@ from terrace.dialects.mixed import Index, Reassociation, Slice, dynamic_part, st
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import AffineMap
 from terrace.ir.rewrite import Rules
-from terrace.ir.types import INDEX, RankedTensorType, dynamic_product, element_type
+from terrace.ir.types import INDEX, IntegerType, RankedTensorType, dynamic_product, element_type
 from terrace.transforms.canonicalize.tensor import cast
 from terrace.transforms.decompose.building import Values, as_index, nest, softmax
 from terrace.transforms.indices import add, multiply, size_of, sizes_of
@@ -24,6 +24,9 @@ def map_elements(op: Operation, b: Builder) -> Values | None:
     """A selection by one `i1` stays: it picks a tensor as a whole, whatever the other's shape."""
     if not all(isinstance(use.value.type, RankedTensorType) for use in op.slots):
         return None
+    scalars = [element_type(value.type) for value in (*op.operands, *op.values)]
+    if any(isinstance(scalar, IntegerType) and scalar.signedness for scalar in scalars):
+        return None  # `arith.bitcast` knows signless integers only.
 
     def body(b: Builder, elements: Values) -> Values:
         kind = arith.Bitcast if isinstance(op, tensor.Bitcast) else type(op)
