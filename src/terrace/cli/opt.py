@@ -6,7 +6,6 @@ import importlib
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -185,6 +184,8 @@ def _write(path: str, run: _Run, data: Bytes) -> None:
         sys.stdout.buffer.writelines(pieces)
         sys.stdout.flush()
         return
+    import tempfile
+
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe.
             with open(path, "wb") as file:

@@ -156,7 +156,9 @@ class LaunchFunc(Launching):
     async_object: OptionalOperand[Type] = optional(default=None)
 
     def verify_symbols(self, table: SymbolTable) -> None:
-        if "gpu.container_module" not in table.owner.attributes and table.owner.name != Module.name:
+        if isinstance(table.owner, Module):  # The host's module resolves a launch from a kernel.
+            return
+        if "gpu.container_module" not in table.owner.attributes:
             fix = "write: module attributes {gpu.container_module} {"
             raise self.error("needs its module to have the attribute gpu.container_module", fix=fix)
         if isinstance(home := table.lookup(self.kernel[0]), Binary):

@@ -5,7 +5,7 @@ and `substitute` give a normal form: a sum of multiples of distinct atoms, then 
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
 
 from terrace.ir.interned import Interned
@@ -180,10 +180,11 @@ class AffineMap(Interned):
         return AffineMap(dims, 0, tuple(map(Dim, positions)))
 
     @staticmethod
+    @cache
     def identity(rank: int) -> "AffineMap":
         return AffineMap.selecting(rank, range(rank))
 
-    @property
+    @cached_property
     def positions(self) -> tuple[int, ...] | None:
         """The dimension that each result is, if the results are distinct plain dimensions."""
         found = tuple(e.position for e in self.results if isinstance(e, Dim))
@@ -197,7 +198,7 @@ class AffineMap(Interned):
     def is_identity(self) -> bool:
         return self is AffineMap.identity(self.dims)
 
-    @property
+    @cached_property
     def used_dims(self) -> frozenset[int]:
         return frozenset(d for result in self.results for d in result.dims)
 

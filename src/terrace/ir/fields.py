@@ -15,6 +15,7 @@ the order that the generic form lists them. A trailing underscore is not part of
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound=Type)
 P = TypeVar("P")
 REQUIRED: Any = object()
+_VALUE = attrgetter("value")
 
 
 class TypeRule(NamedTuple):
@@ -65,7 +67,10 @@ class Field:
 
 class OperandField(Field):
     def values(self, op: Operation) -> tuple[Value[Any], ...]:
-        return tuple([use.value for use in op.uses(self)])
+        start, segments = 0, op.segments
+        for count in segments[: self.position]:
+            start += count
+        return tuple(map(_VALUE, op.slots[start : start + segments[self.position]]))
 
     def assign(self, op: Operation, values: Sequence[AnyValue]) -> None:
         start, operands, segments = sum(op.segments[: self.position]), op.operands, [*op.segments]

@@ -1,7 +1,8 @@
 """Reads types and attributes. Those of dialects are kept as their text."""
 
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from terrace.errors import Source
 from terrace.ir import attributes as a
@@ -14,6 +15,8 @@ from terrace.ir.syntax.attribute_printer import attribute_text, type_text
 from terrace.ir.syntax.names import UPSTREAM_DIALECTS, suggestion
 from terrace.ir.syntax.scanner import STRING, Scanner
 from terrace.ir.types import DYNAMIC, Type
+
+T = TypeVar("T")
 
 _RARE_FLOATS = {"tf32": 19, "f80": 80, "f128": 128, "f4E2M1FN": 4, "f6E2M3FN": 6, "f6E3M2FN": 6}
 _BYTE_FLOATS = "E5M2 E4M3 E4M3FN E5M2FNUZ E4M3FNUZ E4M3B11FNUZ E3M4 E8M0FNU"
@@ -28,6 +31,7 @@ _SCALARS: dict[str, Type] = {
 _CONTAINERS = "tensor", "memref", "vector", "complex", "tuple"
 _INTEGER_TYPE = re.compile(r"([su]?)i(\d{1,7})")
 _PLAIN_CONTAINER = re.compile(r'\w+<[^<>"/]*+(?:<[^<>"/]*+>[^<>"/]*+)?>')
+_PLAIN_DICTIONARY = re.compile(r"\{[^{}/]{,1000}+\}")
 _PLAIN_MAP = re.compile(r"affine_map<[^<>/]*->[^<>/]*>")
 _DIMENSION = re.compile(r"\s*(?:(\d{1,19})|(\?)|\[\s*(\d{1,19})\s*\])\s*x", re.ASCII)
 _ALIAS_OR_STRING = re.compile(rf"{STRING}|[#!][\w$-]++(?![.<])")
@@ -62,15 +66,7 @@ class AttributeParser(Scanner):
             self.advance()
             return scalar
         if token in _CONTAINERS:
-            # Programs repeat few types very often, so each spelling is parsed once.
-            plain = _PLAIN_CONTAINER.match(self.text, self.start)
-            if plain and (known := self._seen.get(plain[0])):
-                self.seek(plain.end())
-                return known
-            made = self._container()
-            if plain and "->" not in plain[0]:
-                self._seen[plain[0]] = made
-            return made
+            return self._once(_PLAIN_CONTAINER, self._container)
         if token == "(":
             return self.function_type()
         if token[:1] == "!" and len(token) > 1:
@@ -80,6 +76,18 @@ class AttributeParser(Scanner):
             signedness: Any = integer[1]
             return t.IntegerType(int(integer[2]), signedness)
         raise self.expected("a type", suggestion(token, [*_SCALARS, *_CONTAINERS]))
+
+    def _once(self, plain: re.Pattern[str], parse: Callable[[], T]) -> T:
+        """Programs repeat a few types, maps and dictionaries, so each spelling is parsed once."""
+        if (match := plain.match(self.text, self.start)) is None:
+            return parse()
+        if (known := self._seen.get(match[0])) is not None:
+            self.seek(match.end())
+            return known
+        made = parse()
+        if self.start >= match.end() and not self.text[match.end() : self.start].strip():
+            self._seen[match[0]] = made  # The pattern has matched just what was parsed.
+        return made
 
     def function_type(self) -> t.FunctionType:
         inputs = self.listed("(", self.type)
@@ -231,11 +239,11 @@ class AttributeParser(Scanner):
             case "[":
                 return a.ArrayAttr(tuple(self.listed("[", self.attribute)))
             case "{":
-                return a.DictionaryAttr(tuple(sorted(self.dictionary().items())))
+                return self._once(_PLAIN_DICTIONARY, self._dictionary_attribute)
             case "true" | "false" | "unit":
                 return {"true": a.TRUE, "false": a.FALSE, "unit": a.UNIT}[self.advance()]
             case "affine_map" | "affine_set":
-                return self._affine()
+                return self._once(_PLAIN_MAP, self._affine)
             case "dense" | "dense_resource" | "sparse":
                 return self._elements(type)
             case "array":
@@ -257,6 +265,9 @@ class AttributeParser(Scanner):
     def _suffix(self) -> Type | None:
         return self.type() if self.accept(":") else None
 
+    def _dictionary_attribute(self) -> Attribute:
+        return a.DictionaryAttr(tuple(sorted(self.dictionary().items())))
+
     def dictionary(self) -> dict[str, Attribute]:
         entries: dict[str, Attribute] = {}
 
@@ -271,10 +282,6 @@ class AttributeParser(Scanner):
         return entries
 
     def _affine(self) -> Attribute:
-        plain = _PLAIN_MAP.match(self.text, self.start)
-        if plain and (known := self._seen.get(plain[0])):
-            self.seek(plain.end())
-            return known
         at, keyword = self.start, self.advance()
         self.expect("<")
         parsed = parse_map_or_set(self)
@@ -282,10 +289,9 @@ class AttributeParser(Scanner):
         if isinstance(parsed, AffineMap) != (keyword == "affine_map"):
             fix = "a map has '->' before its results, and a set has ':' before its constraints"
             raise self.error(f"this is not an {keyword}", at, fix)
-        if not isinstance(parsed, AffineMap):
-            return a.IntegerSetAttr(parsed)
-        made = a.AffineMapAttr(parsed)
-        return self._seen.setdefault(plain[0], made) if plain else made
+        return (
+            a.AffineMapAttr(parsed) if isinstance(parsed, AffineMap) else a.IntegerSetAttr(parsed)
+        )
 
     def _elements(self, type: Type | None) -> Attribute:
         at, keyword = self.start, self.advance()
@@ -317,7 +323,8 @@ class AttributeParser(Scanner):
         self.advance()
         self.expect("<")
         at, element = self.start, self.type()
-        if not isinstance(element, t.IntegerType) and element not in literals.NATIVE_FLOATS:
+        is_whole = element is t.I1 or (isinstance(element, t.IntegerType) and not element.width % 8)
+        if not is_whole and element not in literals.NATIVE_FLOATS:
             raise self.error(f"an array cannot have elements of type {element}", at)
 
         def item() -> int:

@@ -111,7 +111,16 @@ class _OnField(Element):
         self.field = field
 
 
-class _Operands(_OnField):
+class _OnValues(_OnField):
+    def __init__(self, field: Field, siblings: Sequence[Field]) -> None:
+        super().__init__(field)
+        is_fixed = all(each.arity == "one" for each in siblings[: field.position + 1])
+        self.index = field.position if is_fixed else None
+        """Its place among the op's operands or results, if that is always the same."""
+        self.is_operand = isinstance(field, OperandField)
+
+
+class _Operands(_OnValues):
     def parse(self, p: "Parser", draft: "Draft") -> None:
         field = self.field
         if field.arity == "many":
@@ -120,21 +129,20 @@ class _Operands(_OnField):
             draft.operands[field.name] = [p.operand()]
 
     def text(self, p: "Printer", op: Op) -> str:
-        start = sum(op.segments[: self.field.position])
-        if self.field.arity == "one":
-            return p.names[op.slots[start].value]
+        if self.index is not None:
+            return p.names[op.slots[self.index].value]
         return p.values(values_of(self.field, op))
 
     def starts(self, p: "Parser") -> bool:
         return p.token[:1] == "%"
 
 
-class _Types(_OnField):
+class _Types(_OnValues):
     def parse(self, p: "Parser", draft: "Draft") -> None:
         field, at = self.field, p.start
         if field.arity == "one":
             types = [p.type()]
-        elif isinstance(field, OperandField) and not draft.operands.get(field.name):
+        elif self.is_operand and not draft.operands.get(field.name):
             types = []
         elif field.arity == "optional":
             types = [p.type()]
@@ -143,6 +151,8 @@ class _Types(_OnField):
         draft.set_types(field, types, at)
 
     def text(self, p: "Printer", op: Op) -> str:
+        if (index := self.index) is not None:
+            return p.type((op.slots[index].value if self.is_operand else op.values[index]).type)
         return p.types_of(values_of(self.field, op))
 
     def starts(self, p: "Parser") -> bool:
@@ -236,14 +246,13 @@ class _Successor(_OnField):
 class _Attributes(Element):
     def __init__(self, keyword: str) -> None:
         super().__init__()
-        self.keyword = keyword
+        self.keyword, self.opener = keyword, keyword.partition(" ")[0] or "{"
         self.unplaced: list[Field] = []
         self.hidden: list[str] = []
 
     def parse(self, p: "Parser", draft: "Draft") -> None:
-        words = self.keyword.split()
-        if p.token == (words[0] if words else "{"):
-            for word in words:
+        if p.token == self.opener:
+            for word in self.keyword.split():
                 p.expect(word)
             at = p.start
             draft.add_attributes(p.dictionary(), at)
@@ -276,8 +285,7 @@ class _Optional(Element):
     def text(self, p: "Printer", op: Op) -> str:
         if not self.anchor.is_present(op):
             return ""
-        texts = ((element.space, element.text(p, op)) for element in self.elements)
-        return "".join(space + text for space, text in texts if text)
+        return "".join([each.space + text for each in self.elements if (text := each.text(p, op))])
 
 
 class Format:
@@ -330,10 +338,13 @@ class Format:
             return _Attributes(arguments or "" if name == "attrs" else name)
         if (field := fields.get(name.removesuffix(".type"))) is None:
             raise ValueError(f"the syntax of {self._kind.name} has the unknown name '{name}'")
-        if name.endswith(".type"):
-            return _Types(field)
-        kinds = (OperandField, _Operands), (RegionField, _Regions), (SuccessorField, _Successor)
-        return next((make for kind, make in kinds if isinstance(field, kind)), _Property)(field)
+        schema = self._kind.schema
+        if isinstance(field, OperandField | ResultField):
+            siblings = schema.operands if isinstance(field, OperandField) else schema.results
+            return (_Types if name.endswith(".type") else _Operands)(field, siblings)
+        if isinstance(field, RegionField):
+            return _Regions(field)
+        return _Successor(field) if isinstance(field, SuccessorField) else _Property(field)
 
 
 format_of = cache(Format)

@@ -1,5 +1,6 @@
 """Reads ops, blocks and regions. An op's custom form is read by its compiled `syntax`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from terrace.ir.verifier import describe
 
 _DEEPEST = 100
 _UNTYPED = OpaqueType("<not yet defined>")
+_ONE_RESULT = re.compile(r"%\d+ =|%[A-Za-z_]\w* =", re.ASCII)
 _SEGMENTS = "operandSegmentSizes"
 
 
@@ -101,18 +103,18 @@ class Draft:
             if field.name in self.results or not field.rule:
                 types += self.results.get(field.name, ())
             elif source := field.rule.source:
-                types += [field.rule.derive(value.type) for value in self.operands.get(source, ())]
+                for value in self.operands.get(source, ()):
+                    types.append(field.rule.derive(value.type))
             else:
                 types.append(field.rule.derive(None))
         regions: list[Region] = []
         for field in schema.regions:
-            regions += self.regions.get(field.name, [Region()] if field.arity == "one" else [])
+            regions += self.regions.get(field.name) or [Region()] * (field.arity == "one")
         successors: list[Block] = []
         for field in schema.successors:
             successors += self.successors.get(field.name, ())
-        op = self.kind.create(
-            operands, segments, types, self.complete_properties(), regions, successors
-        )
+        op = self.kind.__new__(self.kind)
+        op.assemble(operands, segments, types, self.complete_properties(), regions, successors)
         if self.attributes:
             op.attributes = self.attributes
             op.attributes.pop(_SEGMENTS, None)
@@ -225,6 +227,8 @@ class Parser(AttributeParser):
         if token[:1] != "%" or len(token) == 1:
             raise self.expected("a value, such as %0")
         name, _, number = token.partition("#")
+        if token != name and not number.isdigit():
+            raise self.expected("a value, such as %0 or %0#1")
         index = int(number[:20] or 0)
         if found := self._values.get(name):
             value = self._result(name, found, index, self.start)
@@ -246,7 +250,9 @@ class Parser(AttributeParser):
         if self.token[:1] != "%":
             return []
         values = [self.operand()]
-        while self.token == "," and self.peek()[:1] == "%":
+        while self.token == "," and (
+            self.text.startswith(" %", self.end) or self.peek()[:1] == "%"
+        ):
             self.advance()
             values.append(self.operand())
         return values
@@ -255,11 +261,11 @@ class Parser(AttributeParser):
         if len(values) != len(types):
             message = f"there are {len(values)} values, but {len(types)} types"
             raise self.error(message, at, "write one type for each value")
-        for value, type in zip(values, types, strict=True):
-            if value.type is _UNTYPED:
-                value.retype(type)
-            elif value.type is not type:
-                raise self._mismatch(value, type, at)
+        for position, value in enumerate(values):
+            if value.type is not types[position]:
+                if value.type is not _UNTYPED:
+                    raise self._mismatch(value, types[position], at)
+                value.retype(types[position])
 
     def _mismatch(self, value: AnyValue, used_as: Type, at: int) -> ParseError:
         place = value.location
@@ -372,8 +378,13 @@ class Parser(AttributeParser):
         return name, at, count
 
     def operation(self) -> Operation:
-        groups = self.separated(self._result_group) if self.token[:1] == "%" else ()
-        if groups:
+        groups, named = (), 0
+        if plain := _ONE_RESULT.match(self.text, self.start):
+            groups, named = [(self.token, self.start, 1)], 1
+            self.seek(plain.end())
+        elif self.token[:1] == "%":
+            groups = self.separated(self._result_group)
+            named = sum(count for _, _, count in groups)
             self.expect("=")
         at = self.start
         if self.at_string:
@@ -394,7 +405,7 @@ class Parser(AttributeParser):
         ):  # An operand that was awaited may have been defined in one of them.
             for use in op.slots:
                 use.set(self._replaced.get(use.value, use.value))
-        if groups and (named := sum([group[2] for group in groups])) != len(op.values):
+        if groups and named != len(op.values):
             message = f"'{op.name}' op has {len(op.values)} results, but {named} are named"
             raise self.error(message, groups[0][1], "name each result, or none")
         first = 0

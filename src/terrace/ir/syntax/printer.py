@@ -1,6 +1,7 @@
 """Writes ops, blocks and regions, with upstream's layout and its way of naming values."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from terrace.ir import attributes as a
 from terrace.ir.core import AnyValue, Block, Operation, Region, Trait
@@ -63,6 +64,9 @@ class _Namer:
 
     def op(self, op: Operation, taken: list[str]) -> None:
         wanted = op.suggested_names() if isinstance(op, Op) and not self.generic else ()
+        if len(wanted) == len(op.values) == 1:
+            self.names[op.values[0]] = self.results[op] = self._unique(wanted[0], taken)
+            return
         if len(wanted) == len(op.values):
             for value, name in zip(op.values, wanted, strict=True):
                 self.names[value] = self._unique(name, taken)
@@ -109,7 +113,7 @@ class Printer(AttributePrinter):
             yield from section_text(self.blobs)
 
     def values(self, values: Iterable[AnyValue]) -> str:
-        return ", ".join([self.names[value] for value in values])
+        return ", ".join(map(self.names.__getitem__, values))
 
     def types_of(self, values: Iterable[AnyValue]) -> str:
         return ", ".join([self.type(value.type) for value in values])
@@ -122,13 +126,15 @@ class Printer(AttributePrinter):
 
     def op(self, op: Operation, with_results: bool = True) -> str:
         parts = [self._results[op], " = "] if op.values and with_results else []
-        custom = None if self.generic or not isinstance(op, Op) or not op.syntax else op
-        if custom and (syntax := format_of(type(custom))).fits(custom):
+        declared: Any = op
+        syntax = None if self.generic or not declared.syntax else format_of(type(declared))
+        if syntax and syntax.fits(declared):
             is_short = op.name.startswith(self._prefix) and op.name.count(".") == 1
             parts.append(op.name[len(self._prefix) :] if is_short else op.name)
             for element in syntax.elements:
-                if text := element.text(self, custom):
-                    parts += element.space, text
+                if text := element.text(self, op):
+                    parts.append(element.space)
+                    parts.append(text)
         else:
             parts += self._generic(op)
         if self.debuginfo:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from terrace.errors import Location, Note, ParseError, Source
 from terrace.ir.syntax.literals import unquote
@@ -10,13 +10,14 @@ from terrace.ir.syntax.literals import unquote
 T = TypeVar("T")
 
 STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
-_SUFFIX = r"(?:\d+|[A-Za-z$._-][\w$.-]*)"
+# Alternatives, commonest first, in place of optional groups, which cost `re` far more.
 TOKEN = re.compile(
-    rf"""\s*+(?://[^\n]*+\s*+)*+(
-        %{_SUFFIX}(?:\#\d+)? | @?[A-Za-z_][\w$.]* | [,:=()] | \#-\}} | [\#!^]{_SUFFIX}
-        | 0x[0-9A-Fa-f]+ | \d+(?:\.\d*(?:[eE][-+]?\d+)?)? | @?{STRING} | -> | \{{-\# | . | )""",
+    rf"""\s*+( [,:=()\[\]] | %\d[\d#]*+ | %[\w$.-][\w$.#-]*+ | [A-Za-z_][\w$.]*+
+        | 0x[0-9A-Fa-f]++ | \d++\.\d*+[eE][-+]?\d++ | \d++\.?\d*+ | -> | @[A-Za-z_][\w$.]*+
+        | \#-\}} | [#!^]\d++ | [#!^][\w$.-]++ | @?{STRING} | \{{-\# | //[^\n]*+ | . | )""",
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
+_match: Callable[[str, int], Any] = TOKEN.match  # It matches anywhere, if only the empty text.
 _BRACKETS = re.compile(rf"{STRING}|->|>=|<=|//[^\n]*|[][(){{}}<>]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _LONGEST_NUMBER = 2000
@@ -32,10 +33,12 @@ class Scanner:
 
     def advance(self) -> str:
         """Move on, and return the token that was passed."""
-        passed, match = self.token, TOKEN.match(self.text, self.end)
-        assert match
-        self.token = match[1]
-        self.start, self.end = match.span(1)
+        passed, match = self.token, _match(self.text, self.end)
+        while (token := match[1])[:2] == "//":
+            match = _match(self.text, match.end())
+        self.token = token
+        self.end = end = match.end()
+        self.start = end - len(token)
         return passed
 
     def seek(self, offset: int) -> None:
@@ -44,8 +47,9 @@ class Scanner:
 
     def peek(self) -> str:
         """The token after the next."""
-        match = TOKEN.match(self.text, self.end)
-        assert match
+        match = _match(self.text, self.end)
+        while match[1].startswith("//"):
+            match = _match(self.text, match.end())
         return match[1]
 
     def accept(self, token: str) -> bool:
