@@ -63,7 +63,8 @@ class Expectations:
         """
         reported = [("error", error.location, error.message) for error in errors]
         reported += (("remark", remark.location, remark.message) for remark in remarks)
-        reported += (("note", *note) for each in (*errors, *remarks) for note in each.notes)
+        notes = (note for each in (*errors, *remarks) for note in each.notes)
+        reported += (("note", note.location, note.message) for note in notes)
         problems: list[Error] = [
             Error(f"unexpected error: {error.message}", error.location, error.fix, error.notes)
             for error in errors

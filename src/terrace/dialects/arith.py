@@ -15,8 +15,9 @@ from terrace.ir.attributes import (
     scalar_attr,
 )
 from terrace.ir.fields import Operand, Prop, Result, prop, same_type_as, typed_like
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.syntax.formats import Element, directive
-from terrace.ir.syntax.parser import Draft, Parser
+from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import (
     I1,
@@ -43,6 +44,7 @@ _OVERFLOW_SYNTAX = "{?overflow{angled(overflowFlags)}?}"
 
 
 _ROUNDING = codecs.numbered("to_nearest_even downward upward toward_zero to_nearest_away", I32)
+COMBINING_KINDS = "add mul minui minsi minnumf maxui maxsi maxnumf and or xor minimumf maximumf"
 ATOMIC_KIND = codecs.numbered(
     "addf addi andi assign maximumf maxnumf maxs maxu minimumf minnumf mins minu mulf muli ori xori"
 )

@@ -6,9 +6,10 @@ from terrace.dialects import checks
 from terrace.ir import AnyValue, Block, Dialect, Effects, Op, Trait, codecs
 from terrace.ir.attributes import DenseElements
 from terrace.ir.fields import Operand, Operands, Prop, Successor, Successors, prop
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.syntax.formats import Element, directive
 from terrace.ir.syntax.literals import LiteralError, dense_from_list
-from terrace.ir.syntax.parser import Draft, Parser
+from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import IntegerType, Type, VectorType
 

@@ -5,9 +5,10 @@ from terrace.ir import Dialect, Effects, Op, Operation, Trait, codecs
 from terrace.ir.attributes import Attribute, DictionaryAttr
 from terrace.ir.fields import Body, Operand, Operands, Prop, Result, Results, optional, prop
 from terrace.ir.symbols import SymbolTable
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.syntax.formats import Element, directive
 from terrace.ir.syntax.names import suggestion
-from terrace.ir.syntax.parser import Draft, Parser
+from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import FunctionType, Type
 

@@ -20,8 +20,9 @@ from terrace.ir.fields import (
     typed_like,
 )
 from terrace.ir.syntax.directives import mixed_text, parse_mixed
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.syntax.formats import Element, directive, parse_region, values_of
-from terrace.ir.syntax.parser import Draft, Parser
+from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import I1, INDEX, IndexType, IntegerType, RankedTensorType, Type
 

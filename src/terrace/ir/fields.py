@@ -37,7 +37,7 @@ from terrace.ir.types import Type, element_type
 
 if TYPE_CHECKING:
     from terrace.ir.symbols import SymbolTable
-    from terrace.ir.syntax.parser import Draft
+    from terrace.ir.syntax.draft import Draft
 
 T = TypeVar("T", bound=Type)
 P = TypeVar("P")

@@ -27,7 +27,7 @@ from terrace.ir import AnyValue, Region, codecs
 from terrace.ir.affine import AffineMap, Dim, Expr
 from terrace.ir.attributes import DenseElements
 from terrace.ir.fields import Prop, prop
-from terrace.ir.syntax.parser import Draft
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.types import I64, Type
 
 _CAST = codecs.spelled("#linalg.type_fn<{}>", "cast_signed cast_unsigned")

@@ -8,7 +8,7 @@ from terrace.dialects import checks
 from terrace.ir import AnyValue, Block, Dialect, Effects, Op, Region, Trait, codecs
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.fields import Body, Operands, Prop, Result, Results, always, prop
-from terrace.ir.syntax.parser import Draft
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.types import (
     DYNAMIC,
     INDEX,

@@ -3,9 +3,10 @@
 from typing import Any, cast
 
 from terrace.ir import Block, Op, Region
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.syntax.formats import Element, directive, parse_region
 from terrace.ir.syntax.names import dialect_ops, find_op, unknown_op
-from terrace.ir.syntax.parser import Draft, Parser
+from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import element_type
 

@@ -13,7 +13,6 @@ from terrace.ir.fields import (
     Prop,
     Result,
     Results,
-    element_of,
     optional,
     prop,
     same_type_as,
@@ -95,11 +94,13 @@ class Pack(Relayout):
 
     syntax = "{source} {?padding_value({padding_value} : {padding_value.type})?}" + _TILING
     result_names = ("pack",)
-    padding_value: OptionalOperand[Type] = element_of("source")
+    padding_value: OptionalOperand[Type] = optional(default=None)
     inner_tiles: Operands[IndexType] = optional(default=())
 
     def verify(self) -> None:
         self.check_tiling(self.source.type, self.dest.type, must_divide=not self.padding_value)
+        if self.padding_value:
+            checks.is_type(self, "its padding", self.padding_value.type, self.source.type.element)
 
 
 @dialect.op("unpack")

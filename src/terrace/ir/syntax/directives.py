@@ -6,9 +6,10 @@ from typing import Any
 from terrace.ir import attributes as a
 from terrace.ir.core import AnyValue
 from terrace.ir.fields import Op
+from terrace.ir.syntax.draft import Argument, Draft
 from terrace.ir.syntax.formats import Element, directive, values_of
 from terrace.ir.syntax.literals import name_text
-from terrace.ir.syntax.parser import Argument, Draft, Parser
+from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import DYNAMIC, INDEX, FunctionType, Type
 

@@ -26,7 +26,8 @@ from terrace.ir.syntax.names import suggestion
 from terrace.ir.syntax.scanner import TOKEN
 
 if TYPE_CHECKING:
-    from terrace.ir.syntax.parser import Draft, Parser
+    from terrace.ir.syntax.draft import Draft
+    from terrace.ir.syntax.parser import Parser
     from terrace.ir.syntax.printer import Printer
 
 _PIECE = re.compile(r"(\s*)(?:(\{\?|\?\})|\{([\w.]+)(?:\((.*?)\))?\}|([^{?]*[^{?\s]))")

@@ -31,7 +31,8 @@ class _Namer:
         self.results: dict[Operation, str] = {}
         """What stands before the `=` of an op."""
         self.taken: set[str] = set()
-        self.values = self.arguments = self.conflicts = 0
+        self.values, self.arguments = 0, 0
+        self.conflicts: int = 0
 
     def region(self, region: Region) -> None:
         counts = self.values, self.arguments, self.conflicts
@@ -64,7 +65,7 @@ class _Namer:
 
     def op(self, op: Operation, taken: list[str]) -> None:
         wanted = op.suggested_names() if isinstance(op, Op) and not self.generic else ()
-        if len(wanted) == len(op.values) == 1:
+        if wanted and len(wanted) == len(op.values) == 1:
             self.names[op.values[0]] = self.results[op] = self._unique(wanted[0], taken)
             return
         if len(wanted) == len(op.values):
@@ -127,7 +128,7 @@ class Printer(AttributePrinter):
     def op(self, op: Operation, with_results: bool = True) -> str:
         parts = [self._results[op], " = "] if op.values and with_results else []
         declared: Any = op
-        syntax = None if self.generic or not declared.syntax else format_of(type(declared))
+        syntax = None if self.generic or not declared.syntax else format_of(declared.__class__)
         if syntax and syntax.fits(declared):
             is_short = op.name.startswith(self._prefix) and op.name.count(".") == 1
             parts.append(op.name[len(self._prefix) :] if is_short else op.name)

@@ -28,7 +28,9 @@ class Scanner:
 
     def __init__(self, source: Source) -> None:
         self.source, self.text = source, source.text
-        self.token, self.start, self.end = "", 0, 0
+        self.token: str = ""
+        self.start: int = 0
+        self.end: int = 0
         self.advance()
 
     def advance(self) -> str:

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 from terrace.ir import AnyValue, Op
 from terrace.ir.attributes import UNIT, DictionaryAttr
+from terrace.ir.syntax.draft import Argument, Draft
 from terrace.ir.syntax.formats import Element, directive, values_of
-from terrace.ir.syntax.parser import Argument, Draft, Parser
+from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import INDEX, OpaqueType
 
