@@ -18,7 +18,8 @@ from pathlib import Path
 
 import terrace
 from terrace import api
-from terrace.backends.cpu.binary import binary_of, compile_kernels
+from terrace.backends.binary import compile_kernels
+from terrace.backends.cpu.binary import binary_of
 from terrace.dialects import gpu
 from terrace.ir import Operation
 from terrace.ir.pipeline import Observer, Step

@@ -4,7 +4,7 @@ import numpy as np
 
 import terrace
 from terrace import api
-from terrace.backends.cpu.binary import compile_kernels
+from terrace.backends.binary import compile_kernels
 from terrace.transforms.outline import outline_kernels
 from terrace.transforms.sink import sink
 

@@ -1,6 +1,6 @@
-"""The road from a tensor program to native kernels, as one table."""
+"""The road from a tensor program to native kernels, as one table for each target."""
 
-from terrace.backends.cpu.binary import compile_kernels
+from terrace.backends.binary import compile_kernels
 from terrace.ir.pipeline import Pipeline, Step
 from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
 from terrace.transforms.canonicalize import canonicalize
@@ -8,6 +8,7 @@ from terrace.transforms.checks import insert_checks
 from terrace.transforms.cse import cse
 from terrace.transforms.decompose import decompose
 from terrace.transforms.fuse import fuse
+from terrace.transforms.gpu import map_to_threads
 from terrace.transforms.import_torch import import_torch
 from terrace.transforms.int_ranges import optimize_ranges
 from terrace.transforms.launches import map_to_launches
@@ -24,7 +25,7 @@ from terrace.transforms.threads import threads_to_loops
 from terrace.transforms.tile import tile
 from terrace.transforms.vectorize import vectorize
 
-CPU = Pipeline(
+_TO_GROUPS = (
     Step(symbol_dce, optional=True),
     Step(import_torch),
     Step(decompose),
@@ -35,6 +36,16 @@ CPU = Pipeline(
     Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
     Step(split_reductions, optional=True, after={fuse: "a split op takes its producers along"}),
     Step(lay_out, optional=True, after={fuse: "a group becomes one function"}),
+)
+
+_TO_KERNELS = (
+    Step(plan_memory, after={map_to_launches: "a task's scratch stays out of the arena"}),
+    Step(sink, optional=True, after={map_to_launches: "values sink into launches"}),
+    Step(outline_kernels, after={sink: "what has sunk is no argument"}),
+)
+
+CPU = Pipeline(
+    *_TO_GROUPS,
     Step(tile, optional=True, after={lay_out: "equal groups are then tiled once"}),
     Step(vectorize, optional=True, after={tile: "register tiles lie inside cache blocks"}),
     Step(canonicalize, optional=True),
@@ -46,9 +57,19 @@ CPU = Pipeline(
     ),
     Step(lower_to_loops, after={one_shot_bufferize: "loops load from buffers"}),
     Step(map_to_launches, after={one_shot_bufferize: "a launch takes buffers"}),
-    Step(plan_memory, after={map_to_launches: "a task's scratch stays out of the arena"}),
-    Step(sink, optional=True, after={map_to_launches: "values sink into launches"}),
-    Step(outline_kernels, after={sink: "what has sunk is no argument"}),
+    *_TO_KERNELS,
     Step(threads_to_loops, after={outline_kernels: "it works on one kernel at a time"}),
     Step(compile_kernels, after={threads_to_loops: "a task has no barriers"}),
+)
+
+CUDA = Pipeline(
+    *_TO_GROUPS,
+    Step(one_shot_bufferize, WHOLE_PROGRAM),
+    Step(canonicalize, optional=True),
+    Step(cse, optional=True),
+    Step(map_to_threads, after={one_shot_bufferize: "a launch takes buffers"}),
+    Step(canonicalize, optional=True),
+    Step(cse, optional=True),
+    *_TO_KERNELS,
+    Step(compile_kernels, after={outline_kernels: "a kernel must capture no host value"}),
 )

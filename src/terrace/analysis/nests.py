@@ -7,7 +7,15 @@ from typing import NamedTuple
 from terrace.dialects import arith, linalg
 from terrace.ir import AnyValue, Effects, Operation
 from terrace.ir.affine import AffineMap, Binary, Const, Dim, Expr
-from terrace.ir.types import DYNAMIC, FloatType, IndexType, IntegerType, RankedTensorType, Type
+from terrace.ir.types import (
+    DYNAMIC,
+    FloatType,
+    IndexType,
+    IntegerType,
+    MemRefType,
+    RankedTensorType,
+    Type,
+)
 
 NOMINAL_SIZE = 512
 """What cost models take a dynamic size to be."""
@@ -42,7 +50,8 @@ class Access(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.value.type.shape if isinstance(self.value.type, RankedTensorType) else ()
+        type = self.value.type
+        return type.shape if isinstance(type, RankedTensorType | MemRefType) else ()
 
 
 def accesses(op: linalg.Structured) -> list[Access]:
@@ -130,6 +139,10 @@ def is_on_tensors(op: linalg.Structured) -> bool:
 
 def is_regular(op: linalg.Generic) -> bool:
     """Whether this is on tensors, and each trip of its parallel loops has outputs of its own."""
+    return owns_outputs(op) and is_on_tensors(op)
+
+
+def owns_outputs(op: linalg.Generic) -> bool:
     parallel = loops(op, linalg.PARALLEL)
     for _, each in outputs(op):
         covered = [e.position for e in each.results if isinstance(e, Dim)]
@@ -139,7 +152,7 @@ def is_regular(op: linalg.Generic) -> bool:
         covered += (loop for loop, size in set(blocks) if blocks.count((loop, size)) == 2)
         if sorted(covered) != parallel or sorted(each.used_dims) != parallel:
             return False
-    return is_on_tensors(op)
+    return True
 
 
 def is_elementwise(op: linalg.Generic) -> bool:
@@ -193,6 +206,10 @@ def combiners(op: linalg.Generic) -> list[Combiner] | None:
 
 def is_contraction(op: linalg.Generic) -> bool:
     """Whether this sums products of two tensors' elements, each perhaps widened first."""
+    return sums_products(op) and is_regular(op)
+
+
+def sums_products(op: linalg.Generic) -> bool:
     if (len(op.inputs), len(op.outputs)) != (2, 1) or linalg.REDUCTION not in op.iterators:
         return False
     found = combiners(op)
@@ -207,5 +224,4 @@ def is_contraction(op: linalg.Generic) -> bool:
         factors == set(op.body.entry.arguments[:2])
         and len(computation(op)) == 2 + len(casts)
         and product.result.type is not IntegerType(1)
-        and is_regular(op)
     )

@@ -35,8 +35,9 @@ def file_stems(names: list[str]) -> list[str]:
 
 
 def execute(options: argparse.Namespace) -> None:
+    from terrace.backends.binary import compile_kernels
     from terrace.backends.cpu import jit
-    from terrace.backends.cpu.binary import compile_kernels, kernel_sources
+    from terrace.backends.cpu.binary import kernel_sources
     from terrace.cli.files import replacing
     from terrace.cli.progress import progress
     from terrace.ir.pipeline import Pipeline

@@ -20,7 +20,7 @@ def register(commands: flags.Commands) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     from terrace import explain
-    from terrace.backends.cpu.binary import compile_kernels
+    from terrace.backends.binary import compile_kernels
     from terrace.cli.progress import progress
     from terrace.ir.pipeline import Pipeline
     from terrace.road import CPU

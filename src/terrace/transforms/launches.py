@@ -10,7 +10,8 @@ running fastest, follow the loop's row-major order, so neighbouring tasks touch 
         workgroup(%t : memref<8xf32>) { ... }
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from terrace.analysis.provenance import Provenance
 from terrace.analysis.reach import Reach
@@ -32,30 +33,38 @@ def map_to_launches(module: Operation, options: NoOptions, context: Context) -> 
     """Run each outermost parallel loop on buffers, and each big copy, as a `gpu.launch`."""
     for table in module.walk():
         if Trait.SYMBOL_TABLE in table.traits and table.regions[0].blocks:
-            _map_symbols(SymbolTable(table), context)
+            symbols, provenance = SymbolTable(table), Provenance(table, context.entry)
+            map_loops(symbols, context, _obstacle, partial(_start, symbols, provenance))
 
 
-def _map_symbols(symbols: SymbolTable, context: Context) -> None:
+Obstacle = Callable[[Operation, Reach], Note | None]
+
+
+def map_loops(
+    symbols: SymbolTable, context: Context, obstacle: Obstacle, start: Callable[[Operation], None]
+) -> None:
+    """Hand `start` the host's copies and outermost parallel loops, and make other loops serial."""
     reach = Reach(symbols)
     functions = [op for op in symbols.block if isinstance(op, func.FunctionLike)]
     if isinstance(symbols.owner, gpu.Module):
         _serialize_all(functions)
         return
-    tasks = {function: _choose_tasks(function, reach, context) for function in functions}
+    tasks = {each: _choose_tasks(each, reach, obstacle, context) for each in functions}
     serial = _separate_serial_functions(tasks, reach, context.entry)
-    provenance = Provenance(symbols.owner, context.entry)
     for function in functions:
         for task in () if function in serial else tasks[function]:
-            if isinstance(task, memref.Copy):
-                task = split_copy(task, provenance)
-            if task is None or isinstance(task, gpu.Launch):
-                continue
-            _serialize_all([task])
-            promote_allocations(_launch(task), symbols)
+            if not isinstance(task, gpu.Launch):
+                _serialize_all([task])
+                start(task)
     _serialize_all([*functions, *serial])
 
 
-def _bounds(op: Operation) -> Sequence[nests.Bounds] | None:
+def _start(symbols: SymbolTable, provenance: Provenance, task: Operation) -> None:
+    if loop := split_copy(task, provenance) if isinstance(task, memref.Copy) else task:
+        promote_allocations(_launch(loop), symbols)
+
+
+def parallel_bounds(op: Operation) -> Sequence[nests.Bounds] | None:
     """The bounds of a loop whose trips are independent and give no values."""
     if isinstance(op, scf.Forall) and not op.values:
         return op.bounds
@@ -65,15 +74,17 @@ def _bounds(op: Operation) -> Sequence[nests.Bounds] | None:
     return None
 
 
-def _choose_tasks(function: Operation, reach: Reach, context: Context) -> list[Operation]:
+def _choose_tasks(
+    function: Operation, reach: Reach, find_obstacle: Obstacle, context: Context
+) -> list[Operation]:
     """If the host runs `function`: the loops to launch, the launches, and the host's copies."""
     chosen: list[Operation] = []
     inside: set[Operation] = set()
     for op in function.walk():
         if op in inside:
             continue
-        if _bounds(op) is not None:
-            if obstacle := _obstacle(op, reach):
+        if parallel_bounds(op) is not None:
+            if obstacle := find_obstacle(op, reach):
                 message = f"this loop runs on one core, because {obstacle.message}"
                 data = {"reason": obstacle.message}
                 context.remarks.append(
@@ -138,11 +149,11 @@ def _is_public(function: func.FunctionLike) -> bool:
 
 def _serialize_all(roots: Sequence[Operation]) -> None:
     for op in (op for root in roots for op in root.walk()[1:]):
-        if (bounds := _bounds(op)) is not None:
-            _move_body(op, *nests.loop_nest(Builder.before(op), bounds))
+        if (bounds := parallel_bounds(op)) is not None:
+            move_body(op, *nests.loop_nest(Builder.before(op), bounds))
 
 
-def _move_body(loop: Operation, b: Builder, indices: Sequence[AnyValue]) -> None:
+def move_body(loop: Operation, b: Builder, indices: Sequence[AnyValue]) -> None:
     body = loop.regions[0].entry
     for argument, index in zip(body.arguments, indices, strict=True):
         argument.replace_uses(index)
@@ -154,7 +165,7 @@ def _move_body(loop: Operation, b: Builder, indices: Sequence[AnyValue]) -> None
 
 def _launch(loop: Operation) -> gpu.Launch:
     """The last dimension goes to x, the one before it to y, and all others to z."""
-    bounds = _bounds(loop) or ()
+    bounds = parallel_bounds(loop) or ()
     b = Builder.before(loop)
     counts = [nests.trip_count(b, each) for each in bounds]
     *outer, y, x = [1, 1, *counts] if len(counts) < 2 else counts
@@ -170,5 +181,5 @@ def _launch(loop: Operation) -> gpu.Launch:
         arith.as_value(b, add(b, multiply(b, trip, step), lower))
         for trip, (lower, _, step) in zip(trips[len(trips) - len(bounds) :], bounds, strict=True)
     ]
-    _move_body(loop, b, indices)
+    move_body(loop, b, indices)
     return launch

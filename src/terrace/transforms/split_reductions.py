@@ -30,6 +30,7 @@ from terrace.transforms.structured.tiles import Span
 
 _MOST_PARTS = 32
 _SHORTEST_PART = 128
+_GPU_THREADS, _MOST_GPU_PARTS = 1 << 17, 512
 _FEW_ROWS, _FEW_COLUMNS = 8, 4096
 """Outputs that are too few to share out: each of a row of its own, or side by side in memory."""
 
@@ -55,6 +56,11 @@ def _parts(op: linalg.Generic, context: Context) -> int:
     if any(map(constant_elements, op.inputs)) or not loops.can_split(op, reductions[0], [1, 1]):
         return 1  # Packed weights are read in order however narrow a task is.
     outputs = math.prod(sizes[loop] for loop in nests.loops(op, linalg.PARALLEL))
+    if context.gpu:
+        terms = math.prod(sizes[loop] for loop in reductions)
+        wanted = min(_GPU_THREADS // max(outputs, 1), terms // _SHORTEST_PART, _MOST_GPU_PARTS)
+        few = terms > 16 * _SHORTEST_PART and not nests.is_contraction(op)
+        return min(wanted, sizes[reductions[0]] // 2) if few else 1
     by_rows = register_tile(op, context.target, context.strict).lanes in reductions
     if outputs > (_FEW_ROWS if by_rows else _FEW_COLUMNS):
         return 1

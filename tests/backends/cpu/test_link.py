@@ -10,8 +10,9 @@ import pytest
 from native import agree, native, outlined
 
 import terrace
+from terrace.backends.binary import compile_kernels
 from terrace.backends.cpu import codegen, memory
-from terrace.backends.cpu.binary import binary_of, compile_kernels
+from terrace.backends.cpu.binary import binary_of
 from terrace.dialects import gpu
 
 

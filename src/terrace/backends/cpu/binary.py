@@ -15,7 +15,7 @@ import numpy as np
 from terrace.dialects import gpu
 from terrace.ir import Operation
 from terrace.ir.attributes import DenseElements, DictionaryAttr, IntegerAttr, StringAttr
-from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.pipeline import Context
 from terrace.ir.types import I8, RankedTensorType
 
 ATTRIBUTE = "terrace.object"
@@ -27,9 +27,7 @@ class Binary(NamedTuple):
     code: bytes
 
 
-@define_pass("gpu-module-to-binary")
-def compile_kernels(module: Operation, options: NoOptions, context: Context) -> None:
-    """Compile each gpu.module for the CPU, and attach its object code as terrace.object."""
+def compile_modules(module: Operation, context: Context) -> None:
     from terrace.backends.cpu import jit  # These load LLVM, which listing the passes should not.
     from terrace.backends.cpu.emit import kernel_text
 
@@ -57,7 +55,7 @@ def kernel_sources(module: Operation, context: Context) -> dict[str, str]:
 
 
 def binary_of(op: gpu.Module) -> Binary:
-    """What `compile_kernels` left on a module."""
+    """What `compile_modules` left on a module."""
     attribute = op.attributes[ATTRIBUTE]
     assert isinstance(attribute, DictionaryAttr)
     name, code = attribute.get("name"), attribute.get("code")

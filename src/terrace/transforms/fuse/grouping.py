@@ -24,7 +24,7 @@ def find_groups(block: Block, context: Context) -> list[Group]:
     products = {
         op: t
         for op in regular
-        if op.block and (t := product_tile(op, context.target, context.strict))
+        if op.block and not context.gpu and (t := product_tile(op, context.target, context.strict))
     }
     order = {op: position for position, op in enumerate(block)}
     groups: dict[Operation, Group] = {}
@@ -106,6 +106,8 @@ def _merged(
 
 def _objection(group: Group, products: dict[linalg.Generic, RegisterTile], context: Context) -> str:
     """Why these ops are better run apart, if they are."""
+    if context.gpu:
+        return _objection_on_gpu(group)
     target = context.target
     work = max(nests.nominal_count(nests.loop_sizes(op)) for op in group.members)
     points = nests.nominal_count(group.axis_sizes())
@@ -130,4 +132,20 @@ def _objection(group: Group, products: dict[linalg.Generic, RegisterTile], conte
     row = max(nests.nominal_count(type.shape) for type in stored) // points
     if row * 4 > target.l2_bytes // 2:
         return "one task's intermediate results would not fit in the cache"
+    return ""
+
+
+def _objection_on_gpu(group: Group) -> str:
+    """A block has a tile of one contraction, or whole rows of reductions."""
+    for op in filter(nests.is_contraction, group.members):
+        if any(value.owner in group.members for value in op.inputs):
+            return "many blocks read each element of a contraction's input"
+        others = (each for each in group.members if each is not op)
+        if len(group.members[op]) < len(nests.loops(op, linalg.PARALLEL)) or any(
+            len(group.members[each]) < len(each.iterators) for each in others
+        ):
+            return "it needs more of the contraction's result than one thread has"
+    work = max(nests.nominal_count(nests.loop_sizes(op)) for op in group.members)
+    if work > ONE_TASK and nests.nominal_count(group.axis_sizes()) < _LEAST_TASKS:
+        return "the two share too few parallel trips to keep the GPU busy"
     return ""

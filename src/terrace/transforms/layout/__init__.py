@@ -25,7 +25,8 @@ def lay_out(module: Module, options: NoOptions, context: Context) -> None:
     for block in host_blocks(module):
         for number, group in enumerate(recorded_groups(block)):
             if group.last.block:  # Not absorbed by a packing op meanwhile.
-                lay_out_contractions(group, packed, context)
+                if not context.gpu:  # Its kernels stage any layout through shared memory.
+                    lay_out_contractions(group, packed, context)
                 overwrite_dying_inputs(group)
                 if len(group.members) > 1:
                     group.record(number)

@@ -1,0 +1,298 @@
+"""Rules for constants, for affine maps, and for ops that work element by element."""
+
+import functools
+import math as pymath
+from collections.abc import Callable, Sequence
+
+from terrace.backends.cuda.emit import functions, index, integers, values
+from terrace.backends.cuda.emit.code import Code, Reg
+from terrace.backends.cuda.emit.emitter import RULES, Emitter, rule
+from terrace.backends.cuda.emit.index import Index
+from terrace.backends.cuda.emit.reals import Real, widened
+from terrace.backends.cuda.emit.values import Buffer, Scalar
+from terrace.dialects import affine, arith
+from terrace.errors import UnsupportedError
+from terrace.ir import AnyValue, Operation
+from terrace.ir.affine import Binary, Const, Dim, Expr, Symbol
+from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
+from terrace.ir.types import BF16, F16, F32, F64, I1, FloatType, IntegerType, Type, element_type
+
+ElementRule = Callable[..., Scalar | list[Scalar]]
+"""Takes the emitter, the op and one element of each operand, and gives one of each result."""
+
+
+def by_elements(dialect: str, names: str) -> Callable[[ElementRule], ElementRule]:
+    def register(compute: ElementRule) -> ElementRule:
+        def emit(e: Emitter, op: Operation) -> None:
+            made = [
+                compute(e, op, *each) for each in zip(*map(e.elements, op.operands), strict=True)
+            ]
+            for position, result in enumerate(op.values):
+                e.bind(
+                    result, [each[position] if isinstance(each, list) else each for each in made]
+                )
+
+        RULES.update({f"{dialect}.{name}": emit for name in names.split()})
+        return compute
+
+    return register
+
+
+def _short(op: Operation) -> str:
+    return op.name.partition(".")[2]
+
+
+def _source(op: Operation) -> Type:
+    return element_type(op.operands[0].type)
+
+
+def _result(op: Operation) -> Type:
+    return element_type(op.values[0].type)
+
+
+def _uniform(value: AnyValue) -> float | None:
+    attribute = arith.constant_value(value)
+    attribute = attribute.splat if isinstance(attribute, Elements) else attribute
+    return attribute.value if isinstance(attribute, IntegerAttr | FloatAttr) else None
+
+
+@rule(arith.Constant)
+def constant(e: Emitter, op: arith.Constant) -> None:
+    values.size_of(op.result.type)
+    assert isinstance(value := op.value, Elements | IntegerAttr | FloatAttr)
+    data = value.array() if isinstance(value, Elements) else scalar_array(value)
+    e.bind(op.result, values.constants(e.code, op.result.type, data))
+
+
+def _evaluate(code: Code, expr: Expr, dims: Sequence[Index], symbols: Sequence[Index]) -> Index:
+    match expr:
+        case Dim(position=position):
+            return dims[position]
+        case Symbol(position=position):
+            return symbols[position]
+        case Const(value=value):
+            return Index(value)
+        case _:
+            assert isinstance(expr, Binary)
+    x, y = _evaluate(code, expr.lhs, dims, symbols), _evaluate(code, expr.rhs, dims, symbols)
+    match expr.operator:
+        case "+":
+            return x + y
+        case "*":
+            return index.multiply(code, x, y)
+        case "floordiv" | "mod":
+            return index.divide(code, x, y)[expr.operator == "mod"]
+        case "ceildiv":
+            return index.divide(code, x + y - 1, y)[0]
+
+
+@rule(affine.Apply, affine.Min, affine.Max)
+def mapping(e: Emitter, op: affine.Mapping) -> None:
+    inputs, dims = e.indices(op.inputs), op.map.dims
+    results = [_evaluate(e.code, each, inputs[:dims], inputs[dims:]) for each in op.map.results]
+    pick = functools.partial(index.extreme, e.code, "min" if isinstance(op, affine.Min) else "max")
+    e.bind(op.result, functools.reduce(pick, results))
+
+
+def binary(e: Emitter, name: str, type: Type, x: Scalar, y: Scalar) -> Scalar:
+    """The `arith` op called `name`."""
+    if not isinstance(type, FloatType):
+        return integers.binary(e.code, name, type, x, y)
+    a, b = (widened(e.code, values.register(e.code, each), type) for each in (x, y))
+    match name:
+        case "addf" | "subf" | "mulf":  # Without a rounding, ptxas may fuse them.
+            result = a.op(name[:3] + ".rn" * (e.strict or type.width == 16), b)
+        case "divf":
+            result = a / b
+        case "remf":
+            result = functions.remainder(a, b)
+        case "maximumf" | "minimumf":
+            result = a.extreme(name[:3], b)
+        case _:
+            result = a.op(name[:3], b)
+    return result.narrowed(type)
+
+
+def combine(e: Emitter, kind: str, type: Type, x: Scalar, y: Scalar) -> Scalar:
+    """One step of a reduction of this `vector.kind`."""
+    if kind in ("add", "mul", "and", "or", "xor"):
+        kind += "f" if isinstance(type, FloatType) else "i"
+    return binary(e, kind, type, x, y)
+
+
+def convert(code: Code, x: Scalar, source: Type, target: Type, *, signed: bool = True) -> Scalar:
+    """The same number in another type, as nearly as that allows."""
+    if source is target:
+        return x
+    if not isinstance(source, FloatType):
+        number = integers.as_index(code, x, source, signed=signed)
+        if not isinstance(target, FloatType):
+            return integers.from_index(code, number, target)
+        # Only bf16 has both the range and few enough digits for a detour through f32 to show.
+        bits = 64 if target is F64 or (target is BF16 and number.bounds[1] > 2**24) else 32
+        opcode = f"cvt.rn.f{bits}.{'s' if signed else 'u'}{number.bits}"
+        made = code.value(bits, opcode, index.held(code, number, number.bits))
+        return Real(code, made).narrowed(target)
+    real = widened(code, values.register(code, x), source)
+    if isinstance(target, FloatType):
+        return real.narrowed(target)
+    bits = max(values.bits_of(target), 32)
+    opcode = f"cvt.rzi.{'s' if signed else 'u'}{bits}.f{real.bits}"
+    return values.from_bits(code, code.value(bits, opcode, real.register), target)
+
+
+@by_elements("arith", "addi subi muli andi ori xori maxsi maxui minsi minui shli shrsi shrui")
+@by_elements("arith", "divsi divui remsi remui ceildivsi ceildivui floordivsi")
+@by_elements("arith", "addf subf mulf divf remf maxnumf minnumf maximumf minimumf")
+def arithmetic(e: Emitter, op: Operation, x: Scalar, y: Scalar) -> Scalar:
+    return binary(e, _short(op), _result(op), x, y)
+
+
+@by_elements("arith", "negf")
+def negate(e: Emitter, op: Operation, x: Reg) -> Reg:
+    return e.code.value(16, "xor.b16", x, "0x8000") if x.bits == 16 else (-Real(e.code, x)).register
+
+
+@by_elements("arith", "cmpi")
+def compare_integers(e: Emitter, op: arith.CmpI, x: Scalar, y: Scalar) -> Reg:
+    return integers.compare(e.code, op.predicate, _source(op), x, y)
+
+
+@by_elements("arith", "cmpf")
+def compare_floats(e: Emitter, op: arith.CmpF, x: Reg, y: Reg) -> Reg:
+    if (name := op.predicate) in ("true", "false"):
+        return e.code.constant(1, name == "true")
+    how = {"ord": "num", "uno": "nan"}.get(name, name[1:] + "u" * (name[0] == "u"))
+    return widened(e.code, x, _source(op)).test(how, widened(e.code, y, _source(op)))
+
+
+@rule(arith.Select)
+def select(e: Emitter, op: arith.Select) -> None:
+    code, conditions, (xs, ys) = e.code, e.registers(op.condition), e.all(op.operands[1:])
+    if isinstance(xs, Buffer) or isinstance(ys, Buffer):
+        join = values.Join(code)
+        join.assign([ys])
+        with code.when(conditions[0]):
+            join.assign([xs])
+        e.bind_all(op.values, join.read())
+    else:
+        triples = zip(conditions * (len(xs) // len(conditions)), xs, ys, strict=True)
+        e.bind(op.result, [values.select(code, *each) for each in triples])
+
+
+@by_elements("arith", "extf truncf extsi extui trunci index_cast index_castui")
+@by_elements("arith", "sitofp uitofp fptosi fptoui")
+def conversion(e: Emitter, op: Operation, x: Scalar) -> Scalar:
+    if (mode := op.properties.get("roundingmode", "to_nearest_even")) != "to_nearest_even":
+        raise UnsupportedError(f"rounding {mode} cannot be compiled", fix="round to nearest")
+    values.bits_of(_result(op))
+    return convert(e.code, x, _source(op), _result(op), signed="ui" not in op.name)
+
+
+@by_elements("arith", "bitcast")
+def bitcast(e: Emitter, op: Operation, x: Reg) -> Reg:
+    return x if _result(op) is I1 else index.resized(e.code, x, values.bits_of(_result(op)))
+
+
+@by_elements("arith", "addui_extended mulsi_extended mului_extended")
+def extended(e: Emitter, op: Operation, x: Scalar, y: Scalar) -> list[Scalar]:
+    code, type = e.code, _source(op)
+    low = integers.binary(code, _short(op)[:3] + "i", type, x, y)
+    if _short(op) == "addui_extended":
+        return [low, integers.compare(code, "ult", type, low, x)]
+    return [low, integers.high_product(code, type, x, y, signed="mulsi" in op.name)]
+
+
+def _function(e: Emitter, name: str, type: Type, *operands: Reg) -> Reg:
+    reals = [widened(e.code, each, type) for each in operands]
+    if name in functions.SINGLE and type is not F64 and not e.strict:
+        return functions.SINGLE[name](*reals).narrowed(type)
+    if name in functions.EXACT:
+        return functions.EXACT[name](*reals).narrowed(type)
+    return functions.DOUBLE[name](*(each.double() for each in reals)).narrowed(type)
+
+
+@by_elements("math", " ".join({*functions.DOUBLE, *functions.EXACT} - {"powf"}))
+def function(e: Emitter, op: Operation, *operands: Reg) -> Reg:
+    return _function(e, _short(op), _result(op), *operands)
+
+
+@by_elements("math", "sincos")
+def sincos(e: Emitter, op: Operation, x: Reg) -> list[Scalar]:
+    return [_function(e, name, _source(op), x) for name in ("sin", "cos")]
+
+
+@by_elements("math", "powf fpowi")
+def power(e: Emitter, op: Operation, x: Reg, y: Scalar) -> Reg:
+    code, type, exponent = e.code, _result(op), _uniform(op.operands[1])
+    base, counted = widened(code, x, type), element_type(op.operands[1].type)
+    if exponent and (exponent == 2 or (exponent in (3, 4) and not e.strict)):
+        return functools.reduce(Real.__mul__, [base] * int(exponent)).narrowed(type)
+    if isinstance(counted, FloatType):
+        return _function(e, "powf", type, x, values.register(code, y))
+    times = Real(code, values.register(code, convert(code, y, counted, F64)))
+    size = functions.magnitude_power(base.double(), times)
+    # A huge odd exponent is rounded to an even one, so the sign is found apart.
+    odd = values.register(code, convert(code, y, counted, I1))
+    return size.where(odd, size.signed_as(base.double())).narrowed(type)
+
+
+@by_elements("math", "fma")
+@by_elements("vector", "fma")
+def multiply_add(e: Emitter, op: Operation, *operands: Reg) -> Reg:
+    x, y, z = (widened(e.code, each, _result(op)) for each in operands)
+    if _result(op) not in (F32, F64):  # In f32 it would be rounded twice.
+        x, y, z = x.double(), y.double(), z.double()
+    return x.fma(y, z).narrowed(_result(op))
+
+
+@by_elements("math", "copysign")
+def copy_sign(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
+    if x.bits > 16:
+        return Real(e.code, x).signed_as(Real(e.code, y)).register
+    size, sign = e.code.value(16, "and.b16", x, "0x7FFF"), e.code.value(16, "and.b16", y, "0x8000")
+    return e.code.value(16, "or.b16", size, sign)
+
+
+@by_elements("math", "clampf")
+def clamp(e: Emitter, op: Operation, x: Reg, low: Reg, high: Reg) -> Scalar:
+    return binary(e, "minimumf", _result(op), binary(e, "maximumf", _result(op), x, low), high)
+
+
+@by_elements("math", "isnan isinf isfinite isnormal")
+def classify(e: Emitter, op: Operation, x: Reg) -> Reg:
+    size, name = abs(widened(e.code, x, _source(op))), _short(op)
+    found = size.test({"isnan": "nan", "isinf": "eq"}.get(name, "lt"), pymath.inf)
+    if name != "isnormal":
+        return found
+    least = 2.0 ** {F16: -14, F64: -1022}.get(_source(op), -126)
+    return e.code.value(1, "and.pred", found, size.test("ge", least))
+
+
+@by_elements("math", "absi")
+def magnitude(e: Emitter, op: Operation, x: Scalar) -> Scalar:
+    x = integers.extended(e.code, x, _source(op), signed=True)
+    return values.from_bits(e.code, e.code.value(x.bits, f"abs.s{x.bits}", x), _source(op))
+
+
+@by_elements("math", "ctlz cttz ctpop")
+def count_bits(e: Emitter, op: Operation, x: Scalar) -> Scalar:
+    return integers.count_bits(e.code, _short(op), _source(op), x)
+
+
+@by_elements("math", "ipowi")
+def integer_power(e: Emitter, op: Operation, x: Scalar, y: Scalar) -> Scalar:
+    return integers.power(e.code, _source(op), x, y)
+
+
+def multiply_accumulate(
+    e: Emitter, kind: str, type: Type, x: Scalar, y: Scalar, total: Scalar
+) -> Scalar:
+    if kind == "add" and type in (F32, F64) and not e.strict:
+        a, b, c = (Real(e.code, values.register(e.code, each)) for each in (x, y, total))
+        return a.fma(b, c).register
+    return combine(e, kind, type, total, combine(e, "mul", type, x, y))
+
+
+def is_signed(type: Type) -> bool:
+    return not (isinstance(type, IntegerType) and type.signedness == "u")

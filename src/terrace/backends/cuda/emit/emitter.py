@@ -1,0 +1,185 @@
+"""Walks the ops of a kernel and hands each to its rule. Calls are inlined."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+from terrace.backends.cuda.emit import index, values
+from terrace.backends.cuda.emit.code import Code, Reg
+from terrace.backends.cuda.emit.index import Index
+from terrace.backends.cuda.emit.values import Buffer, Held, Join, Scalar
+from terrace.dialects import cf, gpu
+from terrace.errors import UNKNOWN, UnsupportedError
+from terrace.ir import AnyValue, Block, Operation, Region
+from terrace.ir.dominance import reverse_postorder
+from terrace.ir.symbols import SymbolTable
+from terrace.ir.types import DYNAMIC, I1, MemRefType, ShapedType
+
+OpT = TypeVar("OpT", bound=Operation)
+
+RULES: dict[str, Callable[["Emitter", Any], None]] = {}
+"""By the op's name. A rule binds the op's results."""
+
+
+def rule(
+    *ops: type[OpT],
+) -> Callable[[Callable[["Emitter", OpT], None]], Callable[["Emitter", OpT], None]]:
+    def register(emit: Callable[["Emitter", OpT], None]) -> Callable[["Emitter", OpT], None]:
+        RULES.update({op.name: emit for op in ops})
+        return emit
+
+    return register
+
+
+class Target(NamedTuple):
+    """Where a branch to a block goes."""
+
+    label: str
+    arguments: Join
+
+
+class Emitter:
+    """One kernel in the making."""
+
+    def __init__(self, kernel: gpu.Func, strict: bool) -> None:
+        assert kernel.parent
+        self.kernel, self.strict, self.code = kernel, strict, Code()
+        self.symbols = SymbolTable(kernel.parent)
+        self.held: dict[AnyValue, Held] = {}
+        self.targets: dict[Block, Target] = {}
+        self.fragments: dict[AnyValue, str] = {}
+        """The vectors that a warp's threads share out, each with its part in a contraction."""
+        self.sites: dict[cf.Assert, int] = {}
+        self.calls: list[Operation] = []
+        self.globals: dict[object, str] = {}
+        """The names of what `definitions` defines."""
+        self.definitions: list[str] = []
+        self.shared_bytes = 0
+
+    def elements(self, value: AnyValue) -> list[Scalar]:
+        held = self.held[value]
+        assert not isinstance(held, Buffer)
+        return held
+
+    def registers(self, value: AnyValue) -> list[Reg]:
+        return [values.register(self.code, each) for each in self.elements(value)]
+
+    def one(self, value: AnyValue) -> Reg:
+        return self.registers(value)[0]
+
+    def index(self, value: AnyValue | int) -> Index:
+        """Any integer scalar, as a signed number."""
+        if isinstance(value, int):
+            return Index(value)
+        if isinstance(held := self.elements(value)[0], Index):
+            return held
+        if value.type is I1:
+            return index.select(self.code, held, Index(-1), Index(0))
+        return Index.of(held)
+
+    def indices(self, given: Iterable[AnyValue | int]) -> list[Index]:
+        return [self.index(value) for value in given]
+
+    def buffer(self, value: AnyValue) -> Buffer:
+        held = self.held[value]
+        assert isinstance(held, Buffer)
+        return held
+
+    def all(self, given: Iterable[AnyValue]) -> list[Held]:
+        return [self.held[value] for value in given]
+
+    def bind(self, value: AnyValue, to: Scalar | Buffer | Iterable[Scalar]) -> None:
+        if isinstance(to, Buffer):
+            self.held[value] = _refined(to, value)
+        else:
+            self.held[value] = [to] if isinstance(to, Reg | Index) else list(to)
+
+    def bind_all(self, targets: Iterable[AnyValue], held: Iterable[Held]) -> None:
+        for value, each in zip(targets, held, strict=True):
+            self.bind(value, each)
+
+    def passed(self, held: Sequence[Held], to: Sequence[AnyValue]) -> list[Held]:
+        """Values on their way to others. A splat that becomes a fragment loses most of itself."""
+        return [
+            each[: value.type.size // 32]
+            if value in self.fragments
+            and isinstance(each, list)
+            and isinstance(value.type, ShapedType)
+            else each
+            for each, value in zip(held, to, strict=True)
+        ]
+
+    def shared(self, size: int) -> Index:
+        """The address of `size` more bytes of the block's shared memory."""
+        start = -(-self.shared_bytes // 128) * 128
+        self.shared_bytes = start + size
+        return Index.of(self.code.early(32, "mov.u32", "shared"), (0, 2**24)) + start
+
+    def local(self, size: int) -> Index:
+        """The address of `size` more bytes of the thread's own memory."""
+        name = f"local{len(self.code.declarations)}"
+        self.code.declarations.append(f"  .local .align 16 .b8 {name}[{max(size, 1)}];")
+        return Index.of(self.code.early(64, "mov.u64", name))
+
+    def block(self, block: Block) -> list[Held]:
+        """Emit all but the terminator, and return its operands."""
+        for op in block:
+            if op is not block.last:
+                self.emit(op)
+        return self.all(block.terminator.operands)
+
+    def region(self, region: Region) -> list[Held]:
+        """Emit a region whose arguments are bound, and return what it yields."""
+        code, blocks = self.code, reverse_postorder(region)
+        if len(blocks) == 1 and not blocks[0].terminator.successors:
+            return self.block(blocks[0])
+        done = Target(code.label(), Join(code))
+        self.targets |= {block: Target(code.label(), Join(code)) for block in blocks}
+        with code.scope():  # What moves out of a block goes before them all.
+            for block in blocks:
+                with code.scope(self.targets[block].label):
+                    if block is not region.entry:
+                        self.bind_all(block.arguments, self.targets[block].arguments.read())
+                    yielded = self.block(block)
+                    if block.terminator.successors:
+                        self.emit(block.terminator)
+                    else:
+                        self.jump(done, yielded)
+        code.place(done.label)
+        return done.arguments.read()
+
+    def jump(self, target: Target, held: Sequence[Held]) -> None:
+        target.arguments.assign(held)
+        self.code.do("bra", target.label)
+
+    def emit(self, op: Operation) -> None:
+        if op.name not in RULES:
+            raise op.error(
+                "cannot be compiled for a GPU",
+                fix="move it out of the kernel, or express it with other ops",
+                kind=UnsupportedError,
+            )
+        try:
+            RULES[op.name](self, op)
+        except UnsupportedError as error:
+            raise placed(error, op) from None
+
+
+def placed(error: UnsupportedError, op: Operation) -> UnsupportedError:
+    if error.location is not UNKNOWN:
+        return error
+    return UnsupportedError(error.message, op.location, error.fix)
+
+
+def _refined(buffer: Buffer, value: AnyValue) -> Buffer:
+    """With whatever the type knows of the sizes and the strides."""
+    if not isinstance(type := value.type, MemRefType):
+        raise UnsupportedError(
+            f"a kernel cannot hold a value of type {type}", fix="give the memref a rank"
+        )
+
+    def best(held: Sequence[Index], static: Sequence[int]) -> tuple[Index, ...]:
+        return tuple(x if n == DYNAMIC else Index(n) for x, n in zip(held, static, strict=True))
+
+    sizes, strides = best(buffer.sizes, type.shape), best(buffer.strides, type.strided.strides)
+    return replace(buffer, element=type.element, sizes=sizes, strides=strides)

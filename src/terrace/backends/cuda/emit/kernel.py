@@ -1,0 +1,101 @@
+"""One kernel as a PTX file: its parameters, its memories and its body."""
+
+import hashlib
+import math
+from typing import NamedTuple
+
+from terrace.backends.cuda import abi
+from terrace.backends.cuda.emit import values
+from terrace.backends.cuda.emit.code import Reg
+from terrace.backends.cuda.emit.emitter import Emitter, placed
+from terrace.backends.cuda.emit.fragments import find_fragments
+from terrace.backends.cuda.emit.index import WIDE, Index
+from terrace.backends.cuda.emit.memref import allocate
+from terrace.backends.cuda.emit.values import Buffer, Held
+from terrace.dialects import cf, gpu
+from terrace.errors import UnsupportedError
+from terrace.ir import AnyValue
+from terrace.ir.types import DYNAMIC, I1, MemRefType, Type, VectorType
+from terrace.target import GpuTarget
+
+_LARGEST_SIZE = 2**48
+_PARAMETER_BYTES = 4096
+_MOST_THREADS = 1024
+
+
+class Emitted(NamedTuple):
+    ptx: str
+    entry: str
+    shared_bytes: int
+    sites: list[cf.Assert]
+
+
+def emit_kernel(kernel: gpu.Func, target: GpuTarget, strict: bool) -> Emitted:
+    e, parameters = Emitter(kernel, strict), _Parameters()
+    e.fragments = find_fragments(kernel)
+    try:
+        for argument in kernel.body.entry.arguments[: len(kernel.function_type.inputs)]:
+            e.bind(argument, parameters.take(e, argument))
+        for buffer in kernel.workgroup_buffers:
+            e.bind(buffer, allocate(e, buffer, ".shared"))
+        for buffer in kernel.private_buffers:
+            e.bind(buffer, allocate(e, buffer, ".local"))
+    except UnsupportedError as error:
+        raise placed(error, kernel) from None
+    e.region(kernel.body)
+    e.code.do("ret")
+
+    threads = math.prod(kernel.known_block_size or ())
+    shared_bytes = -(-e.shared_bytes // 128) * 128
+    for what, needed, limit, fix in (
+        ("threads a block", threads, _MOST_THREADS, "launch more blocks of fewer threads"),
+        ("bytes of shared memory", shared_bytes, target.shared_bytes, "use smaller buffers"),
+        ("bytes of arguments", parameters.bytes, _PARAMETER_BYTES, "pass them in a memref"),
+    ):
+        if needed > limit:
+            message = f"this kernel needs {needed} {what}, and {target.arch} allows {limit}"
+            raise UnsupportedError(message, kernel.location, fix)
+
+    head = [".version 8.0", f".target {target.arch}", ".address_size 64", ""]
+    head += [".extern .shared .align 128 .b8 shared[];", f"// {shared_bytes} bytes", ""]
+    head += e.definitions
+    body = ["(", ",\n".join(f"  {each}" for each in parameters.declarations), ")"]
+    if kernel.known_block_size and threads > 0:
+        body.append(".maxntid {}, {}, {}".format(*kernel.known_block_size))
+    body += ["{", *e.code.lines(), "}", ""]
+    text = "\n".join(body).replace("$SHARED_BYTES", str(shared_bytes))
+    entry = "kernel_" + hashlib.sha256("\n".join([*head, text]).encode()).hexdigest()[:16]
+    return Emitted(
+        "\n".join([*head, f".visible .entry {entry}{text}"]), entry, shared_bytes, [*e.sites]
+    )
+
+
+class _Parameters:
+    """Declares and loads parameters in the order of `abi`."""
+
+    def __init__(self) -> None:
+        self.declarations = [".param .u64 status", ".param .u32 sites"]
+        self.bytes = 12
+
+    def take(self, e: Emitter, value: AnyValue) -> Held:
+        if not isinstance(type := value.type, MemRefType):
+            element = type.element if isinstance(type, VectorType) else type
+            loaded = (self._number(e, element) for _ in range(values.count_of(type)))
+            return [values.from_bits(e.code, each, element) for each in loaded]
+        data, rank = Index.of(self._load(e, 8, 64)), type.rank
+        offset, *rest = (
+            Index.of(self._load(e, 8, 64), (0, _LARGEST_SIZE) if 0 < at <= rank else WIDE)
+            if number == DYNAMIC
+            else Index(number)
+            for at, number in enumerate(abi.fields(type))
+        )
+        return Buffer(type.element, ".global", data, offset, tuple(rest[:rank]), tuple(rest[rank:]))
+
+    def _number(self, e: Emitter, type: Type) -> Reg:
+        return self._load(e, values.size_of(type), 32 if type is I1 else values.bits_of(type))
+
+    def _load(self, e: Emitter, size: int, bits: int) -> Reg:
+        name = f"p{len(self.declarations) - 2}"
+        self.declarations.append(f".param .b{8 * size} {name}")
+        self.bytes = -(-self.bytes // size) * size + size
+        return e.code.early(bits, f"ld.param.b{8 * size}", f"[{name}]")

@@ -1,0 +1,78 @@
+"""Building launches, and the guarded code inside them."""
+
+from collections.abc import Callable, Sequence
+
+from terrace.dialects import arith, gpu, scf
+from terrace.dialects.mixed import Index
+from terrace.ir import AnyValue, Block, Builder, Region
+from terrace.ir.affine import Dim
+from terrace.ir.attributes import OpaqueAttr
+from terrace.ir.types import INDEX, MemRefType, Type
+from terrace.transforms import nests
+from terrace.transforms.indices import apply, folded
+
+WARP = 32
+WORKGROUP = OpaqueAttr("#gpu.address_space<workgroup>")
+
+
+class Kernel:
+    """A launch in the making, with a grid and blocks of one dimension. `b` adds to its body."""
+
+    def __init__(self, host: Builder, blocks: Index, threads: int) -> None:
+        one, body = arith.constant(host, 1), Block([INDEX] * 12)
+        grid, size = arith.as_value(host, blocks), arith.constant(host, threads)
+        self.op = host.add(gpu.Launch((), grid, one, one, size, one, one, body=Region(body)))
+        self.b = Builder.before(host.inside(body).add(gpu.Terminator()))
+        self.block, self.thread = body.arguments[0], body.arguments[3]
+
+    def shared(self, shape: Sequence[int], element: Type) -> AnyValue:
+        self.op.workgroup_attributions += 1
+        return self.op.body.entry.add_argument(MemRefType(tuple(shape), element, None, WORKGROUP))
+
+
+def pieces(b: Builder, total: Index, size: int) -> Index:
+    """How many pieces of `size` cover `total`."""
+    return apply(b, (Dim(0) + size - 1) // size, [total])
+
+
+def below(b: Builder, index: Index, total: Index, size: int) -> AnyValue | None:
+    """Whether `index` is less than `total`, or None if pieces of `size` never reach past that."""
+    known = arith.constant_int(total)
+    if size == 1 or (known is not None and known % size == 0):
+        return None
+    return b.add(arith.CmpI("slt", arith.as_value(b, index), arith.as_value(b, total))).result
+
+
+def both(b: Builder, x: AnyValue | None, y: AnyValue | None) -> AnyValue | None:
+    return b.add(arith.AndI(x, y)).result if x and y else x or y
+
+
+def unravel(b: Builder, number: Index, sizes: Sequence[Index]) -> list[Index]:
+    """The indices of the element that comes `number`-th in row-major order."""
+    inner: list[Index] = []
+    for size in map(folded, reversed(sizes[1:])):
+        if isinstance(size, int):
+            rest, number = (apply(b, e, [number]) for e in (Dim(0) % size, Dim(0) // size))
+        else:
+            number, rest = nests.unravel(b, number, [0, size])
+        inner.append(rest)
+    return [number, *reversed(inner)] if sizes else []
+
+
+def guarded(
+    b: Builder,
+    condition: AnyValue | None,
+    body: Callable[[Builder], Sequence[AnyValue] | None],
+    otherwise: Sequence[AnyValue | None] = (),
+) -> Sequence[AnyValue]:
+    """What `body` gives if `condition` holds or is None. Else `otherwise`, padded with zeros."""
+    if condition is None:
+        return body(b) or ()
+    yes, no = Block(), Block()
+    results = body(b.inside(yes)) or ()
+    b.inside(yes).add(scf.Yield(results))
+    fallback = [*otherwise, *(None for _ in results)]
+    others = [v or arith.constant(b, 0, r.type) for r, v in zip(results, fallback, strict=False)]
+    b.inside(no).add(scf.Yield(others))
+    types = [result.type for result in results]
+    return b.add(scf.If(condition, types, Region(yes), Region(no) if results else Region())).results

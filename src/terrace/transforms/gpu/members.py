@@ -1,0 +1,185 @@
+"""Generic ops on buffers, seen as the members of a kernel, and which of them may share one.
+
+All members of a kernel count their loops alike: first the axes that they share, then each one's
+inner loops. One thread, or one team of threads, runs every member at one point of the axes.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from terrace.analysis import nests
+from terrace.analysis.provenance import origin
+from terrace.dialects import linalg
+from terrace.dialects.mixed import Index
+from terrace.ir import AnyValue, Builder, Effects
+from terrace.ir.affine import Dim, Expr
+from terrace.ir.types import (
+    DYNAMIC,
+    I1,
+    MemRefType,
+    ShapedType,
+    StridedLayout,
+    Type,
+    dtype_of,
+    element_type,
+)
+from terrace.transforms.indices import size_of
+
+
+class Place(NamedTuple):
+    """An operand, and its subscripts in terms of the kernel's loops."""
+
+    value: AnyValue
+    subscripts: tuple[Expr, ...]
+
+    @property
+    def element(self) -> Type:
+        return element_type(self.value.type)
+
+    @property
+    def bytes(self) -> int:
+        return dtype_of(self.element).itemsize
+
+    def uses(self, loop: int) -> bool:
+        return any(loop in each.dims for each in self.subscripts)
+
+    @property
+    def extent(self) -> int:
+        """About how many elements it has."""
+        type = self.value.type
+        return nests.nominal_count(type.shape) if isinstance(type, ShapedType) else 1
+
+    def stride(self, loop: int) -> int:
+        """About how many elements one trip of `loop` moves on."""
+        if not isinstance(type := self.value.type, MemRefType):
+            return 0
+        total = 0
+        for dim, (each, stride) in enumerate(
+            zip(self.subscripts, type.strided.strides, strict=True)
+        ):
+            if loop in each.dims:
+                step = nests.nominal_count(type.shape[dim + 1 :]) if stride == DYNAMIC else stride
+                total += abs(step * each.linear.terms.get(Dim(loop), 1))
+        return total
+
+    def is_aligned(self, loop: int, width: int) -> bool:
+        """Whether `width` trips of `loop`, from a multiple of that on, are one aligned access.
+
+        That is, if the allocation itself is aligned.
+        """
+        if not self.subscripts or self.element is I1:
+            return False
+        layout = self.value.typed(MemRefType).type.strided
+        if DYNAMIC in (layout.offset, *layout.strides) or layout.strides[-1] != 1:
+            return False
+        rest = [*self.subscripts[:-1], self.subscripts[-1] - Dim(loop)]
+        steps = [layout.offset]
+        for each, stride in zip(rest, layout.strides, strict=True):
+            steps += (n * stride for n in (each.linear.constant, *each.linear.terms.values()))
+        return not any(loop in each.dims for each in rest) and all(n % width == 0 for n in steps)
+
+
+@dataclass(frozen=True)
+class Member:
+    op: linalg.Generic
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def alone(op: linalg.Generic) -> "Member":
+        return Member(op, tuple(nests.loops(op, linalg.PARALLEL)))
+
+    @cached_property
+    def loops(self) -> tuple[int, ...]:
+        """The op's own number for each of the kernel's loops."""
+        return *self.axes, *(i for i in range(len(self.op.iterators)) if i not in self.axes)
+
+    @cached_property
+    def places(self) -> list[Place]:
+        renamed = [Dim(self.loops.index(loop)) for loop in range(len(self.loops))]
+        return [
+            Place(value, tuple(each.substitute(renamed) for each in map.results))
+            for value, map in nests.accesses(self.op)
+        ]
+
+    @property
+    def inputs(self) -> list[Place]:
+        return self.places[: len(self.op.inputs)]
+
+    @property
+    def outputs(self) -> list[Place]:
+        return self.places[len(self.op.inputs) :]
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        sizes = nests.loop_sizes(self.op)
+        return tuple(sizes[loop] for loop in self.loops)
+
+    @property
+    def inner(self) -> range:
+        return range(len(self.axes), len(self.loops))
+
+    @property
+    def reduces(self) -> bool:
+        return linalg.REDUCTION in self.op.iterators
+
+    @property
+    def spreads(self) -> bool:
+        """Whether it has parallel loops besides the axes."""
+        return len(self.axes) < len(nests.loops(self.op, linalg.PARALLEL))
+
+    def count(self, b: Builder, loop: int) -> Index:
+        """A loop's trip count."""
+        if self.sizes[loop] != DYNAMIC:
+            return self.sizes[loop]
+        value, subscripts = next(each for each in self.places if Dim(loop) in each.subscripts)
+        return size_of(b, value, subscripts.index(Dim(loop)))
+
+
+def axis_sizes(members: Sequence[Member]) -> list[int]:
+    """A static size beats DYNAMIC."""
+    return [max(each.sizes[axis] for each in members) for axis in range(len(members[0].axes))]
+
+
+def axis_counts(b: Builder, members: Sequence[Member]) -> list[Index]:
+    sizes = enumerate(axis_sizes(members))
+    return [members[0].count(b, axis) if size == DYNAMIC else size for axis, size in sizes]
+
+
+def places_of(members: Sequence[Member]) -> Iterator[Place]:
+    return (place for each in members for place in each.places if place.subscripts)
+
+
+def is_mappable(op: linalg.Generic) -> bool:
+    """Whether this is on buffers of numbers, and its parallel loops' trips are independent."""
+    for type in (value.type for value in op.operands):
+        plain = isinstance(type, MemRefType) and isinstance(type.layout, StridedLayout | None)
+        if not nests.is_number(element_type(type) if plain else type):
+            return False
+    return (
+        bool(op.outputs)
+        and all(isinstance(value.type, MemRefType) for value in op.outputs)
+        and all(
+            i.all_effects() in Effects.PARTIAL | Effects.FAULT | Effects.READ for i in op.body.entry
+        )
+        and len(op.find(linalg.Structured)) == 1
+        and not any(each.symbols for each in op.maps)
+        and nests.bounds_all_loops(op.maps, len(op.iterators))
+        and nests.owns_outputs(op)
+        and are_local([Member.alone(op)])
+    )
+
+
+def are_local(members: Sequence[Member]) -> bool:
+    """Whether each element that is written is touched at only one point of the loops."""
+    written = {origin(place.value).root: place for each in members for place in each.outputs}
+    for each in members:
+        own = {origin(place.value).root for place in each.outputs}
+        if any(origin(value).root in written for value in each.op.captures()):
+            return False
+        if any(written.get(origin(place.value).root, place) != place for place in each.places):
+            return False
+        if each.reduces and any(origin(place.value).root in own for place in each.inputs):
+            return False
+    return True

@@ -1,0 +1,95 @@
+"""Kernels in which each thread takes a few neighbouring points of the axes, and works alone.
+
+Neighbouring threads take neighbouring elements. A reduction runs in source order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from terrace.analysis import nests
+from terrace.dialects import arith, scf
+from terrace.dialects.mixed import Index
+from terrace.ir import AnyValue, Builder
+from terrace.ir.affine import Dim
+from terrace.transforms.gpu import build
+from terrace.transforms.gpu.lanes import Lanes, Run, run_for
+from terrace.transforms.gpu.members import Member, axis_counts, axis_sizes, places_of
+from terrace.transforms.indices import apply, multiply
+
+_THREADS = 128
+_MANY_POINTS = 1 << 16
+
+
+@dataclass(frozen=True)
+class PointPlan:
+    members: Sequence[Member]
+    order: Sequence[int]
+    """The axes, outermost first."""
+    run: Run
+
+    def __str__(self) -> str:
+        return f"each thread takes {self.run.width} of the parallel trips"
+
+
+def plan_points(members: Sequence[Member], widest: int) -> PointPlan:
+    sizes, reduces = axis_sizes(members), any(each.reduces for each in members)
+    # Stores are what must be contiguous, unless most accesses are a reduction's loads.
+    model = members[-1].outputs[0]
+    if reduces:
+        whole = (p for p in places_of(members) if all(map(p.uses, range(len(sizes)))))
+        model = max(whole, key=lambda place: place.extent, default=model)
+    order = sorted(range(len(sizes)), key=lambda axis: (sizes[axis] != 1, -model.stride(axis)))
+    if not order or (reduces and nests.nominal_count(sizes) < _MANY_POINTS):
+        return PointPlan(members, order, Run())
+    return PointPlan(members, order, run_for(members, order[-1], sizes[order[-1]], widest))
+
+
+def build_points(host: Builder, plan: PointPlan) -> None:
+    members, (along, width) = plan.members, plan.run
+    counts = axis_counts(host, members)
+    counts = [
+        apply(host, Dim(0) // width, [counts[a]]) if a == along else counts[a] for a in plan.order
+    ]
+    total = multiply(host, *counts)
+    threads = min(total, _THREADS) if isinstance(total, int) else _THREADS
+    kernel = build.Kernel(host, build.pieces(host, total, threads), threads)
+    number = apply(kernel.b, Dim(0) * threads + Dim(1), [kernel.block, kernel.thread])
+
+    def body(b: Builder) -> None:
+        found = dict(zip(plan.order, build.unravel(b, number, counts), strict=True))
+        point = [multiply(b, found[a], width if a == along else 1) for a in range(len(found))]
+        lanes = Lanes(b, point, plan.run)
+        for member in members:
+            if member.reduces:
+                _reduce(lanes, member)
+            else:
+                lanes.map(member)
+        lanes.flush(None)
+
+    build.guarded(kernel.b, build.below(kernel.b, number, total, threads), body)
+
+
+def _reduce(lanes: Lanes, member: Member) -> None:
+    counts, each = [member.count(lanes.b, loop) for loop in member.inner], len(member.outputs)
+
+    def rows(flat: Sequence[AnyValue]) -> list[Sequence[AnyValue]]:
+        return [flat[at : at + each] for at in range(0, len(flat), each)]
+
+    def nest(b: Builder, inner: list[Index], totals: Sequence[AnyValue]) -> Sequence[AnyValue]:
+        if len(inner) < len(counts):
+            count = counts[len(inner)]
+            return scf.loop(b, 0, count, 1, totals, lambda b, i, now: nest(b, [*inner, i], now))
+        trip = Lanes(b, [*lanes.indices, *inner], lanes.run, outer=lanes)
+        return [
+            new for lane, olds in enumerate(rows(totals)) for new in trip.step(member, lane, olds)
+        ]
+
+    starts = lanes.starts(member)
+    may_be_empty = any(member.sizes[loop] <= 0 for loop in member.inner)
+    inits = [
+        start
+        or (lanes.load(place)[lane] if may_be_empty else arith.constant(lanes.b, 0, place.element))
+        for lane, row in enumerate(starts)
+        for start, place in zip(row, member.outputs, strict=True)
+    ]
+    lanes.finish(member, rows(nest(lanes.b, [], inits)))
