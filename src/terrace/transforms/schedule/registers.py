@@ -15,6 +15,8 @@ from terrace.target import CpuTarget
 
 ATTRIBUTE = "terrace.registers"
 NO_LOOP = -1
+_TOO_SMALL_TO_REGROUP = 256
+"""So few trips take well under a microsecond in any order, so they keep the source's."""
 _MOST_ROWS = 8
 """More rows at a stride of a power of two would evict each other from the L1 cache."""
 
@@ -225,7 +227,8 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
             total += 2 * vector / (depth / min(size, vector))  # Summing the lanes at the end.
         return total * -(-size // vector) / size
 
-    choices = [loop for loop in _lane_choices(op, strict) if sizes[loop] != 1]
+    in_order = strict or nests.nominal_count(sizes) <= _TOO_SMALL_TO_REGROUP
+    choices = [loop for loop in _lane_choices(op, in_order) if sizes[loop] != 1]
     if not choices:
         return RegisterTile()
     lanes = min(reversed(choices), key=cost)
