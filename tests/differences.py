@@ -139,6 +139,8 @@ def main():
                 program = reduced(program, options, native)
                 fault = difference(program, options, native)[1]
                 print(f"// donated: {program.donated}\n{program.text}\n{fault}", flush=True)
+        if (done := seed - given.first + 1) % 250 == 0 and done < given.count:
+            print(f"{failures} of {done} so far", file=sys.stderr)
     print(f"{failures} of {given.count} programs differ")
     return int(failures > 0)
 

@@ -24,8 +24,11 @@ class Ops(Values):
             order = self.random.choice([dims] * 4 + [dims[::-1], dims[-1:]])
             sizes = [shape[dims.index(dim)] for dim in order]
             operands.append((self.of_kind(scope, self.kind(sizes)), order))
-        ins = [tensor for tensor, _ in operands]
         outs = [out or self.destination(scope, self.kind(shape))]
+        reads_itself = outs[0] not in scope.empties and self.chance(0.3)
+        if reads_itself and shape[1:] == shape[:1]:
+            operands.append((outs[0], dims[::-1]))
+        ins = [tensor for tensor, _ in operands]
         if self.chance(0.15):
             outs.append(outs[0] if self.chance(0.5) else self.destination(scope, self.kind(shape)))
         operands += [(tensor, dims) for tensor in outs]
@@ -43,8 +46,9 @@ class Ops(Values):
             for element, (tensor, _) in zip(elements, operands, strict=True)
             if tensor not in scope.empties and self.chance(0.8)
         ]
-        if self.chance(0.25):
-            read.append(self.extract(scope.inner(indices=[self.value("linalg.index 0 : index")])))
+        if self.chance(0.5 if reads_itself else 0.2):
+            inner = scope.inner(outs[:reads_itself], [self.value("linalg.index 0 : index")])
+            read.append(self.extract(inner))
         yielded = [self.mixed(read + ["%seven"] * 2 * slot) for slot in range(len(outs))]
         self.emit(f"linalg.yield {listed(yielded)} : {listed(['i32'] * len(outs))}")
         self.emit(f"}} -> ({listed(tensor.kind for tensor in outs)})")

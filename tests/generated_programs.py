@@ -58,8 +58,8 @@ class Writer(Ops):
             scope.tensors += [tensor for tensor in made if math.prod(tensor.shape) <= LARGEST]
             if made and scope.depth == 0 and self.chance(0.5 if name in NESTED else 0.15):
                 # Write one result, and see whether a tensor that may share its buffer changed.
-                written = self.write_insert(scope, self.random.choice(made))
-                self.observe(scope, self.random.choice([*made, self.any(scope)]))
+                written = [self.updated(scope, self.random.choice(made))]
+                self.observe(scope, self.random.choice([*made, *written, self.any(scope)]))
                 scope.tensors += written if math.prod(written[0].shape) <= LARGEST else []
 
     def block(self, scope, kinds, carried=()):

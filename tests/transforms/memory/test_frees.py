@@ -84,8 +84,10 @@ def test_a_loop_that_swaps_its_buffers_only_borrows_them():
 
 MAYBE_FRESH = """
 func.func {visibility} @f(%c: i1, %x: {type}) -> {type} {{
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
   %r = scf.if %c -> {type} {{
-    %a = memref.alloc() : {type}
+    %a = memref.alloc(){symbols} : {type}
     memref.copy %x, %a : {type} to {type}
     scf.yield %a : {type}
   }} else {{
@@ -110,7 +112,9 @@ func.func @main(%c: i1, %x: {type}) -> f32 {{
 def test_a_private_function_returns_a_flag_and_a_public_one_a_copy(
     fresh, type, visibility, results, copies
 ):
-    module = transformed(MAYBE_FRESH.format(visibility=visibility, type=type), deallocate)
+    symbols = "[%c0, %c1]" if "?" in type else ""
+    text = MAYBE_FRESH.format(visibility=visibility, type=type, symbols=symbols)
+    module = transformed(text, deallocate)
     assert len(module.body.entry.first.function_type.results) == results
     assert len(module.find(memref.Copy)) == copies
     x = np.arange(4, dtype=np.float32)
@@ -162,7 +166,7 @@ def test_what_the_program_frees_or_stores_is_left_alone():
 
 
 def test_a_second_run_frees_nothing_again():
-    text = MAYBE_FRESH.format(visibility="private", type="memref<4xf32>")
+    text = MAYBE_FRESH.format(visibility="private", type="memref<4xf32>", symbols="")
     assert len(transformed(text, deallocate, deallocate).find(memref.Dealloc)) == 1
 
 
@@ -189,3 +193,24 @@ def test_an_unranked_argument_cannot_be_returned_from_a_public_function():
     text = "func.func @f(%x: memref<*xf32>) -> memref<*xf32> { return %x : memref<*xf32> }"
     with pytest.raises(UnsupportedError, match="unranked buffer that it does not own"):
         transformed(text, deallocate)
+
+
+@pytest.mark.parametrize("way", range(3))
+def test_each_edge_of_a_switch_frees_what_it_does_not_pass_on(way):
+    text = """
+    func.func @main(%way: i32, %x: memref<i32>) {
+      %a = memref.alloc() : memref<i32>
+      memref.store %way, %a[] : memref<i32>
+      cf.switch %way : i32, [default: ^end(%x : memref<i32>), 0: ^end(%a : memref<i32>), 1: ^new]
+    ^new:
+      %b = memref.alloc() : memref<i32>
+      memref.store %way, %b[] : memref<i32>
+      cf.br ^end(%b : memref<i32>)
+    ^end(%r: memref<i32>):
+      %v = memref.load %r[] : memref<i32>
+      memref.store %v, %x[] : memref<i32>
+      return
+    }"""
+    x = np.array(2, np.int32)
+    interpreter.run(transformed(text, deallocate), "main", [way, x], check_leaks=True)
+    assert x == way

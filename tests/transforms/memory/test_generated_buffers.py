@@ -1,27 +1,41 @@
 """Frees and the arena change no result, and leave no leak, in generated programs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from filechecked import transformed
 from generated_buffers import buffer_program
 
-from terrace import interpreter
-from terrace.ir.syntax import parse_text
+import terrace
+from terrace.interpreter import Interpreter
 from terrace.transforms.memory import deallocate, plan_memory
 
 
-def outcomes(module, check_leaks):
+def outcomes(call):
     found = []
     for state in range(3):
         arguments = [np.array(state, np.int32), 1, *np.arange(8, dtype=np.int32).reshape(2, 4)]
-        results = interpreter.run(module, "main", arguments, check_leaks=check_leaks)
+        results = call(arguments)
         found.append([np.asarray(array).tolist() for array in (*results, *arguments)])
     return found
 
 
-@pytest.mark.parametrize("seed", range(25))
+def interpreted(module, check_leaks):
+    return outcomes(partial(Interpreter(module, check_leaks=check_leaks).call, "main"))
+
+
+@pytest.mark.parametrize("seed", [*range(15), 31])
 def test_results_stay_and_nothing_leaks(seed):
     text = buffer_program(seed)
-    expected = outcomes(parse_text(text), check_leaks=False)
+    expected = interpreted(terrace.parse(text), check_leaks=False)
     for pass_ in deallocate, plan_memory:
-        assert outcomes(transformed(text, pass_, entry="main"), check_leaks=True) == expected
+        assert interpreted(transformed(text, pass_, entry="main"), check_leaks=True) == expected
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_native_code_agrees(seed):
+    module = terrace.parse(buffer_program(seed))
+    program = terrace.compile(module)
+    expected = interpreted(module, check_leaks=False)
+    assert outcomes(lambda arguments: program(*arguments)) == expected

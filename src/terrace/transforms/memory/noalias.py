@@ -5,7 +5,7 @@ writes by any route, is reached through that argument alone. So two arguments ma
 neither is written, but not in `call @f(%x, %x)` where the second is the destination.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from terrace.analysis.aliases import LOOPS, Aliases, ModuleAliases, is_buffer, is_view
 from terrace.dialects import func, linalg, memref
@@ -15,6 +15,8 @@ from terrace.transforms.memory.boundary import Convention
 from terrace.transforms.memory.lifetimes import spread
 
 NOALIAS = "llvm.noalias"
+_MOST_SOURCES = 64
+"""Following a longer chain of choices at each call would take quadratic time."""
 
 _Memory = AnyValue | None
 """A value whose memory no other such value shares; None stands for all other memory."""
@@ -41,15 +43,27 @@ def mark_noalias(
         for call in calls.callers[function]:
             caller = call.enclosing(func.FunctionLike)
             assert caller
-            users: dict[_Memory, set[int]] = {}
-            for index, operand in enumerate(call.operands):
-                for memory in _memories(operand, aliases, aliases.of[caller], sources[caller]):
-                    users.setdefault(memory, set()).add(index)
-            shared = [u for u in users.values() if len(u) > 1 and u & written[function]]
-            shared += [users.get(None, set())] if function in worldly else []
-            apart = [index for index in apart if not any(index in indices for indices in shared)]
+            memories = [
+                _memories(v, aliases, aliases.of[caller], sources[caller]) for v in call.operands
+            ]
+            unsafe = _clashing(memories, written[function], function in worldly)
+            apart = [index for index in apart if index not in unsafe]
         for index in apart if calls.callers[function] else ():
             function.set_argument_attribute(index, NOALIAS, UNIT)
+
+
+def _clashing(
+    memories: Sequence[set[_Memory] | None], written: set[int], is_worldly: bool
+) -> set[int]:
+    """The arguments of one call that may share memory, where that may be written."""
+    users: dict[_Memory, set[int]] = {}
+    for index, found in enumerate(memories):
+        if found is None:
+            return set(range(len(memories)))
+        for memory in found:
+            users.setdefault(memory, set()).add(index)
+    shared = [indices for indices in users.values() if len(indices) > 1 and indices & written]
+    return set[int]().union(*shared, users.get(None, ()) if is_worldly else ())
 
 
 def _writes(
@@ -98,11 +112,16 @@ def _memories(
     aliases: ModuleAliases,
     graph: Aliases,
     sources: Mapping[AnyValue, list[AnyValue]],
-) -> set[_Memory]:
-    """The memory that an operand may point into, apart from constants."""
+) -> set[_Memory] | None:
+    """The memory that an operand may point into, apart from constants; None if that is a lot."""
+    values = [graph.base(operand)] if operand in sources else []
+    for value in values:
+        if len(values) + len(sources[value]) > _MOST_SOURCES:
+            return None
+        values += [source for source in dict.fromkeys(sources[value]) if source not in values]
     found: set[_Memory] = set()
     function = graph.function
-    for value in spread([graph.base(operand)], sources) & graph.origins:
+    for value in graph.origins.intersection(values):
         if isinstance(value.owner, memref.Allocation):
             found.update([value, None] if value in graph.escaped else [value])
         elif value.owner is function.body.entry:
