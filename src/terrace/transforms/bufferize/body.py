@@ -121,7 +121,9 @@ class Body:
             region = _region_of(op)
             if region in mine:
                 return self._reaches(mine[region].block, op.block)
-            if region.parent in holders:  # They are in different regions of one op.
+            if (
+                region.parent and region.parent in holders
+            ):  # They are in different regions of one op.
                 model = self.models.get(region.parent)
                 return model is None or model.repeats
         return True

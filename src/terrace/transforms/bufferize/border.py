@@ -39,7 +39,7 @@ class AllocTensorModel(Model[bufferization.AllocTensor]):
             return
         source = op.use(bufferization.AllocTensor.copy)
         buffer = b.allocate(type, b.sizes(b.buffer(source)))
-        b.copy(source, buffer, "use the tensor itself")
+        b.move(source, buffer, "use the tensor itself")
         b.bind(op.result, buffer)
 
 
@@ -66,7 +66,7 @@ class ToTensorModel(Model[bufferization.ToTensor]):
             fix = "add `restrict`, or cast the buffer to a ranked type first"
             raise op.error("must copy an unranked buffer", fix=fix, kind=UnsupportedError)
         buffer = b.allocate(b.type(op.result), b.sizes(op.buffer))
-        b.copy(op.slots[0], buffer, "add `restrict` if nothing else uses the buffer")
+        b.move(op.slots[0], buffer, "add `restrict` if nothing else uses the buffer")
         b.bind(op.result, buffer)
 
 
@@ -93,7 +93,7 @@ class MaterializeModel(Model[bufferization.MaterializeInDestination]):
     def rewrite(self, op: bufferization.MaterializeInDestination, b: BufferBuilder) -> None:
         source, dest = op.slots
         if dest not in b.plan.settled and b.buffer(source) is not b.buffer(dest):
-            b.copy(source, b.buffer(dest))
+            b.move(source, b.buffer(dest))
         if op.result:
             b.bind(op.result, b.buffer(dest))
 

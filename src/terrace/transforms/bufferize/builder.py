@@ -40,7 +40,7 @@ class BufferBuilder(Builder):
         self.added.append(op)
         return super().add(op)
 
-    def move_to(self, block: Block, anchor: Operation | None) -> None:
+    def stand_at(self, block: Block, anchor: Operation | None) -> None:
         self.block, self.anchor = block, anchor
 
     # For models.
@@ -113,7 +113,7 @@ class BufferBuilder(Builder):
         type = views.subview(buffer.typed(MemRefType).type, part, shape)
         return self.add(memref.SubView(buffer, *part.fields(), type)).result
 
-    def copy(self, source: Use, target: AnyValue, fix: str = _PRODUCE_IN_PLACE) -> None:
+    def move(self, source: Use, target: AnyValue, fix: str = _PRODUCE_IN_PLACE) -> None:
         """Move an operand's elements, as the op asks. `fix` says what would save the copy."""
         if source.value not in self.plan.undefined:
             self._memory.copy(self, self.buffer(source), target)
@@ -127,7 +127,7 @@ class BufferBuilder(Builder):
             if not (isinstance(source, bufferization.ToBuffer) and source.tensor is use.value):
                 use.set(self.add(bufferization.ToTensor(buffer, use.value.type)).result)
         assert op.block
-        self.move_to(op.block, op.next)
+        self.stand_at(op.block, op.next)
         for result in op.values:
             if is_tensor(result):
                 self.view_tensor(result)

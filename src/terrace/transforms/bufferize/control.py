@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from terrace.dialects import arith, cf, scf
+from terrace.dialects import arith, cf, scf, tensor
 from terrace.dialects.mixed import Index
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
@@ -69,6 +69,11 @@ class MaskModel(ChoiceModel):
     sealed = True
 
 
+def inserts_into(shared: AnyValue) -> list[tensor.ParallelInsertSlice]:
+    users = shared.users
+    return [op for op in users if isinstance(op, tensor.ParallelInsertSlice) and op.dest is shared]
+
+
 @MODELS.register(scf.Forall)
 class ForallModel(Model[scf.Forall]):
     def accesses(self, op: scf.Forall) -> Iterator[Access]:
@@ -77,7 +82,9 @@ class ForallModel(Model[scf.Forall]):
         for use, inside, result in zip(
             op.uses(scf.Forall.outputs), shared, op.results, strict=True
         ):
-            yield Access(use, WRITE if runs else READ | WRITE, result, inside=inside)
+            # The inserts need whatever they leave of `inside`, but only if there are any.
+            mode = WRITE if runs and inserts_into(inside) else READ | WRITE
+            yield Access(use, mode, result, inside=inside)
 
     def rewrite(self, op: scf.Forall, b: BufferBuilder) -> None:
         outputs = op.uses(scf.Forall.outputs)

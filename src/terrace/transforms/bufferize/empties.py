@@ -20,10 +20,12 @@ from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Use
 from terrace.ir.attributes import UNIT
 from terrace.ir.types import MemRefType, RankedTensorType
 from terrace.transforms import indices
+from terrace.transforms.bufferize import reshapes, views
 from terrace.transforms.bufferize.model import MODELS, WRITE, is_tensor
 from terrace.transforms.bufferize.tensor import UNDEFINED
 
-_VIEWS = tensor.ExtractSlice, tensor.ExpandShape, tensor.CollapseShape, tensor.Cast
+_RESHAPES = tensor.ExpandShape, tensor.CollapseShape
+_VIEWS = *_RESHAPES, tensor.ExtractSlice, tensor.Cast
 _LONGEST_VIEW = 4
 _MOST_HOISTED = 64
 
@@ -136,10 +138,12 @@ class _Placer:
         end, dest = _unsealed(sink), sink.dest
         if (empty := self._start(sink, end)) is None or sink.source is dest:
             return
-        wanted = [dest]
+        wanted: list[AnyValue] = [dest]
         if isinstance(sink, Sliced):
             wanted += (value for each in sink.slice for value in dynamic_part(each))
-        elif dest.type is not empty.result.type and (is_tensor(dest) or not sink.restrict):
+        elif dest.type is not sink.source.type and (is_tensor(dest) or not sink.restrict):
+            return
+        if not _can_reshape(sink, empty.result.type):
             return
         if not self._is_safe_early(sink, empty) or not self._hoist(wanted, empty):
             return
@@ -147,9 +151,10 @@ class _Placer:
         if is_tensor(dest):  # The sink's operands are read again, as hoisting may replace sizes.
             whole = Slice.dense([0] * len(empty.sizes), empty.sizes)
             part = sink.slice if isinstance(sink, Sliced) else whole
-            made = b.add(tensor.ExtractSlice(dest, *part.fields(), empty.result.type))
+            type = sink.source.typed(RankedTensorType).type
+            made = b.add(tensor.ExtractSlice(dest, *part.fields(), type))
             made.attributes[UNDEFINED] = UNIT
-            empty.replace(made.values)
+            empty.replace([reshapes.reshaped(b, made.result, empty.result.type)])
         elif not isinstance(sink, Sliced) and _is_left_alone(dest, empty, sink):
             view = bufferization.ToTensor(dest, empty.result.type, restrict=True, writable=True)
             empty.replace(b.add(view).values)
@@ -158,12 +163,16 @@ class _Placer:
     def _start(self, sink: Sink, end: Operation) -> tensor.Empty | None:
         """The empty tensor that the source is computed in, if nothing else keeps that buffer."""
         use: Use | None = sink.slots[0]
+        is_written = False
         while use and use.value.block is end.block:
             if not all(each is use or _is_brief(each, end) for each in use.value.uses):
                 return None
             if isinstance(op := use.value.producer, tensor.Empty):
-                return op if use.op is not sink else None
-            use = self._destination(use.value)
+                return op if is_written else None
+            if isinstance(op, _RESHAPES) and op.src.type.is_static and op.result.type.is_static:
+                use = op.slots[0]
+            else:
+                use, is_written = self._destination(use.value), True
         return None
 
     def _is_safe_early(self, op: Operation, anchor: Operation) -> bool:
@@ -205,7 +214,19 @@ class _Placer:
         uses = [use for use in op.slots if is_tensor(use.value)]
         if isinstance(op, linalg.Structured):
             return len(uses) == 1 and _is_last_user(uses[0]) and not _reads_tensors(op)
-        return not op.regions and (not uses or isinstance(op, tensor.Dim))
+        return not op.regions and (not uses or isinstance(op, (tensor.Dim, *_VIEWS)))
+
+
+def _can_reshape(sink: Sink, wanted: RankedTensorType) -> bool:
+    """Whether the sink's slice, in a row-major buffer, can be viewed under this type."""
+    if sink.source.type is wanted:
+        return True
+    if not isinstance(sink, Sliced):
+        return False
+    whole, shape = sink.dest.type, sink.source.type.shape
+    part = views.subview(MemRefType(whole.shape, whole.element), sink.slice, shape)
+    common, groups, _ = reshapes.common_shape(shape, wanted.shape)
+    return wanted.size > 0 and views.collapsed(part, groups, common) is not None
 
 
 def _reads_tensors(op: Operation) -> bool:

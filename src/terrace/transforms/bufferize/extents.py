@@ -15,6 +15,7 @@ from terrace.ir.types import DYNAMIC, INDEX, RankedTensorType
 
 _MOST_TERMS = 8
 """A longer sum becomes one symbol, so that a long chain of additions stays cheap."""
+_ARITHMETIC = "arith.addi", "arith.subi", "arith.muli"
 
 
 class Dimension(NamedTuple):
@@ -177,11 +178,11 @@ class Extents:
         if isinstance(op, tensor.Dim):
             axis, shape = self.index(op.index), self.shape(op.source)
             return shape[axis] if isinstance(axis, int) and 0 <= axis < len(shape) else None
-        if isinstance(op, arith.AddI | arith.SubI | arith.MulI):
+        if isinstance(op, arith.Binary) and op.name in _ARITHMETIC:
             x, y = self.index(op.lhs), self.index(op.rhs)
-            if isinstance(op, arith.MulI):
+            if op.name == "arith.muli":
                 return multiply(x, y) if isinstance(x, int) or isinstance(y, int) else None
-            return add(x, y, 1 if isinstance(op, arith.AddI) else -1)
+            return add(x, y, 1 if op.name == "arith.addi" else -1)
         if not isinstance(op, affine.Mapping):
             return None
         inputs = tuple(map(self.index, op.inputs))

@@ -86,6 +86,9 @@ class Layouts:
         make = views.identity if layout == "identity-layout-map" else views.fully_dynamic
         return make(tensor, self.space(tensor))
 
+    def is_settled(self, use: Use) -> bool:
+        return use in self._ops[self._index[use.op]][1].settled
+
     def of(self, use: Use) -> BufferType:
         """The type of the buffer that an op is given for an operand."""
         plan = self._ops[self._index[use.op]][1]
@@ -257,10 +260,18 @@ class Layouts:
                 self._set(access.inside, self.of(access.use))
         for result in op.values:
             if is_tensor(result) and result not in plan.body.incoming:
+                if self._options.must_infer_memory_space and not _tells_space(op):
+                    fix = "use bufferization.alloc_tensor with a memory_space"
+                    raise op.error("could not infer memory space", fix=fix, kind=UnsupportedError)
                 chosen = model.result_type(op, result, self)
                 if chosen is None and result in same:
                     chosen = views.recast(self.of(same[result]), result.type)
                 self._set(result, chosen or self.identity(result.type))
+
+
+def _tells_space(op: Operation) -> bool:
+    shaped = (isinstance(value.type, TensorType | BufferType) for value in op.operands)
+    return "memory_space" in op.properties or isinstance(op, func.Call) or any(shaped)
 
 
 def _layout(function: func.Func, given: Attribute) -> StridedLayout | None:

@@ -144,7 +144,8 @@ class Models:
 
     def register(self, *kinds: type[Operation] | str) -> Callable[[ModelT], ModelT]:
         def add(model: ModelT) -> ModelT:
-            self._models.update(dict.fromkeys(kinds, model()))
+            instance: Any = model()
+            self._models.update(dict.fromkeys(kinds, instance))
             return model
 
         return add

@@ -55,7 +55,9 @@ class _Round:
         self._call = calls.CallModel(functions, self.plan.summaries)
         self._crosses = options.bufferize_function_boundaries
         callees = {
-            function: [functions[call.callee] for call in function.find(func.Call)]
+            function: [
+                functions[c.callee] for c in function.find(func.Call) if c.callee in functions
+            ]
             for function in functions.values()
         }
         for group in reversed(graphs.components(list(callees), callees.__getitem__)):

@@ -19,11 +19,16 @@ class Options:
     """Functions in which every write gets a copy."""
     dialect_filter: tuple[str, ...] = ()
     """If given, ops of other dialects stay on tensors."""
+    must_infer_memory_space: bool = False
     use_encoding_for_memory_space: bool = False
     buffer_alignment: int = 64
     test_analysis_only: bool = False
     print_conflicts: bool = False
     dump_alias_sets: bool = False
+    analysis_heuristic: Literal["bottom-up", "top-down", "bottom-up-from-terminators"] = "top-down"
+    analysis_fuzzer_seed: int = 0
+    check_parallel_regions: bool = True
+    """These three have no effect: ops are always taken in order, and loops always checked."""
 
     whole_program: bool = False
     """All callers are in the module: signatures follow calls, and the entry's results are new."""

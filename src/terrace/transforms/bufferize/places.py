@@ -6,7 +6,7 @@ memory share an alias set, and only those are compared.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
@@ -61,7 +61,7 @@ class Storage:
     """The loop that it comes from, if it may be any older storage of its alias set."""
     exclusive: bool = False
     """It overlaps nothing else that comes from the same loop."""
-    written: bool = field(default=False)
+    written: bool = False
 
 
 class Place(NamedTuple):
@@ -137,9 +137,9 @@ class Storages:
     def reshape(self, place: Place, result: AnyValue) -> Place:
         if place.box is None and place.storage.is_reshape:
             place = place.storage.parents[0]
-        shaped = result.type
-        static = isinstance(shaped, RankedTensorType) and shaped.is_static
-        key = (*place.elements, shaped.shape) if static else None
+        type, key = result.type, None
+        if isinstance(type, RankedTensorType) and type.is_static:
+            key = (*place.elements, type.shape)
         if key and key in self._reshapes:
             return self._reshapes[key]
         made = self.new(place.storage.born, Kind.OWNED, [place])

@@ -111,7 +111,7 @@ class FunctionPlan:
     undefined: set[AnyValue] = field(default_factory=set[AnyValue])
     """Tensors of which no element has a value."""
     settled: set[Use] = field(default_factory=set[Use])
-    """Destinations whose source is already where the op would move it."""
+    """Destinations whose source is there already, and operands that a slice takes all of."""
     stationary: dict[AnyValue, Use] = field(default_factory=dict[AnyValue, Use])
     """Carried tensors and loop results that are always in the buffer of this initial operand."""
 

@@ -3,6 +3,7 @@
 from terrace.dialects import arith, func, scf, tensor
 from terrace.ir import Builder, Operation, Trait, Use
 from terrace.transforms.bufferize import empties, graphs
+from terrace.transforms.bufferize.control import inserts_into
 from terrace.transforms.bufferize.extents import Box, Extents, contains
 from terrace.transforms.bufferize.model import MODELS
 from terrace.transforms.bufferize.modules import is_selected, touches_tensors
@@ -53,13 +54,14 @@ def isolate_threads(module: Operation) -> None:
     extents, loops = Extents(), list[scf.Forall]()
     for op in module.walk():
         extents.define(op)
-        if isinstance(op, scf.Forall) and not _has_one_thread(op):
+        if isinstance(op, scf.Forall):
             loops.append(op)
     for loop in loops:
         for shared, init in zip(loop.body.entry.arguments[loop.rank :], loop.outputs, strict=True):
             extents.set_shape(shared, extents.shape(init))
-            inserts = [op for op in shared.users if isinstance(op, tensor.ParallelInsertSlice)]
-            own = [extents.box(op.slice) for op in inserts if op.dest is shared]
+            own = [extents.box(op.slice) for op in inserts_into(shared)]
+            if own and _has_one_thread(loop):
+                continue
             for use in list(shared.uses):
                 box = _touched(use, extents)
                 if box is not None and not any(contains(mine, box) for mine in own):

@@ -43,10 +43,12 @@ def own_copy(use: Use, fix: str) -> Remark:
 
 def _remark(use: Use, message: str, notes: tuple[Note, ...], fix: str, reason: str) -> Remark:
     function, type = use.op.enclosing(func.Func), use.value.type
-    static = isinstance(type, ShapedType) and type.is_static
+    size = None
+    if isinstance(type, ShapedType) and type.is_static:
+        size = type.size * _bytes(type.element)
     data = {
         "type": str(type),
-        "bytes": type.size * _bytes(type.element) if static else None,
+        "bytes": size,
         "function": function.sym_name if function else None,
         "reason": reason,
     }

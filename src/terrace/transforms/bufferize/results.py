@@ -1,7 +1,7 @@
 """Drops the results of private functions that are only their own buffer arguments.
 
-    func.func private @f(%m: T) -> T    ==>    func.func private @f(%m: T)
-    %r = func.call @f(%x)                      func.call @f(%x)  // Users of %r now use %x.
+func.func private @f(%m: T) -> T    ==>    func.func private @f(%m: T)
+%r = func.call @f(%x)                      func.call @f(%x)  // Users of %r now use %x.
 """
 
 from terrace.analysis.calls import CallGraph

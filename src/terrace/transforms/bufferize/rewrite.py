@@ -57,7 +57,7 @@ def _arguments(block: Block, b: BufferBuilder) -> None:
     if converted or all(each in incoming or b.is_bound(each) for each in given):
         block.arguments = b.retyped(block.arguments)
         return
-    b.move_to(block, block.first)
+    b.stand_at(block, block.first)
     for argument in given:
         b.view_tensor(argument)
 
@@ -91,7 +91,7 @@ def _stand_before(op: Operation, b: BufferBuilder) -> None:
     while op.parent and (model := b.plan.body.models.get(op.parent)) and model.sealed:
         op = op.parent
     assert op.block
-    b.move_to(op.block, op)
+    b.stand_at(op.block, op)
 
 
 def _is_left_out(use: Use, b: BufferBuilder) -> bool:

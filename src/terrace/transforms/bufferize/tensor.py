@@ -104,29 +104,21 @@ class ExtractSliceModel(Model[tensor.ExtractSlice]):
     def result_type(
         self, op: tensor.ExtractSlice, result: AnyValue, layouts: Layouts
     ) -> BufferType:
-        source, shape = _ranked(layouts.of(op.slots[0])), op.result.type.shape
-        return (
-            source if _is_whole(op.slice, source, shape) else views.subview(source, op.slice, shape)
-        )
+        source = _ranked(layouts.of(op.slots[0]))
+        if layouts.is_settled(op.slots[0]):
+            return views.recast(source, result.type)
+        return views.subview(source, op.slice, op.result.type.shape)
 
     def rewrite(self, op: tensor.ExtractSlice, b: BufferBuilder) -> None:
-        b.bind(op.result, _part(b, op.slots[0], op.slice, op.result.type.shape))
-
-
-def _is_whole(part: Slice, buffer: MemRefType, shape: tuple[int, ...]) -> bool:
-    whole = Slice.dense((0,) * buffer.rank, buffer.shape)
-    return buffer.is_static and shape == buffer.shape and part == whole
-
-
-def _part(b: BufferBuilder, whole: Use, part: Slice, shape: tuple[int, ...]) -> AnyValue:
-    buffer = b.buffer(whole).typed(MemRefType)
-    return buffer if _is_whole(part, buffer.type, shape) else b.subview(buffer, part, shape)
+        buffer = b.buffer(op.slots[0])
+        whole = op.slots[0] in b.plan.settled
+        b.bind(op.result, buffer if whole else b.subview(buffer, op.slice, op.result.type.shape))
 
 
 def _move(op: tensor.InsertSlice | tensor.ParallelInsertSlice, b: BufferBuilder) -> None:
     source, dest = op.slots[:2]
     if dest not in b.plan.settled:
-        b.copy(source, _part(b, dest, op.slice, op.source.type.shape))
+        b.move(source, b.subview(b.buffer(dest), op.slice, op.source.type.shape))
 
 
 @MODELS.register(tensor.InsertSlice)
