@@ -40,6 +40,8 @@ def block_key(base: Buffer, indices: Sequence[Any], type: Type) -> tuple[Any, ..
         return checked_indices(indices, base.shape)
     if len(indices) < type.rank and type.size == 1:
         return (*checked_indices(indices, base.shape), *[None] * type.rank)
+    if type.rank == 1 and 0 <= (first := int(indices[-1])) <= base.shape[-1] - type.shape[0]:
+        return (*checked_indices(indices[:-1], base.shape), slice(first, first + type.shape[0]))
     *rows, lanes = np.ix_(*(np.arange(size) for size in type.shape))
     starts = list(map(observed, indices))
     for dim, steps in enumerate(rows, len(starts) - type.rank):
@@ -114,9 +116,9 @@ def masked_write(op: Operation) -> Run:
 
 @rule(vector.TypeCast)
 def type_cast(op: vector.TypeCast) -> Run:
-    element = cell(op.result.type.element)
+    element, shape = cell(op.result.type.element), op.result.type.shape
 
     def run(_: Frame, source: Any) -> Any:
-        return Buffer(source.allocation, element, (), base=source.start)
+        return Buffer(source.allocation, element, shape, base=source.start)
 
     return run

@@ -13,6 +13,7 @@ from terrace.errors import UnsupportedError
 from terrace.interpreter.accesses import block_key
 from terrace.interpreter.arith import combiner, identity
 from terrace.interpreter.control import points, trips
+from terrace.interpreter.loops import Trips
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.values import Partial, Trap, compute, fill_in, listed, observed
@@ -95,11 +96,16 @@ def _observing(map: AffineMap) -> Callable[[Sequence[Any]], list[Any]]:
 def loop(op: affine.For) -> Run:
     lower, upper = _observing(op.lowerBoundMap), _observing(op.upperBoundMap)
     split, first_init = len(op.lower_inputs), len(op.slots) - len(op.inits)
+    independent = Trips(op)
 
     def run(frame: Frame, *operands: Any) -> list[Any]:
         carried = operands[first_init:]
-        bounds = max(lower(operands[:split])), min(upper(operands[split:first_init]))
-        for index in trips(*bounds, op.step):
+        indices = trips(
+            max(lower(operands[:split])), min(upper(operands[split:first_init])), op.step
+        )
+        if independent.run_together(frame, indices):
+            return []
+        for index in indices:
             carried = frame.run_scope(op.body, (np.int64(index), *carried))
         return list(carried)
 

@@ -182,7 +182,7 @@ def full_product(op: arith.ExtendedProduct) -> Run:
     read = kind.signed if type(op) is arith.MulSIExtended else kind.unsigned
 
     def high(x: Any, y: Any) -> Any:
-        product = np.asarray(read(x), object) * np.asarray(read(y), object)
+        product = np.asarray(read(x)).astype(object) * np.asarray(read(y)).astype(object)
         return kind.wrap(np.array((product >> kind.width) % 2**64, np.uint64)[()])
 
     return _several(op, integers.function("muli", element), high)

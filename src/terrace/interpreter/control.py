@@ -12,6 +12,7 @@ from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.externals import call_external
 from terrace.interpreter.integers import integers
 from terrace.interpreter.lanes import branch_on_lanes
+from terrace.interpreter.loops import Trips
 from terrace.interpreter.machine import Frame, Jump, Run, located, rule
 from terrace.interpreter.slices import Slicer
 from terrace.interpreter.values import Grid, Trap, fill_in, observed
@@ -125,12 +126,14 @@ def points(ranges: Sequence[range]) -> "itertools.product[tuple[Any, ...]]":
 @rule(scf.For)
 def loop(op: scf.For) -> Run:
     body, kind = op.body, integers(op.lower.type)
-    unsigned = op.unsignedCmp
+    unsigned, independent = op.unsignedCmp, Trips(op)
 
     def run(frame: Frame, lower: Any, upper: Any, step: Any, *carried: Any) -> list[Any]:
         read = kind.unsigned if unsigned else kind.signed
-        bounds = (read(observed(bound)) for bound in (lower, upper, step))
-        for index in trips(*bounds):
+        indices = trips(*(read(observed(bound)) for bound in (lower, upper, step)))
+        if not unsigned and independent.run_together(frame, indices):
+            return []
+        for index in indices:
             number = kind.wrap(np.uint64(index)) if unsigned else kind.dtype.type(index)
             carried = frame.run(body, (number, *carried))
         return list(carried)

@@ -86,6 +86,11 @@ def fma(a: Any, b: Any, c: Any) -> Any:
         return in_double(each(_double_fma))(a, b, c)
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)  # Exact.
     total = product + addend
+    if a.dtype == np.float32:
+        # Rounding twice is wrong only on a tie of f32: a double that is none, and ends in zeros.
+        single = total.astype(np.float32)
+        if not np.count_nonzero((single != total) & (total.view(np.int64) << 36 == 0)):
+            return single
     share = total - product
     error = (product - (total - share)) + (addend - share)
     return rounded(_to_odd(total, error), a.dtype)

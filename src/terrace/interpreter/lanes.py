@@ -31,7 +31,7 @@ _PER_LANE = (
 )
 
 
-def _works_on_lanes(op: Operation) -> bool:
+def works_on_lanes(op: Operation) -> bool:
     if not all(isinstance(value.type, _SCALAR) for value in op.values):
         return False
     if isinstance(op, tensor.Dim | memref.Dim):
@@ -44,7 +44,7 @@ def _works_on_lanes(op: Operation) -> bool:
 
 
 def runs_on_lanes(body: Region) -> bool:
-    return all(map(_works_on_lanes, body.entry))
+    return all(map(works_on_lanes, body.entry))
 
 
 def lane_indices(shape: Sequence[int]) -> tuple[Any, ...]:

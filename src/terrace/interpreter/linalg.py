@@ -154,9 +154,7 @@ class _Runner:
             output, map = accesses[position]
             if not isinstance(output, Buffer):
                 continue
-            if any(
-                size > 1 and not s for size, s in zip(output.shape, output.strides, strict=True)
-            ):
+            if output.overlaps_itself():
                 return True
             for index, (other, other_map) in enumerate(accesses):
                 if index != position and isinstance(other, Buffer) and output.overlaps(other):

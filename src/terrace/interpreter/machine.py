@@ -120,12 +120,14 @@ class Machine:
 class Frame:
     """The values of one call. `thread` says where in a launch it runs, if it does."""
 
-    __slots__ = ("depth", "machine", "stack", "thread", "values")
+    __slots__ = ("depth", "lanes", "machine", "stack", "thread", "values")
 
     def __init__(self, machine: Machine, thread: Any = None, depth: int = 0) -> None:
         self.machine, self.thread, self.depth = machine, thread, depth
         self.values: dict[AnyValue | Operation, Any] = {}
         """Under a structured op that is running lie the indices of its loops."""
+        self.lanes = 1
+        """How many trips of its loops are running at once."""
         self.stack: list[Allocation] = []
 
     def own(self, buffer: Buffer) -> Buffer:

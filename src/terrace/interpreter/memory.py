@@ -135,6 +135,15 @@ class Buffer:
             self.data, other.data
         )
 
+    def overlaps_itself(self) -> bool:
+        """Whether two elements may lie in one place."""
+        reach = 0
+        for stride, size in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if size > 1 and stride <= reach:
+                return True
+            reach += stride * max(size - 1, 0)
+        return False
+
     def has_layout(self, type: MemRefType) -> bool:
         """Whether this is what a type promises. The stride of a unit dimension says nothing."""
         if 0 in self.shape:

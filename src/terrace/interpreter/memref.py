@@ -130,7 +130,7 @@ def copy(op: memref.Copy) -> Run:
 
 def _define(symbol: memref.Global) -> Buffer:
     type, value = symbol.type, symbol.initial_value
-    if value is None:
+    if value is None and symbol.sym_visibility != "private":
         raise UnsupportedError(
             f"needs @{symbol.sym_name}, which this program does not define",
             fix="give the global an initial value",

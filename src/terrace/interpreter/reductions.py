@@ -16,6 +16,7 @@ from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.transfers import outer_mask
 from terrace.interpreter.values import (
     Function,
+    Partial,
     compute,
     move,
     reshape,
@@ -25,7 +26,7 @@ from terrace.interpreter.values import (
     transpose,
 )
 from terrace.ir import Operation
-from terrace.ir.types import VectorType, element_type
+from terrace.ir.types import F32, F64, VectorType, element_type
 
 
 def _folder(op: Operation, kind: str, order: Sequence[int], count: int) -> Function:
@@ -35,8 +36,14 @@ def _folder(op: Operation, kind: str, order: Sequence[int], count: int) -> Funct
     """
     combine, masked_by = combiner(kind, element_type(op.values[0].type), op), outer_mask(op)
 
+    is_sum = kind == "add" and op.values[0].type in (F32, F64)
+
     def fold(frame: Frame, total: Any, terms: Any) -> Any:
         mask = masked_by and np.asarray(frame.values[masked_by]).transpose(order)
+        if is_sum and mask is None and count == 1 and Partial not in (type(total), type(terms)):
+            # Unlike `sum`, this adds one term at a time.
+            terms = terms if total is None else np.concatenate((total[None], terms))
+            return np.add.accumulate(terms, dtype=terms.dtype)[-1]
         for trip in itertools.product(*map(range, terms.shape[:count])):
             term = take(terms, trip)
             if mask is None or mask[trip].all():

@@ -8,6 +8,7 @@ from terrace.dialects import vector
 from terrace.interpreter.integers import integers
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.values import (
+    Partial,
     broadcast,
     checked_indices,
     compute,
@@ -38,7 +39,9 @@ def spread(op: vector.Broadcast) -> Run:
     shape = op.result.type.shape
 
     def run(_: Frame, source: Any) -> Any:
-        return broadcast(source, shape)
+        if source.shape or type(source) is Partial:
+            return broadcast(source, shape)
+        return np.ndarray(shape, source.dtype, source.tobytes(), 0, (0,) * len(shape))  # Quicker.
 
     return run
 
