@@ -4,13 +4,19 @@ import argparse
 import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from terrace.cli import flags
 from terrace.errors import InputError
 
+if TYPE_CHECKING:
+    from terrace.api import Compilation
+    from terrace.ir.pipeline import Observer
+
 _EXAMPLES = """terrace compile model.mlir -o kernels
-terrace compile model.mlir --emit asm --arch neon -o kernels"""
-_SUFFIXES = {"llvm": ".ll", "asm": ".s"}
+terrace compile model.mlir --emit asm --arch neon -o kernels
+terrace compile model.mlir --target cuda --arch sm_80 --emit cubin -o kernels"""
+_SUFFIXES = {"llvm": ".ll", "asm": ".s", "ptx": ".ptx", "cubin": ".cubin"}
 _LONGEST_NAME = 100
 
 
@@ -18,7 +24,7 @@ def register(commands: flags.Commands) -> None:
     summary = "write the code of a program's kernels, one file for each"
     parser = flags.command(commands, "compile", summary, _EXAMPLES, execute)
     add = parser.add_argument
-    add("--emit", choices=_SUFFIXES, default="llvm", help="LLVM IR (the default), or assembly")
+    add("--emit", choices=_SUFFIXES, help="llvm (the default) or asm; for cuda, ptx or cubin")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
 
 
@@ -34,37 +40,62 @@ def file_stems(names: list[str]) -> list[str]:
     return list(stems.values())
 
 
-def execute(options: argparse.Namespace) -> None:
+def _for_cpu(compilation: "Compilation", emit: str, shown: "Observer") -> dict[str, bytes]:
     from terrace.backends.binary import compile_kernels
     from terrace.backends.cpu import jit
     from terrace.backends.cpu.binary import kernel_sources
-    from terrace.cli.files import replacing
-    from terrace.cli.progress import progress
     from terrace.ir.pipeline import Pipeline
     from terrace.road import CPU
 
+    module, context = compilation.module, compilation.context
+    steps = (step for step in CPU.steps if step.pass_ is not compile_kernels)
+    Pipeline(*steps).run(module, context, [shown])
+    return {
+        name: (jit.assembly(text, context.target) if emit == "asm" else text).encode()
+        for name, text in kernel_sources(module, context).items()
+    }
+
+
+def _for_gpu(compilation: "Compilation", emit: str, shown: "Observer") -> dict[str, bytes]:
+    from terrace.backends.cuda import binary, ptxas
+
+    compilation.lower([shown])
+    gpu = compilation.context.gpu
+    assert gpu
+    return {
+        module if module == name else f"{module}.{name}": (
+            ptxas.assemble(kernel.ptx, gpu.arch).code if emit == "cubin" else kernel.ptx.encode()
+        )
+        for (module, name), kernel in binary.kernels_of(compilation.module).items()
+    }
+
+
+def execute(options: argparse.Namespace) -> None:
+    from terrace.cli.files import replacing
+    from terrace.cli.progress import progress
+
     if options.target == "reference":
         raise InputError("the reference target interprets, and has no code", fix="use --target cpu")
+    generate, kinds = (
+        (_for_cpu, ("llvm", "asm")) if options.target == "cpu" else (_for_gpu, ("ptx", "cubin"))
+    )
+    if (emit := options.emit or kinds[0]) not in kinds:
+        raise InputError(
+            f"the target {options.target} has no {emit} code",
+            fix=f"write --emit {kinds[0]} or --emit {kinds[1]}, or choose another --target",
+        )
     with progress("reading") as shown:
-        compilation = flags.prepare(options)
-        module, context = compilation.module, compilation.context
-        steps = (step for step in CPU.steps if step.pass_ is not compile_kernels)
-        Pipeline(*steps).run(module, context, [shown])
-        shown.say("writing code")
-        kernels = kernel_sources(module, context)
-        texts = list(kernels.values())
-        if options.emit == "asm":
-            texts = [jit.assembly(text, context.target) for text in texts]
+        kernels = generate(flags.prepare(options), emit, shown)
     folder: Path = options.output
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         message = f"cannot make the folder {folder}: {error.strerror}"
         raise InputError(message, fix="choose another place") from None
-    for stem, text in zip(file_stems(list(kernels)), texts, strict=True):
-        path = folder / (stem + _SUFFIXES[options.emit])
+    for stem, code in zip(file_stems(list(kernels)), kernels.values(), strict=True):
+        path = folder / (stem + _SUFFIXES[emit])
         with replacing(path) as stream:
-            stream.write(text.encode())
+            stream.write(code)
         print(path)
     if not kernels:
         print("note: the program has no kernel; all of it is host code", file=sys.stderr)

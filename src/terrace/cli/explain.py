@@ -21,6 +21,7 @@ def register(commands: flags.Commands) -> None:
 def execute(options: argparse.Namespace) -> None:
     from terrace import explain
     from terrace.backends.binary import compile_kernels
+    from terrace.backends.cuda.resources import with_resources
     from terrace.cli.progress import progress
     from terrace.ir.pipeline import Pipeline
     from terrace.road import CPU
@@ -31,9 +32,15 @@ def execute(options: argparse.Namespace) -> None:
         )
     with progress("reading") as shown:
         compilation = flags.prepare(options)
-        steps = (step for step in CPU.steps if step.pass_ is not compile_kernels)
-        Pipeline(*steps).run(compilation.module, compilation.context, [shown])
-    data = explain.report(compilation.context.remarks, compilation.signature.name)
+        module, context = compilation.module, compilation.context
+        if context.gpu:
+            compilation.lower([shown])
+            shown.say("assembling")
+            context.remarks = list(with_resources(context.remarks, module, context.gpu))
+        else:
+            steps = (step for step in CPU.steps if step.pass_ is not compile_kernels)
+            Pipeline(*steps).run(module, context, [shown])
+    data = explain.report(context.remarks, compilation.signature.name)
     if options.json:
         print(json.dumps(data, indent=2))
     else:

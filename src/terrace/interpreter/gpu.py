@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from terrace.dialects import gpu
+from terrace.dialects import func, gpu
 from terrace.errors import UnsupportedError
 from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.machine import Frame, Run, rule
@@ -20,6 +20,7 @@ from terrace.printing import printf_text
 
 TOKEN = object()
 """Everything happens at once, so an asynchronous op's token says nothing."""
+_WARP = 32
 
 
 @dataclass
@@ -30,6 +31,12 @@ class Thread:
     dynamic_memory: Buffer
     """The block's dynamic shared memory."""
     wait: Callable[[], None] = lambda: None
+    """Lets the block's other threads run."""
+    at_barrier: bool = False
+    warp: "Sequence[Thread]" = ()
+    lane: int = 0
+    offered: dict[Operation, list[Any]] = field(default_factory=dict[Operation, list[Any]])
+    """What it has handed to each shuffle so far."""
 
 
 def _in_step(threads: Sequence[Thread], run: Callable[[Thread], None]) -> None:
@@ -39,10 +46,12 @@ def _in_step(threads: Sequence[Thread], run: Callable[[Thread], None]) -> None:
         for thread in threads:
             waiting.append(Coroutine(lambda thread=thread: run(thread)))
             thread.wait = waiting[-1].pause
-        while waiting:
-            for coroutine in waiting:
+        alive = list(zip(threads, waiting, strict=True))
+        while alive:
+            for thread, coroutine in [pair for pair in alive if not pair[0].at_barrier] or alive:
+                thread.at_barrier = False
                 coroutine.resume()
-            waiting = [coroutine for coroutine in waiting if not coroutine.is_done]
+            alive = [pair for pair in alive if not pair[1].is_done]
     finally:
         for coroutine in waiting:
             coroutine.abandon()
@@ -75,7 +84,7 @@ def _launch(
     body: Region = owner.body
     attributions, split = body.entry.arguments[count:], owner.workgroup_attributions
     captured = {value: frame.values[value] for value in owner.captures()}
-    may_wait = any(inner.name in ("gpu.barrier", "func.call") for inner in owner.walk())
+    may_wait = any(isinstance(i, gpu.Barrier | gpu.Shuffle | func.Call) for i in owner.walk())
     shared: list[Buffer] = []
 
     def run(thread: Thread) -> None:
@@ -89,6 +98,9 @@ def _launch(
         memory = allocate(MemRefType((DYNAMIC,), I8), dynamic_size, "stack", op)
         places = (_places(grid, block, cluster, block_id, t) for t in _coordinates(block))
         threads = [Thread(place, memory) for place in places]
+        for number, thread in enumerate(threads):
+            thread.lane = number % _WARP
+            thread.warp = threads[number - thread.lane :][:_WARP]
         if may_wait and len(threads) > 1:
             _in_step(threads, run)
         else:
@@ -157,7 +169,24 @@ def coordinate(op: gpu.Coordinate) -> Run:
 @rule(gpu.Barrier)
 def barrier(op: gpu.Barrier) -> Run:
     def run(frame: Frame) -> Any:
+        _thread(frame).at_barrier = True
         return _thread(frame).wait()
+
+    return run
+
+
+@rule(gpu.Shuffle)
+def shuffle(op: gpu.Shuffle) -> Run:
+    def run(frame: Frame, value: Any, offset: Any, width: Any) -> list[Any]:
+        me, by = _thread(frame), int(observed(offset))
+        (mine := me.offered.setdefault(op, [])).append(value)
+        me.wait()
+        lane = {"xor": me.lane ^ by, "up": me.lane - by, "down": me.lane + by, "idx": by}[op.mode]
+        if not 0 <= lane < min(observed(width), len(me.warp)):
+            return [value, np.bool_(False)]
+        if len(theirs := me.warp[lane].offered.get(op, [])) < len(mine):
+            raise Trap(f"reads lane {lane}, which has not reached it")
+        return [theirs[len(mine) - 1], np.bool_(True)]
 
     return run
 

@@ -94,7 +94,8 @@ class _Block:
 
         zero = arith.constant(self.b, 0, VectorType(shape, self.type))
         sums = scf.loop(self.b, 0, self.trips, 1, [zero] * count, trip)
-        assert (loop := sums[0].producer)
+        loop = sums[0].producer
+        assert loop
         loop.attributes[marks.STAGES] = IntegerAttr(self.plan.stages)
         return sums
 
@@ -115,7 +116,7 @@ class _Block:
                 if member is not self.plan.product:
                     here.map(member)
                     continue
-                (place,), (combiner,) = member.outputs, nests.combiners(member.op) or ()
+                place, combiner = member.outputs[0], (nests.combiners(member.op) or [])[0]
                 pairs = zip(here.load(place), sums, strict=True)
                 here.store(place, [combine(b, combiner, *pair) for pair in pairs])
             here.flush(None)
@@ -182,7 +183,7 @@ class _Input:
     def read(
         self, b: Builder, own: Index, term: int, shape: tuple[int, int], apart: int
     ) -> AnyValue:
-        """An operand of `vector.contract`. Neighbouring threads read rows that are `apart`, if any."""
+        """An operand of `vector.contract`. Threads that read at once are `apart` rows apart."""
         indices = [own, term] if self.terms_last else [term, own]
         op = lanes.read(b, self.tile, indices, shape, turned=self.terms_last == bool(self.side))
         if apart:

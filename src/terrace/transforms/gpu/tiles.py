@@ -57,7 +57,7 @@ class ProductPlan:
 
 
 def plan_product(members: Sequence[Member], widest: int, context: Context) -> ProductPlan | None:
-    """None unless the members are one contraction that has rows and columns, and work on its result."""
+    """None unless one member is a contraction, and the others only work on its result."""
     product, *others = [each for each in members if each.inner] or [None]
     if (
         not product

@@ -59,7 +59,8 @@ def _uniform(value: AnyValue) -> float | None:
 @rule(arith.Constant)
 def constant(e: Emitter, op: arith.Constant) -> None:
     values.size_of(op.result.type)
-    assert isinstance(value := op.value, Elements | IntegerAttr | FloatAttr)
+    value = op.value
+    assert isinstance(value, Elements | IntegerAttr | FloatAttr)
     data = value.array() if isinstance(value, Elements) else scalar_array(value)
     e.bind(op.result, values.constants(e.code, op.result.type, data))
 

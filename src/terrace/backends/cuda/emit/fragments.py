@@ -24,7 +24,7 @@ LHS, RHS, ACC = "lhs", "rhs", "acc"
 
 
 def find_fragments(kernel: gpu.Func) -> dict[AnyValue, str]:
-    """The vectors that are shared out, with their roles: those of all marked contractions, or none."""
+    """The vectors to share out, with their roles: those of all marked contractions, or none."""
     pending = [
         pair
         for op in kernel.find(vector.Contract)

@@ -294,7 +294,18 @@ def remainder(x: Real, y: Real) -> Real:
     return x.number(math.nan).where(valid, rest.signed_as(x))
 
 
+_COMPOSED: dict[str, Callable[[Real], Real]] = {
+    "sin": lambda x: _sine(x, 0.0),
+    "cos": lambda x: _sine(x, 1.0),
+    "tan": lambda x: _sine(x, 0.0) / _sine(x, 1.0),
+    "atan": lambda x: _atan2(x, x.number(1.0)),
+    "asin": lambda x: _atan2(x, _other_side(x)),
+    "acos": lambda x: _atan2(_other_side(x), x),
+    "atanh": lambda x: (_log1p(abs(x) * 2.0 / (1.0 - abs(x))) * 0.5).signed_as(x),
+    "erf": lambda x: (1.0 - _large_erfc(abs(x))).signed_as(x).where(abs(x) < 1.0, _small_erf(x)),
+}
 DOUBLE: dict[str, Callable[..., Real]] = {
+    **_COMPOSED,
     "exp": _exp,
     "exp2": _exp2,
     "expm1": _expm1,
@@ -312,17 +323,6 @@ DOUBLE: dict[str, Callable[..., Real]] = {
     "acosh": _acosh,
     "erfc": _erfc,
 }
-_COMPOSED: dict[str, Callable[[Real], Real]] = {
-    "sin": lambda x: _sine(x, 0.0),
-    "cos": lambda x: _sine(x, 1.0),
-    "tan": lambda x: _sine(x, 0.0) / _sine(x, 1.0),
-    "atan": lambda x: _atan2(x, x.number(1.0)),
-    "asin": lambda x: _atan2(x, _other_side(x)),
-    "acos": lambda x: _atan2(_other_side(x), x),
-    "atanh": lambda x: (_log1p(abs(x) * 2.0 / (1.0 - abs(x))) * 0.5).signed_as(x),
-    "erf": lambda x: (1.0 - _large_erfc(abs(x))).signed_as(x).where(abs(x) < 1.0, _small_erf(x)),
-}
-DOUBLE |= _COMPOSED
 
 EXACT: dict[str, Callable[[Real], Real]] = {
     "absf": abs,

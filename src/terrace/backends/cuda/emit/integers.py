@@ -7,8 +7,16 @@ from terrace.backends.cuda.emit.values import Scalar
 from terrace.ir.types import I1, INDEX, IntegerType, Type
 
 _OPCODES = {
-    "addi": "add.s", "subi": "sub.s", "muli": "mul.lo.s", "andi": "and.b", "ori": "or.b",
-    "xori": "xor.b", "maxsi": "max.s", "minsi": "min.s", "maxui": "max.u", "minui": "min.u",
+    "addi": "add.s",
+    "subi": "sub.s",
+    "muli": "mul.lo.s",
+    "andi": "and.b",
+    "ori": "or.b",
+    "xori": "xor.b",
+    "maxsi": "max.s",
+    "minsi": "min.s",
+    "maxui": "max.u",
+    "minui": "min.u",
 }
 _SHIFTS = {"shli": "shl.b", "shrui": "shr.u", "shrsi": "shr.s"}
 

@@ -20,8 +20,10 @@ from terrace.ir.types import DYNAMIC, F32, F64, I32, I64, MemRefType, Type, elem
 from terrace.transforms.gpu.marks import SWIZZLE
 
 _ACCESSES = memref.Load, memref.Store, vector.TransferRead, vector.TransferWrite, nvgpu.AsyncCopy
-_ATOMICS = {"addi": "add.u", "andi": "and.b", "ori": "or.b", "xori": "xor.b", "assign": "exch.b"}
-_ATOMICS |= {"maxs": "max.s", "mins": "min.s", "maxu": "max.u", "minu": "min.u"}
+_ATOMICS = {
+    **{"addi": "add.u", "andi": "and.b", "ori": "or.b", "xori": "xor.b", "assign": "exch.b"},
+    **{"maxs": "max.s", "mins": "min.s", "maxu": "max.u", "minu": "min.u"},
+}
 
 
 def allocate(e: Emitter, value: AnyValue, space: str) -> Buffer:

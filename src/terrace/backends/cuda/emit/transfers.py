@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from terrace.backends.cuda.emit import fragments, index, values
-from terrace.backends.cuda.emit.code import Reg
+from terrace.backends.cuda.emit.code import Operand, Reg
 from terrace.backends.cuda.emit.emitter import Emitter, rule
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.values import WIDEST_ACCESS, Scalar
@@ -25,7 +25,7 @@ class _Run(NamedTuple):
     """Neighbours in memory that one instruction moves."""
 
     address: Index
-    count: int
+    width: int
     when: Reg | None
 
 
@@ -37,7 +37,7 @@ def _runs(
     mask: AnyValue | None,
     aligned: bool,
 ) -> Iterator[_Run]:
-    """`spans` are the buffer's dimensions in order: each with a length and whether it is in bounds."""
+    """`spans` has the buffer's dimensions in order, each with a length and its `in_bounds`."""
     code, buffer, start = e.code, e.buffer(base), e.indices(indices)
     if isinstance(buffer.element, VectorType):
         raise UnsupportedError(
@@ -140,7 +140,7 @@ def async_copy(e: Emitter, op: nvgpu.AsyncCopy) -> None:
             "an asynchronous copy takes 4, 8 or 16 bytes from global memory to shared memory",
             fix="copy from a kernel's argument to one of its workgroup buffers, in such pieces",
         )
-    operands = [
+    operands: list[Operand] = [
         target.operand(code, target.at(code, e.indices(op.target_indices))),
         source.operand(code, source.at(code, e.indices(op.source_indices))),
         size,

@@ -5,7 +5,7 @@ and a float has a register of its own width. A vector is a list of its elements 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -110,7 +110,7 @@ class Buffer:
     strides: tuple[Index, ...]
     swizzle: int = 0
     """If not 0, the 16-byte pieces of each 128 bytes are permuted, anew every so many bytes."""
-    origin: Index = Index()
+    origin: Index = field(default_factory=Index)
     """What is added to an address after the swizzle."""
 
     def moved(self, by: Index) -> Index:

@@ -24,10 +24,10 @@ def _positions(value: AnyValue, start: int = 0) -> NDArray[Any]:
     return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
-def _arrange(e: Emitter, op: Operation, picked: NDArray[Any]) -> None:
+def _arrange(e: Emitter, op: Operation, picked: NDArray[np.int_]) -> None:
     """The result is these of all the operands' elements."""
     elements = [element for operand in op.operands for element in e.elements(operand)]
-    e.bind(op.values[0], [elements[i] for i in picked.flat])
+    e.bind(op.values[0], [elements[i] for i in picked.ravel().tolist()])
 
 
 @rule(vector.Broadcast)
@@ -136,10 +136,10 @@ def contract(e: Emitter, op: vector.Contract) -> None:
     # With the sum's loops outermost, neighbouring instructions do not wait for each other.
     order = sorted(range(len(sizes)), key=lambda loop: op.iterator_types[loop] != "reduction")
     grid = np.indices([sizes[loop] for loop in order]).reshape(len(sizes), -1)[np.argsort(order)]
-    picks = (
+    picks: list[NDArray[Any]] = [
         np.broadcast_to(place[tuple(grid[loop] for loop in each.positions or ())], grid.shape[1:])
         for each, place in zip(op.indexing_maps, places, strict=True)
-    )
+    ]
     totals = list(e.elements(op.acc))
     for x, y, total in zip(*picks, strict=True):
         totals[total] = multiply_accumulate(e, op.kind, type, xs[x], ys[y], totals[total])
