@@ -1,6 +1,6 @@
 """Source locations, and the errors and remarks that point at them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,11 +9,12 @@ _WIDEST_QUOTE = 120
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """The text that some IR was parsed from. `first_line` is for a chunk of a larger file."""
+    """The text that some IR was parsed from. A part of a larger file says where it starts."""
 
     name: str
     text: str = field(repr=False)
     first_line: int = 1
+    first_column: int = 1
 
 
 class Location(NamedTuple):
@@ -32,7 +33,10 @@ class Location(NamedTuple):
 
     @property
     def column(self) -> int:
-        return self.offset - self.source.text.rfind("\n", 0, self.offset) if self.source else 0
+        if self.source is None:
+            return 0
+        newline = self.source.text.rfind("\n", 0, self.offset)
+        return self.offset + (self.source.first_column if newline < 0 else -newline)
 
     def quote(self) -> list[str]:
         """The source line, shortened if need be, and a caret under this place."""
@@ -48,6 +52,28 @@ class Location(NamedTuple):
 
 
 UNKNOWN = Location()
+
+
+def excerpts(locations: Iterable[Location]) -> dict[Location, Location]:
+    """For each location one that reads the same, and whose source is only a part of its line.
+
+    A source may have hundreds of megabytes. This counts its lines once, and lets it be freed.
+    """
+    found: dict[Location, Location] = {}
+    counted: dict[Source, tuple[int, int]] = {}
+    for location in sorted(dict.fromkeys(locations), key=lambda location: location.offset):
+        if (source := location.source) is None:
+            found[location] = location
+            continue
+        offset, line = counted.get(source, (0, source.first_line))
+        line += source.text.count("\n", offset, location.offset)
+        counted[source] = location.offset, line
+        column = location.column
+        start = location.offset - min(column - 1, _WIDEST_QUOTE // 2)
+        text = source.text[start : start + _WIDEST_QUOTE].partition("\n")[0]
+        part = Source(source.name, text, line, column - (location.offset - start))
+        found[location] = Location(part, location.offset - start, location.written)
+    return found
 
 
 class Note(NamedTuple):

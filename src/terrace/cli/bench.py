@@ -3,8 +3,15 @@
 import argparse
 import statistics
 import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from terrace.cli import flags
+
+if TYPE_CHECKING:
+    from terrace.api import Compilation
+    from terrace.profile.work import Work
+    from terrace.program import Program
 
 _EXAMPLES = """terrace bench model.mlir
 terrace bench model.mlir --inputs in.npz --threads 1 --seconds 5"""
@@ -12,7 +19,7 @@ _FEWEST_CALLS = 3
 
 
 def register(commands: flags.Commands) -> None:
-    summary = "time a program's compilation and its calls"
+    summary = "time a program's compilation, its calls and each kernel"
     parser = flags.command(commands, "bench", summary, _EXAMPLES, execute)
     flags.add_calling(parser)
     parser.add_argument(
@@ -34,6 +41,7 @@ def _duration(seconds: float) -> str:
 def execute(options: argparse.Namespace) -> None:
     from terrace.cli import arrays
     from terrace.cli.progress import progress
+    from terrace.profile.work import WorkCounter
 
     start = time.perf_counter()
     with progress("reading"):
@@ -42,23 +50,50 @@ def execute(options: argparse.Namespace) -> None:
     with arrays.inputs(compilation.signature, options) as arguments:
         start = time.perf_counter()
         with progress("compiling") as shown:
-            compilation.lower([shown])
+            compilation.lower([shown, counter := WorkCounter()])
             program = compilation.link()
         print(f"compile     {_duration(reading + time.perf_counter() - start)}", flush=True)
         written = [p for p in program.signature.parameters if p.is_donated or p.is_buffer]
         originals = [(arguments[p.index], arguments[p.index].copy()) for p in written]
 
-        def timed_call() -> float:
+        def timed_call(program: "Program") -> float:
             for argument, original in originals:  # So that every call does the same work.
                 argument[...] = original
             start = time.perf_counter()
             program(*arguments)
             return time.perf_counter() - start
 
-        print(f"first call  {_duration(timed_call())}", flush=True)
-        times: list[float] = []
-        end = time.perf_counter() + options.seconds
-        while len(times) < _FEWEST_CALLS or time.perf_counter() < end:
-            times.append(timed_call())
-    print(f"median      {_duration(statistics.median(times))} (of {len(times)} calls)")
-    print(f"fastest     {_duration(min(times))}")
+        print(f"first call  {_duration(timed_call(program))}", flush=True)
+        times = [timed_call(program) for _ in _turns(options.seconds)]
+        print(f"median      {_duration(statistics.median(times))} (of {len(times)} calls)")
+        print(f"fastest     {_duration(min(times))}", flush=True)
+        if options.target == "cpu":
+            _profile(compilation, counter.work, timed_call, options.seconds / 2)
+
+
+def _turns(seconds: float) -> Iterator[None]:
+    end, count = time.perf_counter() + seconds, 0
+    while count < _FEWEST_CALLS or time.perf_counter() < end:
+        count += 1
+        yield
+
+
+def _profile(
+    compilation: "Compilation",
+    work: "Mapping[str, Work]",
+    call: "Callable[[Program], float]",
+    seconds: float,
+) -> None:
+    from terrace.profile.kernels import Profiler, table
+    from terrace.profile.peaks import Peaks
+
+    profiler = Profiler(compilation, work)
+    for _ in _turns(seconds):
+        call(profiler.program)
+        profiler.record()
+    if rows := profiler.rows():
+        peaks = Peaks(compilation.context.target, profiler.threads)
+        threads = f"{profiler.threads} thread{'s' * (profiler.threads != 1)}"
+        print(f"in kernels  {_duration(sum(row.seconds for row in rows))}")
+        print(f"FMA peak    {peaks.operations / 1e9:.1f} GFLOP/s of f32 on {threads}", end="\n\n")
+        print(*table(rows, peaks), sep="\n")

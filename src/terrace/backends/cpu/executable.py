@@ -3,58 +3,46 @@
 import array
 import ctypes
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from terrace.backends.cpu import jit, memory
+from terrace import system
+from terrace.backends.cpu import memory, runtime
 from terrace.backends.cpu.arrays import Allocation, Reader
 from terrace.backends.cpu.callbacks import Dispatcher, Handler
 from terrace.backends.cpu.emit import ENTRY
 from terrace.backends.cpu.emit.values import MAX_RANK
-from terrace.dialects import func
-from terrace.errors import ExecutionError, InputError, Location
+from terrace.backends.cpu.image import Image
+from terrace.errors import ExecutionError, InputError
 from terrace.ir.types import UnrankedMemRefType
 
 Array = NDArray[Any]
 
 
-class Fault(NamedTuple):
-    message: str
-    location: Location
-    fix: str
-
-
 class Executable:
     """Takes arrays that `Signature.bind` has checked. It holds no IR."""
 
-    def __init__(
-        self,
-        library: jit.Library,
-        entry: func.Func,
-        table: NDArray[np.uint64],
-        globals: Sequence[Array],
-        faults: Sequence[Fault],
-        handlers: Sequence[Handler],
-        threads: int,
-    ) -> None:
-        self._kept = library, table, globals
-        self._faults, self._location, self._recycle = (
-            faults,
-            entry.location,
-            memory.allocator().recycle,
-        )
+    def __init__(self, image: Image, threads: int | None, handlers: Sequence[Handler] = ()) -> None:
+        self.threads = min(threads or system.usable_cores(), runtime.MAX_THREADS)
+        self.globals, self._faults, self._location = image.globals, image.faults, image.location
+        allocator = memory.allocator()
+        library = runtime.load(image.objects, [ENTRY], allocator.symbols)
+        table = np.array(image.table, np.uint64)
+        for slot in image.addresses:
+            table[slot] = image.globals[image.table[slot]].ctypes.data
+        self._kept, self._recycle = (library, table), allocator.recycle
         self._enter = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(library.address(ENTRY))
         self._dispatcher = Dispatcher(handlers) if handlers else None
         callback = self._dispatcher.address if self._dispatcher else 0
-        self._head = 0, 0, threads, callback, table.ctypes.data  # As `CallWord` numbers them.
-        inputs = entry.function_type.inputs
+        self._head = 0, 0, self.threads, callback, table.ctypes.data  # As `CallWord` numbers them.
+        inputs = image.type.inputs
         self._unranked = [i for i, t in enumerate(inputs) if isinstance(t, UnrankedMemRefType)]
         self._readers: list[tuple[Reader, int]] = []
         count = len(self._head) + len(inputs)
-        for type in entry.function_type.results:
+        for type in image.type.results:
             self._readers.append((reader := Reader(type), count))
             count += 1 + reader.words
         self._room = (0,) * (count - len(self._head) - len(inputs))

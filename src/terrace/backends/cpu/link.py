@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrace import system
-from terrace.backends.cpu import callbacks, jit, memory, runtime
+from terrace.backends.cpu import callbacks, jit
 from terrace.backends.cpu.binary import binary_of
-from terrace.backends.cpu.emit import ENTRY, host_text
+from terrace.backends.cpu.emit import host_text
 from terrace.backends.cpu.emit.emitter import Kernel
 from terrace.backends.cpu.emit.gpu import scratch, task_symbol
 from terrace.backends.cpu.emit.unit import Unit, uniform_float
-from terrace.backends.cpu.executable import Executable, Fault
+from terrace.backends.cpu.executable import Executable
+from terrace.backends.cpu.image import Fault, Image
 from terrace.dialects import arith, cf, func, gpu, memref
-from terrace.errors import InputError, UnsupportedError
+from terrace.errors import InputError, Location, UnsupportedError, excerpts
 from terrace.ir import Operation
 from terrace.ir.attributes import Elements
 from terrace.ir.pipeline import Context
@@ -29,10 +30,14 @@ from terrace.target import host
 
 
 class Layout:
-    """The host's unit and those of the kernel modules that it launches."""
+    """The host's unit and those of the kernel modules that it launches.
 
-    def __init__(self, module: Operation, context: Context) -> None:
+    If it is `timed`, the last global sums each launch's nanoseconds, and counts its runs.
+    """
+
+    def __init__(self, module: Operation, context: Context, *, timed: bool = False) -> None:
         assert context.entry is not None
+        self._timed = timed
         self.context, self.entry = context, SymbolTable(module).get(func.Func, context.entry)
         self.host = Unit(module, [self.entry])
         self.units, self.objects = [self.host], list[bytes]()
@@ -54,7 +59,41 @@ class Layout:
 
     def host_text(self) -> str:
         target, strict = self.context.target, self.context.strict
-        return host_text(self.host, self.entry, self.kernels, target, strict)
+        timers = sum(len(unit.slots) for unit in self.units) if self._timed else None
+        return host_text(self.host, self.entry, self.kernels, target, strict, timers)
+
+    def image(
+        self, externals: Mapping[str, Callable[..., Any]]
+    ) -> tuple[Image, list[callbacks.Handler]]:
+        """The program, and the Python functions that its table numbers."""
+        target = self.context.target
+        if not target.runs_on(host()):
+            raise InputError(
+                f"this machine lacks instructions that code for {target.cpu} uses",
+                fix="leave out the architecture, to compile for this machine",
+            )
+        objects = [*jit.compile_objects([self.host_text()], target), *self.objects]
+        table, addresses = list[int](), list[int]()
+        handlers, arrays = list[callbacks.Handler](), _Globals()
+        for unit in self.units:
+            for op in unit.slots:
+                if isinstance(op, memref.Global):
+                    addresses.append(len(table))
+                    table.append(arrays.number(op))
+                elif isinstance(op, arith.Constant) and (number := uniform_float(op)):
+                    table.append(number.bits)
+                else:
+                    table.append(len(handlers))
+                    handlers.append(callbacks.handler(op, unit.symbols, externals))
+        if self._timed:
+            addresses.append(len(table))
+            table.append(len(arrays.contents))
+            arrays.contents.append(np.zeros(2 * len(self.host.launches), np.int64).view(np.uint8))
+        sites = [op for unit in self.units for op in unit.sites]
+        places = excerpts(op.location for op in [self.entry, *sites])
+        faults = [_fault(op, places[op.location]) for op in sites]
+        type, location = self.entry.function_type, places[self.entry.location]
+        return Image(type, location, objects, arrays.contents, table, addresses, faults), handlers
 
 
 def link(
@@ -63,43 +102,18 @@ def link(
     threads: int | None,
     externals: Mapping[str, Callable[..., Any]],
 ) -> Executable:
-    if not context.target.runs_on(host()):
-        raise InputError(
-            f"this machine lacks instructions that code for {context.target.cpu} uses",
-            fix="leave out the architecture, to compile for this machine",
-        )
-    layout = Layout(module, context)
-    objects = [*jit.compile_objects([layout.host_text()], context.target), *layout.objects]
-    library = runtime.load(objects, [ENTRY], memory.allocator().symbols)
-
-    table, handlers, arrays = list[int](), list[callbacks.Handler](), _Globals()
-    for unit in layout.units:
-        for op in unit.slots:
-            if isinstance(op, memref.Global):
-                table.append(arrays.address(op))
-            elif isinstance(op, arith.Constant) and (number := uniform_float(op)):
-                table.append(number.bits)
-            else:
-                table.append(len(handlers))
-                handlers.append(callbacks.handler(op, unit.symbols, externals))
-    return Executable(
-        library,
-        layout.entry,
-        np.array(table, np.uint64),
-        list(arrays.kept.values()),
-        [_fault(op) for unit in layout.units for op in unit.sites],
-        handlers,
-        min(threads or system.usable_cores(), runtime.MAX_THREADS),
-    )
+    image, handlers = Layout(module, context).image(externals)
+    return Executable(image, threads, handlers)
 
 
 class _Globals:
     """The memory of each global. Copies of one constant in several modules share theirs."""
 
     def __init__(self) -> None:
-        self.kept: dict[object, NDArray[Any]] = {}
+        self.contents: list[NDArray[np.uint8]] = []
+        self._numbers: dict[object, int] = {}
 
-    def address(self, op: memref.Global) -> int:
+    def number(self, op: memref.Global) -> int:
         if op.initial_value is None and op.sym_visibility != "private":
             raise op.error(
                 f"declares @{op.sym_name}, which nothing defines",
@@ -107,9 +121,10 @@ class _Globals:
                 kind=UnsupportedError,
             )
         key = op.initial_value if op.constant and isinstance(op.initial_value, Elements) else op
-        if key not in self.kept:
-            self.kept[key] = _contents(op)
-        return self.kept[key].ctypes.data
+        if key not in self._numbers:
+            self._numbers[key] = len(self.contents)
+            self.contents.append(_contents(op).reshape(-1).view(np.uint8))
+        return self._numbers[key]
 
 
 def _contents(op: memref.Global) -> NDArray[Any]:
@@ -133,14 +148,14 @@ def _contents(op: memref.Global) -> NDArray[Any]:
     return copy
 
 
-def _fault(op: Operation) -> Fault:
+def _fault(op: Operation, location: Location) -> Fault:
     if isinstance(op, cf.Assert):
-        return Fault(op.msg, op.location, "check the inputs that this line uses")
+        return Fault(op.msg, location, "check the inputs that this line uses")
     if isinstance(op, func.FunctionLike):
         message = f"calls of @{op.sym_name} are nested too deeply, or memory has run out"
-        return Fault(message, op.location, "end the recursion sooner, or write it as a loop")
+        return Fault(message, location, "end the recursion sooner, or write it as a loop")
     return Fault(
         f"'{op.name}' op needs more memory than there is, or a size is negative",
-        op.location,
+        location,
         "check the sizes, or use smaller inputs",
     )

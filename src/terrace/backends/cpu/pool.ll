@@ -236,7 +236,7 @@ entry:
   br label %idle
 idle:
   %seen = phi i32 [0, %entry], [%epoch, %launched], [%seen, %sleep]
-  %since = call i64 @nanoseconds()
+  %since = call i64 @terrace_nanoseconds()
   br label %poll
 poll:
   %spins = phi i64 [0, %idle], [%more_spins, %wait], [%more_spins, %check_clock]
@@ -249,7 +249,7 @@ wait:
   %due = icmp eq i64 %phase, 0
   br i1 %due, label %check_clock, label %poll
 check_clock:
-  %now = call i64 @nanoseconds()
+  %now = call i64 @terrace_nanoseconds()
   %waited = sub i64 %now, %since
   %tired = icmp sgt i64 %waited, 300000
   br i1 %tired, label %sleep, label %poll
@@ -282,7 +282,7 @@ done:
   ret i64 %more_spins
 }
 
-define internal i64 @nanoseconds() {
+define i64 @terrace_nanoseconds() {
   %time = alloca [2 x i64]
   call i32 @clock_gettime(i32 1, ptr %time) ; CLOCK_MONOTONIC
   %fraction_at = getelementptr i64, ptr %time, i64 1

@@ -33,6 +33,9 @@ from terrace.backends.cpu import codegen, jit
 LAUNCH = "terrace_launch"
 LAUNCH_DECLARATION = f"declare i32 @{LAUNCH}(ptr, ptr, i64, i64, i32)"
 
+CLOCK = "terrace_nanoseconds"
+"""`i64 ()`: a clock that never goes back."""
+
 OUT_OF_MEMORY = -1
 """The status of a launch whose scratch memory could not be allocated."""
 
@@ -40,6 +43,7 @@ MAX_THREADS = 1024
 """A launch that asks for more gets this many."""
 
 _CONVERSIONS = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2", "__truncsfbf2", "__truncdfbf2")
+_PROVIDED = LAUNCH, CLOCK, *_CONVERSIONS
 _PAUSE = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
@@ -52,7 +56,7 @@ def load(
     """Link `objects`, compiled for this machine, with the runtime. See `jit.Library`."""
     with codegen.LOCK:
         runtime = _runtime()
-    provided = {name: runtime.address(name) for name in (LAUNCH, *_CONVERSIONS)}
+    provided = {name: runtime.address(name) for name in _PROVIDED}
     return jit.Library(objects, exports, {**provided, **(imports or {})})
 
 
@@ -76,7 +80,7 @@ define internal void @pause() alwaysinline {{
 def _runtime() -> jit.Library:
     host = target.host()
     objects = jit.compile_objects([source(host.architecture)], host)
-    library = jit.Library(objects, [LAUNCH, "terrace_start", "terrace_forked", *_CONVERSIONS], {})
+    library = jit.Library(objects, [*_PROVIDED, "terrace_start", "terrace_forked"], {})
     # Workers run this code until the process ends, which is after Python has freed its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
     if ctypes.CFUNCTYPE(ctypes.c_int)(library.address("terrace_start"))():

@@ -131,8 +131,9 @@ def host_text(
     kernels: Mapping[tuple[str, ...], Kernel],
     target: CpuTarget,
     strict: bool,
+    timers: int | None = None,
 ) -> str:
-    module = Module(unit, target, strict, kernels)
+    module = Module(unit, target, strict, kernels, timers)
     return module.text([*module.functions(is_host=True), _entry(module, entry)])
 
 

@@ -73,6 +73,8 @@ class Module:
     target: CpuTarget
     strict: bool
     kernels: Mapping[tuple[str, ...], Kernel] = field(default_factory=dict[tuple[str, ...], Kernel])
+    timers: int | None = None
+    """For a profile, the slot of an array with the nanoseconds and the count of each launch."""
     definitions: dict[str, None] = field(default_factory=dict[str, None])
 
     def address(self, function: func.FunctionLike) -> Reg:

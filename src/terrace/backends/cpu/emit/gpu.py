@@ -6,8 +6,8 @@ shared memory, then the registers of the arguments, each of which starts on a wo
 """
 
 import hashlib
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from terrace.backends.cpu import runtime
 from terrace.backends.cpu.emit import numbers
@@ -159,6 +159,22 @@ def barrier(e: Emitter, op: gpu.Barrier) -> None:
         )
 
 
+@contextmanager
+def _timed(e: Emitter, op: gpu.LaunchFunc) -> Generator[None]:
+    if e.module.timers is None:
+        yield
+        return
+    code = e.code
+    code.definitions[f"declare i64 @{runtime.CLOCK}()"] = None
+    start = code.call(WORD, runtime.CLOCK)
+    yield
+    elapsed = code.op("sub", code.call(WORD, runtime.CLOCK), start)
+    timers = code.load(POINTER, code.offset(TABLE, e.module.timers))
+    for position, amount in enumerate([elapsed, word(1)], 2 * e.module.unit.launches.index(op)):
+        at = code.offset(timers, position)
+        code.store(code.op("add", code.load(WORD, at), amount), at)
+
+
 @rule(gpu.LaunchFunc)
 def launch(e: Emitter, op: gpu.LaunchFunc) -> None:
     code, kernel = e.code, e.module.kernels[op.kernel]
@@ -179,7 +195,8 @@ def launch(e: Emitter, op: gpu.LaunchFunc) -> None:
     code.definitions[f"declare i32 @{kernel.symbol}(ptr, i64, i64, ptr)"] = None
     threads = code.load(INT, code.offset(CALL, CallWord.THREADS))
     task, room = f"ptr @{kernel.symbol}", word(code.add(kernel.scratch_bytes, sizes[-1]))
-    status = code.call(INT, runtime.LAUNCH, task, packed, word(tasks), room, threads)
+    with _timed(e, op):
+        status = code.call(INT, runtime.LAUNCH, task, packed, word(tasks), room, threads)
     inside = code.op("add", status, kernel.sites_before)
     site = code.select(code.compare("eq", status, runtime.OUT_OF_MEMORY), e.site(op), inside)
     e.require(code.compare("eq", status, 0), site)
