@@ -10,21 +10,25 @@
 import difflib
 import os
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from terrace import target as targets
+from terrace.backends import cache
 from terrace.dialects import func
 from terrace.dialects.builtin import Module
-from terrace.errors import InputError, UnsupportedError
+from terrace.errors import InputError
 from terrace.externals import Externals, bind
 from terrace.ir.attributes import FALSE, TRUE
 from terrace.ir.pipeline import Context, Observer, collector_paused
 from terrace.ir.types import TensorType
 from terrace.program import Program
 from terrace.signature import Array, Signature
+
+if TYPE_CHECKING:
+    from terrace.backends.cpu.image import Image
 
 Source = str | os.PathLike[str] | Module
 TARGETS = ("cpu", "reference", "cuda", "cuda-sim")
@@ -58,11 +62,12 @@ def compile(
     """Compile a file, or a module from `parse`, which is left as it is.
 
     Args:
-        target: `cpu`, or `reference` for the interpreter.
+        target: `cpu`, `cuda`, `cuda-sim` for the PTX simulator, or `reference`, the interpreter.
         entry: The function to call: by default `main`, or the only public one.
         threads: How many threads a call may use: by default one for each core.
         donate: The positions of the tensor arguments that a call may overwrite.
-        arch: The instructions to use: `native`, `x86-64`, `avx2`, `avx512` or `neon`.
+        arch: The instructions to use: `native`, `x86-64`, `avx2`, `avx512` or `neon`; for a
+            GPU, such as `sm_80`.
         strict: Keep the source's order and rounding of floating-point operations.
         tf32: Allow TensorFloat-32 products where the target has them. No CPU does.
         externals: Python callables or ctypes functions, for functions that have no body.
@@ -70,7 +75,9 @@ def compile(
     if not isinstance(donate, Iterable):  # pyright: ignore[reportUnnecessaryIsInstance]
         raise InputError(f"donate={donate!r} is not a list", fix=f"write donate=[{donate!r}]")
     options = Options(target, entry, threads, tuple(donate), arch, strict, tf32, externals or {})
-    return build(source, options)
+    with collector_paused():
+        found = recall(source, options)
+        return found if isinstance(found, Program) else found.finish()
 
 
 @dataclass(frozen=True)
@@ -88,11 +95,8 @@ class Options:
 
     def __post_init__(self) -> None:
         if self.target not in TARGETS:
-            raise InputError(f"there is no target {self.target!r}", fix="choose cpu or reference")
-        if self.target.startswith("cuda"):
-            raise UnsupportedError(
-                f"the target {self.target} is not available yet", fix="choose cpu or reference"
-            )
+            fix = f"choose one of {', '.join(TARGETS)}"
+            raise InputError(f"there is no target {self.target!r}", fix=fix)
         if self.threads is not None and (type(self.threads) is not int or self.threads < 1):
             raise InputError(
                 f"{self.threads!r} is not a number of threads",
@@ -109,13 +113,20 @@ class Compilation:
     signature: Signature
     options: Options
     externals: Externals
+    keep: "Callable[[Image], None] | None" = None
+    """Puts the linked program in the cache."""
 
-    def lower(self, observers: Sequence[Observer] = ()) -> None:
+    def finish(self, observers: Sequence[Observer] = ()) -> Program:
+        self.lower(observers)
+        return self.link()
+
+    def lower(self, observers: Sequence[Observer] = (), verify_each: bool | None = None) -> None:
         """Take the target's road. The reference target has none."""
-        if self.options.target == "cpu":
-            from terrace.road import CPU
+        if self.options.target != "reference":
+            from terrace.road import CPU, CUDA
 
-            CPU.run(self.module, self.context, observers)
+            road = CUDA if self.context.gpu else CPU
+            road.run(self.module, self.context, observers, verify_each)
 
     def link(self) -> Program:
         """Make the lowered module callable."""
@@ -124,8 +135,12 @@ class Compilation:
             from terrace.backends.cpu.link import link
 
             with collector_paused():
-                run = link(self.module, self.context, self.options.threads, externals)
+                run = link(self.module, self.context, self.options.threads, externals, self.keep)
             return Program(self.signature, "cpu", run)
+        if gpu := self.context.gpu:
+            from terrace.backends.cuda.runtime.program import link as link_for_gpu
+
+            return link_for_gpu(self.module, self.signature, self.options.target, gpu, externals)
 
         from terrace.interpreter import Interpreter
 
@@ -139,17 +154,39 @@ class Compilation:
 
 
 def build(source: Source, options: Options, observers: Sequence[Observer] = ()) -> Program:
-    """`compile`, with observers of its passes."""
+    """`compile`, with observers of its passes, and so past the cache of programs."""
     with collector_paused():
-        compilation = prepare(source, options)
-        compilation.lower(observers)
-        return compilation.link()
+        return prepare(source, options).finish(observers)
+
+
+def recall(source: Source, options: Options) -> Program | Compilation:
+    """A file's program from the cache, or else `prepare`'s result, whose `link` puts it there."""
+    is_plain = options.target == "cpu" and not options.externals
+    if isinstance(source, Module) or not is_plain or not cache.keeps_programs():
+        return prepare(source, options)
+
+    from terrace.backends.cpu.executable import Executable
+    from terrace.backends.cpu.recall import Entry
+    from terrace.ir.syntax import parse_bytes, read_file
+
+    target = targets.host() if options.arch is None else targets.named(options.arch)
+    name = os.fspath(_path(source))
+    data = read_file(name)
+    entry = Entry(data, target, repr(replace(options, threads=None)))
+    if found := entry.get(name, options.donate):
+        return Program(found[0], "cpu", Executable(found[1], options.threads))
+    compilation = _enter(parse_bytes(data, name), options)
+    compilation.keep = entry.keeper(compilation.signature)
+    return compilation
 
 
 def prepare(source: Source, options: Options) -> Compilation:
     """Read the source, choose its entry, and mark which of its arguments may be overwritten."""
+    return _enter(_load(source), options)
+
+
+def _enter(module: Module, options: Options) -> Compilation:
     chosen = None if options.arch is None else targets.named(options.arch)
-    module = _load(source)
     entry = choose_entry(module, options.entry)
     signature = Signature(entry, options.donate)
     for index, type in enumerate(entry.function_type.inputs):
@@ -168,6 +205,10 @@ def _load(source: object) -> Module:
     if isinstance(source, Module):
         verify(source)
         return source.clone()
+    return parse_file(_path(source))
+
+
+def _path(source: object) -> Path:
     if isinstance(source, str) and "func.func" in source and "{" in source:
         raise InputError(
             "terrace.compile takes a path or a module, and this string is MLIR text",
@@ -178,7 +219,7 @@ def _load(source: object) -> Module:
             f"terrace.compile takes a path or a module, not a {type(source).__name__}",
             fix="give the path of an .mlir file, or what terrace.parse returned",
         )
-    return parse_file(Path(cast("str", source)))
+    return Path(cast("str", source))
 
 
 def choose_entry(module: Module, name: str | None) -> func.Func:

@@ -167,7 +167,7 @@ def check(
     if road:
         road.run(compilation.module, compilation.context, [checker])
     elif options.target != "reference":
-        compilation.lower([checker])
+        compilation.lower([checker], verify_each=True)
         program = compilation.link()
 
         def call(arguments: list[Array]) -> Sequence[Array]:

@@ -35,7 +35,7 @@ _TO_GROUPS = (
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
     Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
     Step(split_reductions, optional=True, after={fuse: "a split op takes its producers along"}),
-    Step(lay_out, optional=True, after={fuse: "a group becomes one function"}),
+    Step(lay_out, optional=True, after={fuse: "a group becomes one function"}, checkpoint=True),
 )
 
 _TO_KERNELS = (
@@ -49,7 +49,7 @@ CPU = Pipeline(
     Step(tile, optional=True, after={lay_out: "equal groups are then tiled once"}),
     Step(vectorize, optional=True, after={tile: "register tiles lie inside cache blocks"}),
     Step(canonicalize, optional=True),
-    Step(cse, optional=True),
+    Step(cse, optional=True, checkpoint=True),
     Step(
         one_shot_bufferize,
         WHOLE_PROGRAM,

@@ -19,6 +19,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
+from terrace import system
 from terrace.errors import InputError
 from terrace.version import VERSION
 
@@ -75,9 +76,11 @@ class Cache:
         path = self._path(key)
         try:
             with path.open("rb") as file:
-                entry = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except (OSError, ValueError):  # An empty file cannot be mapped.
             return None
+        system.advise_huge_pages(pages)
+        entry = memoryview(pages)
         payload = entry[_HEADER.size :]
         if bytes(entry[: _HEADER.size]) != _header(key, [payload]):
             return None
@@ -128,6 +131,11 @@ def _header(key: str, chunks: list[memoryview]) -> bytes:
         checksum = zlib.crc32(chunk, checksum)
     length = sum(chunk.nbytes for chunk in chunks)
     return _HEADER.pack(_MAGIC, FORMAT, checksum, length, key.encode())
+
+
+def keeps_programs() -> bool:
+    """`TERRACE_CACHE_PROGRAMS=0` leaves only kernels to be cached."""
+    return os.environ.get("TERRACE_CACHE_PROGRAMS") != "0" and default().limit > 0
 
 
 def default() -> Cache:

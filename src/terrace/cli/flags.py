@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from terrace.api import Compilation
+    from terrace.api import Compilation, Options, Source
+    from terrace.program import Program
 
 Commands = Any
 """What `add_subparsers` returns, which argparse gives no public name."""
@@ -100,6 +101,19 @@ def prepare(given: argparse.Namespace) -> "Compilation":
     """Read the file that the command line names."""
     from terrace import api
 
+    return api.prepare(*_request(given))
+
+
+def recall(given: argparse.Namespace) -> "Compilation | Program":
+    """The same, but its program if that is in the cache."""
+    from terrace import api
+
+    return api.recall(*_request(given))
+
+
+def _request(given: argparse.Namespace) -> "tuple[Source, Options]":
+    from terrace import api
+
     options = api.Options(
         given.target,
         given.entry,
@@ -111,5 +125,5 @@ def prepare(given: argparse.Namespace) -> "Compilation":
     )
     if given.file == "-":
         with open(0, "rb", closefd=False) as stream:
-            return api.prepare(api.parse(stream.read(), "<stdin>"), options)
-    return api.prepare(Path(given.file), options)
+            return api.parse(stream.read(), "<stdin>"), options
+    return Path(given.file), options

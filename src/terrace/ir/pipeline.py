@@ -1,6 +1,7 @@
 """Passes, and pipelines as tables whose order is checked."""
 
 import gc
+import os
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from terrace.ir.core import Operation
 from terrace.target import CpuTarget, GpuTarget, Tuning, host
 
 OptionsT = TypeVar("OptionsT")
+
+_REPORT = "this is a fault in terrace: please report it, with the program"
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,8 @@ class Step:
     optional: bool = False
     after: Mapping[Pass[Any], str] = field(default_factory=dict[Pass[Any], str])
     """The passes that must come earlier if they are there at all, each with its reason."""
+    checkpoint: bool = False
+    """The IR is always verified after it, since later steps would hide what is wrong with it."""
 
     @property
     def name(self) -> str:
@@ -123,33 +128,50 @@ class Pipeline:
         module: Operation,
         context: Context,
         observers: Sequence[Observer] = (),
-        verify_each: bool = True,
+        verify_each: bool | None = None,
     ) -> None:
-        """Transform `module` in place."""
+        """Transform `module` in place, and verify it after each step, or after none.
+
+        By default it is verified at the checkpoints and the end, as every step would take a fifth
+        of a compilation's time. `TERRACE_VERIFY=1` makes every step a checkpoint.
+        """
+        if verify_each is None and os.environ.get("TERRACE_VERIFY") == "1":
+            verify_each = True
+        unverified: list[str] = []
         with collector_paused():
             for step in self.steps:
                 for observer in observers:
                     observer.before(step, module)
                 start = time.perf_counter()
-                _run_step(step, module, context, verify_each)
+                _run_step(step, module, context)
+                unverified.append(step.name)
+                is_checkpoint = step.checkpoint or step is self.steps[-1]
+                if is_checkpoint if verify_each is None else verify_each:
+                    _verify(module, unverified)
+                    unverified.clear()
                 for observer in observers:
                     observer.after(step, module, time.perf_counter() - start)
 
 
-def _run_step(step: Step, module: Operation, context: Context, verified: bool) -> None:
-    from terrace.ir.verifier import verify
-
-    fix = "this is a fault in terrace: please report it, with the program"
+def _run_step(step: Step, module: Operation, context: Context) -> None:
     try:
         step.pass_(module, step.options, context)
     except (Error, MemoryError):
         raise
     except Exception as cause:
         message = f"the pass {step.name} failed: {type(cause).__name__}: {cause}"
-        raise CompilerBugError(message, fix=fix) from cause
+        raise CompilerBugError(message, fix=_REPORT) from cause
+
+
+def _verify(module: Operation, suspects: Sequence[str]) -> None:
+    from terrace.ir.verifier import verify
+
     try:
-        if verified:
-            verify(module)
+        verify(module)
     except Error as cause:
-        message = f"the pass {step.name} made invalid IR: {cause.message}"
+        culprit, fix = f"the pass {suspects[0]}", _REPORT
+        if len(suspects) > 1:
+            culprit = f"a pass from {suspects[0]} to {suspects[-1]}"
+            fix += "; with TERRACE_VERIFY=1 set, this error names the pass"
+        message = f"{culprit} made invalid IR: {cause.message}"
         raise CompilerBugError(message, cause.location, fix, cause.notes) from cause

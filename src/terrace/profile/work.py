@@ -61,7 +61,7 @@ def _count(group: func.Func) -> Work:
                 touched = math.prod(sizes[op][loop] for loop in access.map.used_dims)
                 read[access.value] = max(read.get(access.value, 0), touched)
         for gather in op.find(tensor.Extract):
-            read[gather.source] = read.get(gather.source, 0) + math.prod(sizes[op])
+            read[gather.operands[0]] = read.get(gather.operands[0], 0) + math.prod(sizes[op])
         for result in op.results:
             if any(isinstance(user, func.Return | tensor.InsertSlice) for user in result.users):
                 written += _bytes(result, math.prod(sizes[op]))

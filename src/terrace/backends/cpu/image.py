@@ -22,6 +22,8 @@ class Image(NamedTuple):
     objects: list[bytes]
     globals: list[NDArray[np.uint8]]
     """Aligned memory, which a program that is loaded from this image takes as its own."""
+    mutable: list[int]
+    """The numbers of the globals that the program may write."""
     table: list[int]
     addresses: list[int]
     """The slots of the table that hold the number of a global, to be replaced by its address."""

@@ -93,7 +93,8 @@ class Layout:
         places = excerpts(op.location for op in [self.entry, *sites])
         faults = [_fault(op, places[op.location]) for op in sites]
         type, location = self.entry.function_type, places[self.entry.location]
-        return Image(type, location, objects, arrays.contents, table, addresses, faults), handlers
+        memory = arrays.contents, arrays.mutable
+        return Image(type, location, objects, *memory, table, addresses, faults), handlers
 
 
 def link(
@@ -101,8 +102,12 @@ def link(
     context: Context,
     threads: int | None,
     externals: Mapping[str, Callable[..., Any]],
+    keep: Callable[[Image], None] | None = None,
 ) -> Executable:
+    """`keep` is shown the image before it runs, unless it needs Python functions."""
     image, handlers = Layout(module, context).image(externals)
+    if keep and not handlers:
+        keep(image)
     return Executable(image, threads, handlers)
 
 
@@ -111,6 +116,7 @@ class _Globals:
 
     def __init__(self) -> None:
         self.contents: list[NDArray[np.uint8]] = []
+        self.mutable: list[int] = []
         self._numbers: dict[object, int] = {}
 
     def number(self, op: memref.Global) -> int:
@@ -123,6 +129,8 @@ class _Globals:
         key = op.initial_value if op.constant and isinstance(op.initial_value, Elements) else op
         if key not in self._numbers:
             self._numbers[key] = len(self.contents)
+            if not op.constant:
+                self.mutable.append(len(self.contents))
             self.contents.append(_contents(op).reshape(-1).view(np.uint8))
         return self._numbers[key]
 

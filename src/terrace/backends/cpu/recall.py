@@ -1,0 +1,77 @@
+"""The cache of whole programs, keyed by every byte of the file and all that bears on the code.
+
+A program that calls back into Python, to print or for an external function, is never stored.
+"""
+
+import hashlib
+import mmap
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import ml_dtypes
+import numpy as np
+
+from terrace import system
+from terrace.backends import cache
+from terrace.backends.cpu import jit, stored
+from terrace.backends.cpu.image import Image
+from terrace.ir.syntax.resources import Bytes
+from terrace.signature import Signature
+from terrace.target import CpuTarget, host
+
+_WINDOW = 1 << 24
+_MOST_THREADS = 8
+
+
+class Entry:
+    """The place in the cache for one file's program. `choices` are the options, as text."""
+
+    def __init__(self, data: Bytes, target: CpuTarget, choices: str) -> None:
+        self._data, self._digest = data, _digest(data, min(system.usable_cores(), _MOST_THREADS))
+        # Constants are folded by this machine's NumPy.
+        machine = repr(host()), np.__version__, ml_dtypes.__version__
+        code = repr(target), *jit.identity(target)
+        self._key = cache.key("program", self._digest, choices, *code, *machine)
+
+    def get(self, file: str, donate: Sequence[int]) -> tuple[Signature, Image] | None:
+        payload = cache.default().view(self._key)
+        return None if payload is None else stored.unpack(payload, file, donate)
+
+    def keeper(self, signature: Signature) -> Callable[[Image], None]:
+        """What stores the program. Ask for it right after parsing.
+
+        The file is mapped, so a writer may have changed it between hashing and parsing. It is
+        hashed again while the passes run, and nothing is stored if it differs.
+        """
+        again: list[bytes] = []
+        hasher = threading.Thread(target=lambda: again.append(_digest(self._data, 1)))
+        if len(self._data) > _WINDOW:
+            hasher.start()
+        else:
+            hasher.run()
+
+        def keep(image: Image) -> None:
+            if hasher.is_alive():
+                hasher.join()
+            if again == [self._digest]:
+                cache.default().put(self._key, *stored.pack(signature, image))
+
+        return keep
+
+
+def _digest(data: Bytes, threads: int) -> bytes:
+    """A hash of each window, so that all cores can share the work."""
+
+    def window(start: int) -> bytes:
+        with memoryview(data) as view:
+            digest = hashlib.sha256(view[start : start + _WINDOW]).digest()
+        if isinstance(data, mmap.mmap):  # Or the whole file would count as this process's memory.
+            data.madvise(mmap.MADV_DONTNEED, start, _WINDOW)
+        return digest
+
+    starts = range(0, len(data), _WINDOW)
+    if min(len(starts), threads) < 2:
+        return b"".join(map(window, starts))
+    with ThreadPoolExecutor(threads) as pool:
+        return b"".join(pool.map(window, starts))
