@@ -20,7 +20,7 @@ from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import DYNAMIC, element_type
 from terrace.transforms.indices import sizes_of
-from terrace.transforms.schedule.groups import host_blocks, recorded_groups
+from terrace.transforms.schedule.groups import Group, host_blocks, recorded_groups
 from terrace.transforms.schedule.registers import register_tile
 from terrace.transforms.schedule.tasks import ONE_TASK
 from terrace.transforms.simplify.constants import constant_elements
@@ -30,7 +30,7 @@ from terrace.transforms.structured.tiles import Span
 
 _MOST_PARTS = 32
 _SHORTEST_PART = 128
-_GPU_THREADS, _MOST_GPU_PARTS = 1 << 17, 512
+_GPU_THREADS, _GPU_TEAM, _SHORTEST_GPU_PART = 1 << 18, 512, 64
 _FEW_ROWS, _FEW_COLUMNS = 8, 4096
 """Outputs that are too few to share out: each of a row of its own, or side by side in memory."""
 
@@ -39,7 +39,8 @@ _FEW_ROWS, _FEW_COLUMNS = 8, 4096
 def split_reductions(module: Module, options: NoOptions, context: Context) -> None:
     """Cut long reductions with few outputs into parts that run in parallel."""
     for block in host_blocks(module):
-        for op in [g.last for g in recorded_groups(block) if len(g.members) == 1]:
+        groups = recorded_groups(block)
+        for op in [g.last for g in groups if len(g.members) == 1 or (context.gpu and _is_alone(g))]:
             combiners = nests.combiners(op)
             if not combiners or (context.strict and any(each.rounds for each in combiners)):
                 continue
@@ -47,6 +48,11 @@ def split_reductions(module: Module, options: NoOptions, context: Context) -> No
                 message = f"it has too few outputs for the cores, so it runs in {parts} parts"
                 context.remarks.append(Remark("tiling", op.location, message))
                 op.replace(_split(op, parts))
+
+
+def _is_alone(group: Group) -> bool:
+    """Whether all that comes before its last member is what that starts from."""
+    return all(nests.only_moves(op) for op in group.members if op is not group.last)
 
 
 def _parts(op: linalg.Generic, context: Context) -> int:
@@ -57,16 +63,25 @@ def _parts(op: linalg.Generic, context: Context) -> int:
         return 1  # Packed weights are read in order however narrow a task is.
     outputs = math.prod(sizes[loop] for loop in nests.loops(op, linalg.PARALLEL))
     if context.gpu:
-        terms = math.prod(sizes[loop] for loop in reductions)
-        wanted = min(_GPU_THREADS // max(outputs, 1), terms // _SHORTEST_PART, _MOST_GPU_PARTS)
-        few = terms > 16 * _SHORTEST_PART and not nests.is_contraction(op)
-        return min(wanted, sizes[reductions[0]] // 2) if few else 1
+        return _parts_on_gpu(op, outputs)
     by_rows = register_tile(op, context.target, context.strict).lanes in reductions
     if outputs > (_FEW_ROWS if by_rows else _FEW_COLUMNS):
         return 1
     work = math.prod(sizes)
     length = sizes[reductions[0]]
     return min(_MOST_PARTS, length // 2, work // max(outputs * _SHORTEST_PART, 2 * ONE_TASK))
+
+
+def _parts_on_gpu(op: linalg.Generic, outputs: int) -> int:
+    """Many threads share a row that is contiguous, and one takes any other."""
+    sizes, reductions = nests.loop_sizes(op), nests.loops(op, linalg.REDUCTION)
+    largest = max(nests.accesses(op), key=lambda access: math.prod(access.shape))
+    by_rows = any(set(last.dims) & set(reductions) for last in largest.map.results[-1:])
+    team = _GPU_TEAM if by_rows else 1
+    worth = math.prod(sizes[loop] for loop in reductions) // (team * _SHORTEST_GPU_PART)
+    if worth < 4 or nests.is_contraction(op):
+        return 1
+    return min(worth, _GPU_THREADS // max(outputs * team, 1), sizes[reductions[0]] // 2, 512)
 
 
 def _split(op: linalg.Generic, parts: int) -> Sequence[AnyValue]:

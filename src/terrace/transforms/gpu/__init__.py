@@ -9,13 +9,13 @@ Requires bufferized IR. Afterwards no structured op on buffers and no `scf.foral
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from terrace import target
 from terrace.analysis.provenance import Provenance
 from terrace.analysis.reach import Reach
-from terrace.dialects import arith, func, gpu, linalg, memref, scf, vector
+from terrace.dialects import func, gpu, linalg, memref, scf, vector
 from terrace.dialects.builtin import Module
-from terrace.dialects.mixed import Index
 from terrace.errors import Remark
 from terrace.ir import Block, Builder, Effects, Operation, Region
 from terrace.ir.affine import AffineMap, Dim
@@ -23,20 +23,27 @@ from terrace.ir.attributes import DenseArrayAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import MemRefType
-from terrace.transforms import launches, nests
+from terrace.transforms import launches
 from terrace.transforms.gpu import build, device
 from terrace.transforms.gpu.lanes import WIDEST_ACCESS
-from terrace.transforms.gpu.members import Member, are_local, axis_sizes, is_mappable
+from terrace.transforms.gpu.loops import launch_serial_loops, launch_trips
+from terrace.transforms.gpu.members import (
+    EVEN,
+    Member,
+    are_local,
+    axis_sizes,
+    is_mappable,
+    places_of,
+)
 from terrace.transforms.gpu.points import PointPlan, build_points, plan_points
 from terrace.transforms.gpu.products import build_product
 from terrace.transforms.gpu.teams import TeamPlan, build_teams, plan_teams
 from terrace.transforms.gpu.tiles import ProductPlan, plan_product
-from terrace.transforms.indices import add, apply, multiply
+from terrace.transforms.indices import add, apply, size_of
 from terrace.transforms.loops import lower_to_loops
 from terrace.transforms.schedule.groups import AXES, GROUP
 
 Plan = PointPlan | TeamPlan | ProductPlan
-_THREADS = 128
 _WIDEST_RUN = 8
 
 
@@ -44,19 +51,19 @@ _WIDEST_RUN = 8
 def map_to_threads(module: Module, options: NoOptions, context: Context) -> None:
     """Run parallel loops and structured ops on buffers as launches for a GPU."""
     if not context.gpu:
-        context = Context(strict=context.strict, remarks=context.remarks, gpu=target.GPUS["sm_80"])
+        context = replace(context, gpu=target.GPUS["sm_80"])
     symbols = SymbolTable(module)
     _copies_as_generics(module, Reach(symbols), context.entry)
-    launches.map_loops(symbols, context, device.obstacle, _launch_trips)
+    launches.map_loops(symbols, context, device.obstacle, launch_trips)
     for kernels in module.find(gpu.Module):
-        launches.map_loops(SymbolTable(kernels), context, device.obstacle, _launch_trips)
+        launches.map_loops(SymbolTable(kernels), context, device.obstacle, launch_trips)
     widest = WIDEST_ACCESS if _allocations_are_aligned(module) else 1
     for group in _groups(device.host_ops(module, Reach(symbols))):
         for plan in _plans(group, widest, context):
-            _launch(plan, context)
+            _launch(plan, widest, context)
     lower_to_loops(module, context=context)
     _drop_unread_buffers(module)
-    _launch_serial_loops(module, Reach(symbols), context)
+    launch_serial_loops(module, Reach(symbols), context)
 
 
 def _copies_as_generics(module: Module, reach: Reach, entry: str | None) -> None:
@@ -80,25 +87,6 @@ def _allocations_are_aligned(module: Module) -> bool:
     types = (t for op in outer for t in (*op.function_type.inputs, *op.function_type.results))
     shifted = any(isinstance(type, MemRefType) and type.layout for type in types)
     return not shifted and not module.find(memref.View)
-
-
-def _launch_trips(loop: Operation) -> None:
-    if (bounds := launches.parallel_bounds(loop)) is None:
-        return
-    host = Builder.before(loop)
-    counts = [nests.trip_count(host, each) for each in bounds]
-    if (total := multiply(host, *counts)) == 0:
-        loop.erase()
-        return
-    kernel = build.Kernel(host, build.pieces(host, total, _THREADS), _THREADS)
-    number = apply(kernel.b, Dim(0) * _THREADS + Dim(1), [kernel.block, kernel.thread])
-
-    def body(b: Builder) -> None:
-        trips = zip(build.unravel(b, number, counts), bounds, strict=True)
-        indices: list[Index] = [add(b, multiply(b, n, step), low) for n, (low, _, step) in trips]
-        launches.move_body(loop, b, [arith.as_value(b, each) for each in indices])
-
-    build.guarded(kernel.b, build.below(kernel.b, number, total, _THREADS), body)
 
 
 def _groups(ops: Sequence[Operation]) -> list[list[Member]]:
@@ -165,20 +153,37 @@ def _plan(members: Sequence[Member], widest: int, context: Context) -> Plan | No
     return plan or (None if any(each.spreads for each in members) else plan_points(members, most))
 
 
-def _launch(plan: Plan, context: Context) -> None:
-    b = Builder.before(plan.members[-1].op)
-    b.location = max(plan.members, key=lambda each: (each.reduces, len(each.loops))).op.location
-    if 0 not in axis_sizes(plan.members):
-        context.remarks.append(Remark("tiling", b.location, str(plan)))
-        match plan:
-            case ProductPlan():
-                build_product(b, plan)
-            case TeamPlan():
-                build_teams(b, plan)
-            case PointPlan():
-                build_points(b, plan)
-    for member in plan.members:
+def _launch(plan: Plan, widest: int, context: Context) -> None:
+    """Where row lengths are dynamic, the host chooses between two kernels."""
+    members, b = plan.members, Builder.before(plan.members[-1].op)
+    b.location = max(members, key=lambda each: (each.reduces, len(each.loops))).op.location
+    rows = dict.fromkeys(place.value for place in places_of(members) if place.is_open)
+    even = rows and widest > 1 and _plan([replace(m, even=True) for m in members], widest, context)
+    if even:
+        lengths = dict.fromkeys(size_of(b, v, v.typed(MemRefType).type.rank - 1) for v in rows)
+        spare = add(b, *(apply(b, Dim(0) % EVEN, [length]) for length in lengths))
+        branches = Block(), Block()
+        b.add(scf.If(build.is_zero(b, spare), (), *map(Region, branches)))
+        for each, block in zip((even, plan), branches, strict=True):
+            _build(each, Builder.before(b.inside(block).add(scf.Yield())), context)
+    else:
+        _build(plan, b, context)
+    for member in members:
         member.op.erase()
+
+
+def _build(plan: Plan, b: Builder, context: Context) -> None:
+    if 0 in axis_sizes(plan.members):
+        return
+    when = f", if the rows' lengths are multiples of {EVEN}" * plan.members[0].even
+    context.remarks.append(Remark("tiling", b.location, f"{plan}{when}"))
+    match plan:
+        case ProductPlan():
+            build_product(b, plan)
+        case TeamPlan():
+            build_teams(b, plan)
+        case PointPlan():
+            build_points(b, plan)
 
 
 def _drop_unread_buffers(module: Module) -> None:
@@ -190,17 +195,3 @@ def _drop_unread_buffers(module: Module) -> None:
         ):
             for dead in *users, op:
                 dead.erase()
-
-
-def _launch_serial_loops(module: Module, reach: Reach, context: Context) -> None:
-    """One slow thread still beats the host, which would fetch each element from the device."""
-    for op in device.host_ops(module, reach):
-        if not isinstance(op, scf.For | scf.While) or op.values or op.enclosing(gpu.Launch):
-            continue
-        touches = op.all_effects() & (Effects.READ | Effects.WRITE)
-        if touches and not op.find(func.Call) and not device.obstacle(op, reach):
-            message = (
-                "this loop runs in one thread of the GPU, because its trips depend on each other"
-            )
-            context.remarks.append(Remark("serial", op.location, message, data={"reason": message}))
-            build.Kernel(Builder.before(op), 1, 1).b.add(op.detach())

@@ -43,6 +43,10 @@ def below(b: Builder, index: Index, total: Index, size: int) -> AnyValue | None:
     return b.add(arith.CmpI("slt", arith.as_value(b, index), arith.as_value(b, total))).result
 
 
+def is_zero(b: Builder, index: Index) -> AnyValue:
+    return b.add(arith.CmpI("eq", arith.as_value(b, index), arith.constant(b, 0))).result
+
+
 def both(b: Builder, x: AnyValue | None, y: AnyValue | None) -> AnyValue | None:
     return b.add(arith.AndI(x, y)).result if x and y else x or y
 

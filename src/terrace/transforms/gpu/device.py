@@ -20,7 +20,9 @@ VECTOR_OPS = frozenset(
     for name in (
         *("broadcast", "constant_mask", "contract", "create_mask", "extract", "fma", "insert"),
         *("from_elements", "load", "reduction", "shape_cast", "shuffle", "step", "store"),
-        *("transfer_read", "transfer_write", "transpose"),
+        *("transfer_read", "transfer_write", "transpose", "interleave", "deinterleave"),
+        *("to_elements", "extract_strided_slice", "insert_strided_slice", "multi_reduction"),
+        "outerproduct",
     )
 )
 _DIALECTS = "affine", "arith", "cf", "func", "linalg", "math", "memref", "scf"

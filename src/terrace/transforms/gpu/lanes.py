@@ -11,7 +11,7 @@ from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Effects, Operation
 from terrace.ir.affine import AffineMap
 from terrace.ir.attributes import UNIT
-from terrace.ir.types import DYNAMIC, MemRefType, VectorType, element_type
+from terrace.ir.types import MemRefType, VectorType, element_type
 from terrace.transforms.gpu.build import guarded
 from terrace.transforms.gpu.marks import ALIGNED
 from terrace.transforms.gpu.members import Member, Place, places_of
@@ -31,7 +31,7 @@ def widest_run(places: Sequence[Place], loop: int, size: int, most: int = 8) -> 
     """The longest that divides the loop, and is one access of at most 16 bytes to some place."""
     for width in 16, 8, 4, 2:
         fitting = (place for place in places if width * place.bytes <= WIDEST_ACCESS)
-        divides = width <= most and size != DYNAMIC and size % width == 0
+        divides = width <= most and any(place.divides(loop, size, width) for place in places)
         if divides and any(place.is_aligned(loop, width) for place in fitting):
             return Run(loop, width)
     return Run()

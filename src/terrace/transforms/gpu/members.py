@@ -24,8 +24,12 @@ from terrace.ir.types import (
     Type,
     dtype_of,
     element_type,
+    row_major_strides,
 )
 from terrace.transforms.indices import size_of
+
+EVEN = 8
+"""Where rows of dynamic length are a multiple of this, they get a kernel with wider accesses."""
 
 
 class Place(NamedTuple):
@@ -33,6 +37,20 @@ class Place(NamedTuple):
 
     value: AnyValue
     subscripts: tuple[Expr, ...]
+    even: bool = False
+    """The kernel runs only if the rows of each open place are a multiple of EVEN."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is dense, with rows whose length is known only at run time."""
+        type = self.value.type
+        return isinstance(type, MemRefType) and not type.layout and type.shape[-1:] == (DYNAMIC,)
+
+    def divides(self, loop: int, size: int, width: int) -> bool:
+        """Whether `width` is known to divide the `size` of `loop`."""
+        if size == DYNAMIC and self.even and self.is_open and self.subscripts[-1] is Dim(loop):
+            size = EVEN
+        return size != DYNAMIC and size % width == 0
 
     @property
     def element(self) -> Type:
@@ -71,7 +89,12 @@ class Place(NamedTuple):
         """
         if not self.subscripts or self.element is I1:
             return False
-        layout = self.value.typed(MemRefType).type.strided
+        type = self.value.typed(MemRefType).type
+        layout = type.strided
+        if type.layout is None:  # A stride is then a multiple of the sizes that follow it.
+            sizes = [1 if size == DYNAMIC else size for size in type.shape]
+            sizes[-1] = EVEN if self.even and self.is_open else sizes[-1]
+            layout = StridedLayout(row_major_strides(tuple(sizes)))
         if DYNAMIC in (layout.offset, *layout.strides) or layout.strides[-1] != 1:
             return False
         rest = [*self.subscripts[:-1], self.subscripts[-1] - Dim(loop)]
@@ -85,6 +108,7 @@ class Place(NamedTuple):
 class Member:
     op: linalg.Generic
     axes: tuple[int, ...]
+    even: bool = False
 
     @staticmethod
     def alone(op: linalg.Generic) -> "Member":
@@ -99,7 +123,7 @@ class Member:
     def places(self) -> list[Place]:
         renamed = [Dim(self.loops.index(loop)) for loop in range(len(self.loops))]
         return [
-            Place(value, tuple(each.substitute(renamed) for each in map.results))
+            Place(value, tuple(each.substitute(renamed) for each in map.results), self.even)
             for value, map in nests.accesses(self.op)
         ]
 
@@ -133,7 +157,7 @@ class Member:
         """A loop's trip count."""
         if self.sizes[loop] != DYNAMIC:
             return self.sizes[loop]
-        value, subscripts = next(each for each in self.places if Dim(loop) in each.subscripts)
+        value, subscripts, _ = next(each for each in self.places if Dim(loop) in each.subscripts)
         return size_of(b, value, subscripts.index(Dim(loop)))
 
 

@@ -5,12 +5,14 @@ Neighbouring threads take neighbouring elements. A reduction runs in source orde
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from terrace.analysis import nests
 from terrace.dialects import arith, scf
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import Dim
+from terrace.ir.types import DYNAMIC
 from terrace.transforms.gpu import build
 from terrace.transforms.gpu.lanes import Lanes, Run, run_for
 from terrace.transforms.gpu.members import Member, axis_counts, axis_sizes, places_of
@@ -18,13 +20,23 @@ from terrace.transforms.indices import apply, multiply
 
 _THREADS = 128
 _MANY_POINTS = 1 << 16
+_PATCH = 8, 4
+
+
+class Digit(NamedTuple):
+    """One digit of a thread's number: it counts `scale` trips of an axis at a time."""
+
+    axis: int
+    scale: int
+    count: int | None = None
+    """None if it covers the rest of the axis."""
 
 
 @dataclass(frozen=True)
 class PointPlan:
     members: Sequence[Member]
-    order: Sequence[int]
-    """The axes, outermost first."""
+    digits: Sequence[Digit]
+    """The most significant first."""
     run: Run
 
     def __str__(self) -> str:
@@ -33,31 +45,44 @@ class PointPlan:
 
 def plan_points(members: Sequence[Member], widest: int) -> PointPlan:
     sizes, reduces = axis_sizes(members), any(each.reduces for each in members)
+    whole = [place for place in places_of(members) if all(map(place.uses, range(len(sizes))))]
     # Stores are what must be contiguous, unless most accesses are a reduction's loads.
     model = members[-1].outputs[0]
     if reduces:
-        whole = (p for p in places_of(members) if all(map(p.uses, range(len(sizes)))))
         model = max(whole, key=lambda place: place.extent, default=model)
     order = sorted(range(len(sizes)), key=lambda axis: (sizes[axis] != 1, -model.stride(axis)))
     if not order or (reduces and nests.nominal_count(sizes) < _MANY_POINTS):
-        return PointPlan(members, order, Run())
-    return PointPlan(members, order, run_for(members, order[-1], sizes[order[-1]], widest))
+        return PointPlan(members, [Digit(axis, 1) for axis in order], Run())
+    *outer, last = order
+    run = run_for(members, last, sizes[last], widest)
+    digits = [*(Digit(axis, 1) for axis in outer), Digit(last, run.width)]
+    # If an input is transposed, a warp takes a patch, and so uses whole sectors on both sides.
+    across = (a for p in whole for a in outer if p.stride(a) == 1 < p.stride(last))
+    tall, wide = _PATCH[0], _PATCH[1] * run.width
+    for axis in across:
+        if (
+            DYNAMIC not in (sizes[axis], sizes[last])
+            and sizes[axis] % tall == sizes[last] % wide == 0
+        ):
+            digits = [Digit(a, tall if a == axis else wide if a == last else 1) for a in order]
+            digits += Digit(axis, 1, tall), Digit(last, run.width, _PATCH[1])
+            break
+    return PointPlan(members, digits, run)
 
 
 def build_points(host: Builder, plan: PointPlan) -> None:
-    members, (along, width) = plan.members, plan.run
-    counts = axis_counts(host, members)
-    counts = [
-        apply(host, Dim(0) // width, [counts[a]]) if a == along else counts[a] for a in plan.order
-    ]
+    members, digits = plan.members, plan.digits
+    sizes = axis_counts(host, members)
+    counts = [count or apply(host, Dim(0) // scale, [sizes[axis]]) for axis, scale, count in digits]
     total = multiply(host, *counts)
     threads = min(total, _THREADS) if isinstance(total, int) else _THREADS
     kernel = build.Kernel(host, build.pieces(host, total, threads), threads)
     number = apply(kernel.b, Dim(0) * threads + Dim(1), [kernel.block, kernel.thread])
 
     def body(b: Builder) -> None:
-        found = dict(zip(plan.order, build.unravel(b, number, counts), strict=True))
-        point = [multiply(b, found[a], width if a == along else 1) for a in range(len(found))]
+        point: list[Index] = [0] * len(sizes)
+        for (axis, scale, _), digit in zip(digits, build.unravel(b, number, counts), strict=True):
+            point[axis] = apply(b, Dim(0) + Dim(1) * scale, [point[axis], digit])
         lanes = Lanes(b, point, plan.run)
         for member in members:
             if member.reduces:

@@ -150,7 +150,7 @@ class _Input:
 
     def _with_merged_terms(self, host: Builder) -> Place | None:
         """If the sum's loops are the last dimensions, as in a filter, make them one."""
-        (value, subscripts), product = self.place, self.block.plan.product
+        (value, subscripts, _), product = self.place, self.block.plan.product
         type, first = value.typed(MemRefType).type, len(subscripts) - len(product.inner)
         if (
             len(product.inner) < 2

@@ -172,7 +172,7 @@ class _Team:
             for each in (Dim(0) // WARP, Dim(0) % warps, Dim(0) % WARP)
         )
         build.guarded(
-            b, _is_zero(b, lane), lambda b: b.add(memref.Store(total, parts, [mine])).values
+            b, build.is_zero(b, lane), lambda b: b.add(memref.Store(total, parts, [mine])).values
         )
         b.add(gpu.Barrier())
         return _butterfly(b, combiner, b.add(memref.Load(parts, [theirs])).result, warps)
@@ -182,11 +182,7 @@ class _Team:
             lanes.flush(lanes.guard)
         if any(place.value in self.row.loaded for place in self.row.pending):
             self.b.add(gpu.Barrier())  # The others may not have read the old values yet.
-        self.row.flush(build.both(self.b, self.row.guard, _is_zero(self.b, self.rank)))
-
-
-def _is_zero(b: Builder, index: Index) -> AnyValue:
-    return b.add(arith.CmpI("eq", arith.as_value(b, index), arith.constant(b, 0))).result
+        self.row.flush(build.both(self.b, self.row.guard, build.is_zero(self.b, self.rank)))
 
 
 def _butterfly(b: Builder, combiner: Combiner, x: AnyValue, lanes: int) -> AnyValue:

@@ -136,6 +136,13 @@ class Code:
             yield
         self.place(end)
 
+    @contextmanager
+    def braces(self) -> Generator[None]:
+        """What is declared inside is not seen outside."""
+        self._scopes[-1].lines.append("  {")
+        yield
+        self._scopes[-1].lines.append("  }")
+
     def inside(self, x: Reg) -> Reg:
         """A register that this scope assigns to, so that nothing made from it moves out."""
         return x._replace(depth=self.depth)

@@ -1,15 +1,18 @@
 """Rules for a thread's coordinates, and for what threads do together."""
 
 from terrace.backends.cuda.emit import index, values
+from terrace.backends.cuda.emit.arith import convert
 from terrace.backends.cuda.emit.code import Code, Reg
 from terrace.backends.cuda.emit.emitter import RULES, Emitter, rule
 from terrace.backends.cuda.emit.index import NARROW, Index
+from terrace.backends.cuda.emit.memref import constant_bytes
 from terrace.backends.cuda.emit.values import Buffer, Scalar
 from terrace.dialects import gpu
 from terrace.ir import Operation
-from terrace.ir.types import I1, I8, Type, element_type
+from terrace.ir.types import F64, I1, I8, I32, I64, FloatType, Type, element_type
 
 _MODES = {"xor": "bfly", "down": "down", "up": "up", "idx": "idx"}
+_VPRINTF = ".extern .func (.param .b32 count) vprintf(.param .b64 text, .param .b64 arguments);"
 
 
 def _coordinate(e: Emitter, name: str, axis: str) -> Index:
@@ -67,6 +70,38 @@ def dynamic_shared_memory(e: Emitter, op: gpu.DynamicSharedMemory) -> None:
     size = Index.of(code.early(32, "mov.u32", "%dynamic_smem_size"), (0, 2**24)) - own
     start = Index.of(code.early(32, "mov.u32", "shared"), (0, 2**24)) + own
     e.bind(op.result, Buffer(I8, ".shared", Index(), Index(), (size,), (Index(1),), 0, start))
+
+
+@rule(gpu.Printf)
+def printf(e: Emitter, op: gpu.Printf) -> None:
+    """The arguments are promoted as C promotes them, and laid out as the fields of a struct."""
+    code, end, arguments = e.code, 0, e.local(8 * len(op.arguments))
+    for value in op.arguments:
+        type = I64 if values.bits_of(value.type) == 64 else I32
+        type = F64 if isinstance(value.type, FloatType) else type
+        promoted = convert(
+            code, e.elements(value)[0], value.type, type, signed=value.type is not I1
+        )
+        start = -(-end // values.size_of(type)) * values.size_of(type)
+        Buffer(type, ".local", arguments, Index(), (), ()).store(
+            code, arguments + start, [promoted]
+        )
+        end = start + values.size_of(type)
+    text = index.held(
+        code, constant_bytes(e, op.format.encode(errors="surrogateescape") + b"\0"), 64
+    )
+    pointers = (
+        code.value(64, "cvta.global.u64", text),
+        code.value(64, "cvta.local.u64", index.held(code, arguments, 64)),
+    )
+    if _VPRINTF not in e.definitions:
+        e.definitions.append(_VPRINTF)
+    with code.braces():
+        for name, pointer in zip(("text", "arguments"), pointers, strict=True):
+            code.do(".param .b64", name)
+            code.do("st.param.b64", f"[{name}]", pointer)
+        code.do(".param .b32", "count")
+        code.do("call (count), vprintf, (text, arguments)")
 
 
 def _exchange(code: Code, mode: str, x: Scalar, type: Type, *how: Reg) -> tuple[Scalar, Reg]:

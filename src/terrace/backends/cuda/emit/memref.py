@@ -21,8 +21,15 @@ from terrace.transforms.gpu.marks import SWIZZLE
 
 _ACCESSES = memref.Load, memref.Store, vector.TransferRead, vector.TransferWrite, nvgpu.AsyncCopy
 _ATOMICS = {
-    **{"addi": "add.u", "andi": "and.b", "ori": "or.b", "xori": "xor.b", "assign": "exch.b"},
-    **{"maxs": "max.s", "mins": "min.s", "maxu": "max.u", "minu": "min.u"},
+    "addi": "add.u",
+    "andi": "and.b",
+    "ori": "or.b",
+    "xori": "xor.b",
+    "assign": "exch.b",
+    "maxs": "max.s",
+    "mins": "min.s",
+    "maxu": "max.u",
+    "minu": "min.u",
 }
 
 

@@ -162,12 +162,17 @@ class Buffer:
         code.do(f"ld{self.space}{suffix}", target, self.operand(code, address), when=when)
         if size >= 4 or count == 1:
             return [from_bits(code, word, element) for word in words]
+        if bits_of(element) == 16:  # In this form ptxas sees that packing them again undoes it.
+            halves = [(code.fresh(16), code.fresh(16)) for _ in words]
+            for pair, word in zip(halves, words, strict=True):
+                code.do("mov.b32", braced(pair), word)
+            return [half for pair in halves for half in pair]
         parts = (
             code.value(32, "shr.u32", word, shift) if shift else word
             for word in words
             for shift in range(0, 8 * min(4, size * count), 8 * size)
         )
-        return [from_bits(code, _narrowed(code, part, element), element) for part in parts]
+        return [from_bits(code, part, element) for part in parts]
 
     def store(
         self, code: Code, address: Index, elements: Sequence[Scalar], when: Reg | None = None
@@ -179,10 +184,6 @@ class Buffer:
 
 def row_major(code: Code, sizes: Sequence[Index]) -> tuple[Index, ...]:
     return tuple(index.product(code, reversed(sizes[dim + 1 :])) for dim in range(len(sizes)))
-
-
-def _narrowed(code: Code, word: Reg, element: Type) -> Reg:
-    return code.value(16, "cvt.u16.u32", word) if bits_of(element) == 16 else word
 
 
 def _shape(words: Sequence[Reg], size: int) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Rules for vector ops that stay in one thread's registers."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -49,6 +50,34 @@ def transpose(e: Emitter, op: vector.Transpose) -> None:
 def shuffle(e: Emitter, op: vector.Shuffle) -> None:
     halves = _positions(op.v1), _positions(op.v2, op.v1.type.size)
     _arrange(e, op, np.concatenate([np.atleast_1d(half) for half in halves])[list(op.mask)])
+
+
+@rule(vector.Interleave)
+def interleave(e: Emitter, op: vector.Interleave) -> None:
+    first = _positions(op.lhs)
+    _arrange(e, op, np.stack([first, first + first.size], axis=-1))
+
+
+@rule(vector.Deinterleave, vector.ToElements)
+def deal(e: Emitter, op: Operation) -> None:
+    """The elements go to the results in turn."""
+    for position, result in enumerate(op.values):
+        e.bind(result, e.elements(op.operands[0])[position :: len(op.values)])
+
+
+@rule(vector.ExtractStridedSlice)
+def extract_slice(e: Emitter, op: vector.ExtractStridedSlice) -> None:
+    window = tuple(slice(at, at + size) for at, size in zip(op.offsets, op.sizes, strict=True))
+    _arrange(e, op, _positions(op.source)[window])
+
+
+@rule(vector.InsertStridedSlice)
+def insert_slice(e: Emitter, op: vector.InsertStridedSlice) -> None:
+    part = _positions(op.value)
+    whole, sizes = _positions(op.dest, part.size), (1,) * len(op.offsets) + part.shape
+    window = zip(op.offsets, sizes[part.ndim :], strict=True)
+    whole[tuple(slice(at, at + size) for at, size in window)] = part
+    _arrange(e, op, whole)
 
 
 def _locate(e: Emitter, op: vector.Extract | vector.Insert, whole: VectorType) -> tuple[Index, int]:
@@ -114,6 +143,27 @@ def reduction(e: Emitter, op: vector.Reduction) -> None:
     e.bind(
         op.result, functools.reduce(functools.partial(combine, e, op.kind, op.result.type), terms)
     )
+
+
+@rule(vector.MultiReduction)
+def multi_reduction(e: Emitter, op: vector.MultiReduction) -> None:
+    elements, starts, dims = e.elements(op.source), e.elements(op.acc), sorted(op.reduction_dims)
+    rows = np.moveaxis(_positions(op.source), dims, range(-len(dims), 0)).reshape(len(starts), -1)
+    step = functools.partial(combine, e, op.kind, op.source.type.element)
+    pairs = zip(rows.tolist(), starts, strict=True)
+    e.bind(op.result, [functools.reduce(step, (elements[i] for i in row), x) for row, x in pairs])
+
+
+@rule(vector.OuterProduct)
+def outer_product(e: Emitter, op: vector.OuterProduct) -> None:
+    type, pairs = op.lhs.type.element, itertools.product(e.elements(op.lhs), e.elements(op.rhs))
+    if op.acc:
+        triples = zip(pairs, e.elements(op.acc), strict=True)
+        e.bind(
+            op.result, [multiply_accumulate(e, op.kind, type, *p, total) for p, total in triples]
+        )
+    else:
+        e.bind(op.result, [combine(e, "mul", type, *pair) for pair in pairs])
 
 
 @rule(vector.Contract)
