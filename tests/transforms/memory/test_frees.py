@@ -4,7 +4,6 @@ from filechecked import check, transformed
 
 from terrace import interpreter
 from terrace.dialects import memref
-from terrace.errors import UnsupportedError
 from terrace.transforms.memory import deallocate
 
 USE = "func.func private @use(memref<4xf32>)\n"
@@ -189,10 +188,9 @@ def test_a_buffer_is_freed_in_the_launch_that_allocates_it():
     )
 
 
-def test_an_unranked_argument_cannot_be_returned_from_a_public_function():
+def test_a_public_function_clones_an_unranked_argument_that_it_returns():
     text = "func.func @f(%x: memref<*xf32>) -> memref<*xf32> { return %x : memref<*xf32> }"
-    with pytest.raises(UnsupportedError, match="unranked buffer that it does not own"):
-        transformed(text, deallocate)
+    assert "bufferization.clone" in str(transformed(text, deallocate))
 
 
 @pytest.mark.parametrize("way", range(3))

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from terrace.dialects import arith, memref, scf
+from terrace.dialects import arith, bufferization, memref, scf
 from terrace.dialects.mixed import Slice, mix
-from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.types import DYNAMIC, I1, INDEX, BufferType, MemRefType
 
@@ -79,12 +78,7 @@ def _allocation(b: Builder, buffer: AnyValue) -> AnyValue:
 def _duplicate(b: Builder, buffer: AnyValue) -> AnyValue:
     type = buffer.type
     if not isinstance(type, MemRefType):
-        raise UnsupportedError(
-            "a public function may return an unranked buffer that it does not own, and its size "
-            "is needed to copy it",
-            b.location,
-            fix="return a ranked memref, or make the function private",
-        )
+        return b.add(bufferization.Clone(buffer, type)).result  # Only it needs no rank.
     offset, *rest = (metadata := _metadata(b, buffer)).values[1:]
     sizes, strides, layout = rest[: type.rank], rest[type.rank :], type.strided
     dynamic = [size for size, static in zip(sizes, type.shape, strict=True) if static == DYNAMIC]
