@@ -1,6 +1,7 @@
 """The `terrace` command, as a user meets it."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -138,6 +139,28 @@ def test_standard_input_and_a_closed_pipe():
     )
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_ctrl_c_ends_endless_native_code(tmp_path):
+    (tmp_path / "spin.mlir").write_text("""func.func @main() {
+      vector.print str "started\\n"
+      cf.br ^spin
+    ^spin:
+      cf.br ^spin
+    }""")
+    line = [sys.executable, "-u", "-m", "terrace.cli.main", "run", tmp_path / "spin.mlir"]
+    with subprocess.Popen(
+        line,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"started\n"
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(60), process.stderr.read()) == (-signal.SIGINT, b"")
+        finally:
+            process.kill()
 
 
 def test_check_walks_the_whole_road(terrace):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from interpreted import lists, program, results
+from interpreted import lists, program, results, trap
 
 PRELUDE = """
 memref.global "private" @grid : memref<3x4xi32>
@@ -372,3 +372,22 @@ def test_torch_scatter_and_scan():
     %r, %total = tm_tensor.scan dimension(0) inclusive(true)
       ins(%y : {t}) outs(%x, %start : {t}, tensor<i32>) {add} -> {t}, tensor<i32>"""
     assert computed(f"(%x: {t}) -> {t}", body, [1, 10, 100]) == [11, 21, 222]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """%t = arith.constant dense<1.0> : tensor<f32>
+        %r = tensor.expand_shape %t [] output_shape [%c2] : tensor<f32> into tensor<?xf32>""",
+        """%v = arith.constant dense<1.0> : vector<[4]xf32>
+        %r = vector.scalable.extract %v[4] : vector<4xf32> from vector<[4]xf32>""",
+        """%v = arith.constant dense<1.0> : vector<[4]xf32> %p = vector.broadcast %one : f32
+          to vector<4xf32>
+        %r = vector.scalable.insert %p, %v[4] : vector<4xf32> into vector<[4]xf32>""",
+        f"{START} %r = vector.load %m[%c2, %c1] : {M}, {V}",
+        f"{START} vector.maskedstore %m[%c2, %c1], %on, %v : {MASKED}",
+    ],
+)
+def test_reaching_past_the_end_traps(body):
+    message = trap(program("()", f"{body} // here\nreturn", PRELUDE))
+    assert "out of bounds" in message or "sizes that disagree" in message

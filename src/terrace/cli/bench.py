@@ -40,7 +40,7 @@ def _duration(seconds: float) -> str:
 
 def execute(options: argparse.Namespace) -> None:
     from terrace.cli import arrays
-    from terrace.cli.progress import progress
+    from terrace.cli.progress import interruptible, progress
     from terrace.profile.work import WorkCounter
 
     start = time.perf_counter()
@@ -63,9 +63,10 @@ def execute(options: argparse.Namespace) -> None:
             program(*arguments)
             return time.perf_counter() - start
 
-        print(f"first call  {_duration(timed_call(program))}", flush=True)
-        times = [timed_call(program) for _ in _turns(options.seconds)]
-        print(f"median      {_duration(statistics.median(times))} (of {len(times)} calls)")
+        with interruptible():
+            print(f"first call  {_duration(timed_call(program))}", flush=True)
+            times = [timed_call(program) for _ in _turns(options.seconds)]
+            print(f"median      {_duration(statistics.median(times))} (of {len(times)} calls)")
         print(f"fastest     {_duration(min(times))}", flush=True)
         if options.target == "cpu":
             _profile(compilation, counter.work, timed_call, options.seconds / 2)

@@ -18,12 +18,13 @@ def register(commands: flags.Commands) -> None:
 def execute(options: argparse.Namespace) -> None:
     from terrace.check import Stage, check
     from terrace.cli import arrays
+    from terrace.cli.progress import interruptible
 
     def report(stage: Stage) -> None:
         print(f"{stage.name:36} {stage.verdict}", flush=True)
 
     compilation = flags.prepare(options)
-    with arrays.inputs(compilation.signature, options) as arguments:
+    with arrays.inputs(compilation.signature, options) as arguments, interruptible():
         check(compilation, arguments, report, options.tolerance)
     if options.target != "reference":
         print("every stage gives the same results")

@@ -57,9 +57,9 @@ def command(
         choices=("cpu", "reference", "cuda", "cuda-sim"),
         default="cpu",
         metavar="T",
-        help="cpu (the default), or reference for the interpreter",
+        help="cpu (the default), cuda, cuda-sim (the PTX simulator) or reference (the interpreter)",
     )
-    add("--arch", metavar="A", help="native (the default), x86-64, avx2, avx512 or neon")
+    add("--arch", metavar="A", help="native (the default), x86-64, avx2, avx512, neon, or sm_80...")
     add("--strict", action="store_true", help="keep the source's order and rounding of floats")
     add("--tf32", action="store_true", help="allow TensorFloat-32 where the target has it")
     add(

@@ -1,5 +1,6 @@
-"""Shows, on a terminal only, what a long compilation is doing."""
+"""Long work: showing it, on a terminal only, and letting Ctrl-C end it."""
 
+import signal
 import sys
 import threading
 from collections.abc import Generator
@@ -54,3 +55,17 @@ def progress(doing: str) -> Generator[Progress]:
         timer.cancel()
         timer.join()
         shown.hide()
+
+
+@contextmanager
+def interruptible() -> Generator[None]:
+    """Let Ctrl-C end the process at once. Python would wait until native code returns."""
+    before = signal.getsignal(signal.SIGINT)
+    if before is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

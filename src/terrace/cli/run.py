@@ -22,14 +22,15 @@ def register(commands: flags.Commands) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     from terrace.cli import arrays, files
-    from terrace.cli.progress import progress
+    from terrace.cli.progress import interruptible, progress
     from terrace.comparison import difference
+    from terrace.program import Program
 
     if options.output:
         files.require_writable(options.output)
     with progress("reading"):
-        compilation = flags.prepare(options)
-    signature = compilation.signature
+        found = flags.recall(options)
+    signature = found.signature
     expected = []
     if options.expect:
         count = len(signature.type.results)
@@ -38,10 +39,9 @@ def execute(options: argparse.Namespace) -> None:
             raise Error(f"@{signature.name} has no results to compare", fix="leave out --expect")
     with arrays.inputs(signature, options) as arguments:
         with progress("compiling") as shown:
-            compilation.lower([shown])
-            shown.say("linking")
-            program = compilation.link()
-        results = arrays.as_list(program(*arguments))
+            program = found if isinstance(found, Program) else found.finish([shown])
+        with interruptible():
+            results = arrays.as_list(program(*arguments))
     named = {f"result{index}": result for index, result in enumerate(results)}
     named |= {f"arg{p.index}": arguments[p.index] for p in signature.parameters if p.is_buffer}
     if options.output:

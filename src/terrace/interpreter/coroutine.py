@@ -18,7 +18,10 @@ class Coroutine:
         self._function, self._abandoned = function, False
         self._error: BaseException | None = None
         self.is_done = False
-        threading.Thread(target=self._main, daemon=True).start()
+        try:
+            threading.Thread(target=self._main, daemon=True).start()
+        except RuntimeError:  # The system has no room for another stack.
+            raise MemoryError from None
 
     def _main(self) -> None:
         try:

@@ -37,6 +37,8 @@ class Thread:
     lane: int = 0
     offered: dict[Operation, list[Any]] = field(default_factory=dict[Operation, list[Any]])
     """What it has handed to each shuffle so far."""
+    copies: list[list[tuple[Buffer, Any, Any]]] = field(default_factory=lambda: [[]])
+    """Its asynchronous copies in flight, by group. The last group is still open."""
 
 
 def _in_step(threads: Sequence[Thread], run: Callable[[Thread], None]) -> None:
@@ -150,7 +152,7 @@ def launch_func(op: gpu.LaunchFunc) -> Run:
     return run
 
 
-def _thread(frame: Frame) -> Thread:
+def thread_of(frame: Frame) -> Thread:
     if frame.thread is None:
         raise Trap("runs outside a launch")
     return frame.thread
@@ -161,7 +163,7 @@ def coordinate(op: gpu.Coordinate) -> Run:
     name, axis = op.name.removeprefix("gpu."), "xyz".index(op.dimension)
 
     def run(frame: Frame) -> Any:
-        return np.int64(_thread(frame).places[name][axis])
+        return np.int64(thread_of(frame).places[name][axis])
 
     return run
 
@@ -169,8 +171,8 @@ def coordinate(op: gpu.Coordinate) -> Run:
 @rule(gpu.Barrier)
 def barrier(op: gpu.Barrier) -> Run:
     def run(frame: Frame) -> Any:
-        _thread(frame).at_barrier = True
-        return _thread(frame).wait()
+        thread_of(frame).at_barrier = True
+        return thread_of(frame).wait()
 
     return run
 
@@ -178,7 +180,7 @@ def barrier(op: gpu.Barrier) -> Run:
 @rule(gpu.Shuffle)
 def shuffle(op: gpu.Shuffle) -> Run:
     def run(frame: Frame, value: Any, offset: Any, width: Any) -> list[Any]:
-        me, by = _thread(frame), int(observed(offset))
+        me, by = thread_of(frame), int(observed(offset))
         (mine := me.offered.setdefault(op, [])).append(value)
         me.wait()
         lane = {"xor": me.lane ^ by, "up": me.lane - by, "down": me.lane + by, "idx": by}[op.mode]
@@ -194,7 +196,7 @@ def shuffle(op: gpu.Shuffle) -> Run:
 @rule(gpu.DynamicSharedMemory)
 def dynamic_shared_memory(op: gpu.DynamicSharedMemory) -> Run:
     def run(frame: Frame) -> Any:
-        return _thread(frame).dynamic_memory
+        return thread_of(frame).dynamic_memory
 
     return run
 

@@ -80,7 +80,7 @@ def _gather(_: "Frame", *values: Any) -> Sequence[Any]:
     return values
 
 
-def _steps(block: Block) -> list[_Step]:
+def _steps(block: Block, prepare: Callable[[Operation], Run]) -> list[_Step]:
     steps: dict[Operation, _Step] = {}
     for op in block:
         ends = Trait.TERMINATOR in op.traits and not op.successors and type(op) not in RULES
@@ -109,6 +109,10 @@ class Machine:
         self.next_address = 1 << 20
         self.steps: dict[Block, list[_Step]] = {}
         self._tables: dict[Operation, SymbolTable] = {}
+
+    def prepare(self, op: Operation) -> Run:
+        """A machine that runs some ops in its own way overrides this."""
+        return prepare(op)
 
     def lookup(self, user: Operation, *path: str) -> Operation | None:
         scope = next(a for a in user.ancestors() if Trait.SYMBOL_TABLE in a.traits)
@@ -144,7 +148,7 @@ class Frame:
         block, fetch = region.blocks[0], values.__getitem__
         while True:
             if (steps := prepared.get(block)) is None:
-                steps = prepared[block] = _steps(block)
+                steps = prepared[block] = _steps(block, self.machine.prepare)
             values.update(zip(block.arguments, arguments, strict=False))
             given: Any = ()
             for op, run, operands, results, dead in steps:

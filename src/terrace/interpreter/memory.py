@@ -75,7 +75,7 @@ class Buffer:
         strides = [stride * self.element_bytes for stride in self.strides]
         strides += [stride * dtype.itemsize for stride in row_major_strides(self.inner)]
         low, high = (
-            self.start + end * self.element_bytes for end in _span(self.shape, self.strides)
+            self.start + end * self.element_bytes for end in span(self.shape, self.strides)
         )
         if low < 0 or high > memory.size:
             raise Trap(
@@ -165,19 +165,21 @@ class Buffer:
         return self
 
 
-def _span(shape: Shape, strides: Shape) -> tuple[int, int]:
+def span(shape: Shape, strides: Shape) -> tuple[int, int]:
     """The lowest position that a view reaches, and one past the highest."""
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
     return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
 
 
-def allocate(type: MemRefType, shape: Shape, kind: Kind, op: Operation | None) -> Buffer:
+def allocate(
+    type: MemRefType, shape: Shape, kind: Kind, op: Operation | None, is_tracked: bool = True
+) -> Buffer:
     """Undefined memory with a type's layout. What the type leaves open is chosen not to overlap."""
     strides, offset = row_major_strides(shape), 0
     if type.layout is not None:
         chosen = list(type.strided.strides)
         known = tuple(0 if stride == DYNAMIC else stride for stride in chosen)
-        low, high = _span(shape, known)
+        low, high = span(shape, known)
         extent = max(high - low, 1)
         for dim in reversed(range(len(shape))):
             if chosen[dim] == DYNAMIC:
@@ -185,12 +187,13 @@ def allocate(type: MemRefType, shape: Shape, kind: Kind, op: Operation | None) -
         strides = tuple(chosen)
         offset = -low if type.strided.offset == DYNAMIC else type.strided.offset
     dtype, inner = element = cell(type.element)
-    count = 0 if 0 in shape else offset + _span(shape, strides)[1]
+    count = 0 if 0 in shape else offset + span(shape, strides)[1]
     size = count * dtype.itemsize * math.prod(inner)
     if size >= 2**63:
         raise MemoryError
     allocation = Allocation(np.zeros(size, np.uint8), kind, op)
-    allocation.undefined = np.full(size, 0xFF, np.uint8)
+    if is_tracked:  # Otherwise it counts as defined, and no page of it is touched.
+        allocation.undefined = np.full(size, 0xFF, np.uint8)
     return Buffer(allocation, element, shape, strides, offset)
 
 
@@ -215,6 +218,6 @@ def borrowing(array: Array, type: MemRefType, kind: Kind, op: Operation | None) 
         return None
     strides = tuple(stride // array.itemsize for stride in array.strides)
     words = array.view(f"u{array.itemsize}")
-    memory = as_strided(words, (_span(array.shape, strides)[1],), (array.itemsize,)).view(np.uint8)
+    memory = as_strided(words, (span(array.shape, strides)[1],), (array.itemsize,)).view(np.uint8)
     buffer = Buffer(Allocation(memory, kind, op), element, array.shape, strides)
     return buffer if buffer.has_layout(type) else None

@@ -134,6 +134,8 @@ def expand_shape(op: tensor.ExpandShape) -> Run:
     def run(_: Frame, source: Any, *sizes: Any) -> Any:
         shape = checked_shape(fill_in(op.static_output_shape, sizes))
         require_equal("its source and its result", source.shape, collapsed(shape, groups) + inner)
+        if not groups:
+            require_equal("the element counts", (1,), (math.prod(shape),))
         return _typed(reshape(source, shape + inner), op.result.type)
 
     return run

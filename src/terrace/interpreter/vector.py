@@ -202,6 +202,7 @@ def extract_part(op: vector.ExtractStridedSlice | vector.ScalableExtract) -> Run
     key = tuple(slice(o, o + size) for o, size in zip(offsets, op.result.type.shape, strict=False))
 
     def run(_: Frame, source: Any) -> Any:
+        checked_indices([span.stop - 1 for span in key], source.shape)
         return take(source, key)
 
     return run
@@ -214,6 +215,7 @@ def insert_part(op: vector.InsertStridedSlice | vector.ScalableInsert) -> Run:
     key = tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True))
 
     def run(_: Frame, part: Any, dest: Any) -> Any:
+        checked_indices([span.stop - 1 for span in key], dest.shape)
         return updated(dest, key, part)
 
     return run

@@ -1,0 +1,58 @@
+"""Rules for asynchronous copies. A copy's target is undefined until its thread has waited for it.
+
+So a program that reads a tile too early, or refills it while another thread still reads it, traps
+as soon as what it read is observed.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from terrace.dialects import nvgpu
+from terrace.interpreter.accesses import block_key
+from terrace.interpreter.gpu import TOKEN, thread_of
+from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.memory import Buffer
+from terrace.interpreter.values import Trap, undefined, updated
+from terrace.ir.types import VectorType
+
+
+@rule(nvgpu.AsyncCopy)
+def start_copy(op: nvgpu.AsyncCopy) -> Run:
+    size, element, rank = op.dstElements, op.target.type.element, op.target.type.rank
+
+    def run(frame: Frame, target: Buffer, *operands: Any) -> Any:
+        source, *indices = operands[rank:]
+        count = int(indices.pop()) if op.source_elements else size
+        if not 0 <= count <= size:
+            raise Trap(f"is to read {count} elements, but copies {size}")
+        data = np.zeros(size, target.dtype)
+        if count:
+            read = source[block_key(source, indices, VectorType((count,), element))]
+            data = updated(data, slice(count), read)
+        key = block_key(target, operands[:rank], VectorType((size,), element))
+        target[key] = undefined((size,), element, op)
+        thread_of(frame).copies[-1].append((target, key, data))
+        return TOKEN
+
+    return run
+
+
+@rule(nvgpu.AsyncCreateGroup)
+def close_group(op: nvgpu.AsyncCreateGroup) -> Run:
+    def run(frame: Frame, *_: Any) -> Any:
+        thread_of(frame).copies.append([])
+        return TOKEN
+
+    return run
+
+
+@rule(nvgpu.AsyncWait)
+def wait(op: nvgpu.AsyncWait) -> Run:
+    def run(frame: Frame, _: Any) -> None:
+        groups = thread_of(frame).copies
+        while len(groups) - 1 > max(op.numGroups or 0, 0):
+            for target, key, data in groups.pop(0):
+                target[key] = data
+
+    return run
