@@ -165,7 +165,7 @@ def check(
         op.name.startswith("math.") for op in compilation.module.walk()
     )
     if road:
-        road.run(compilation.module, compilation.context, [checker])
+        road.run(compilation.module, compilation.context, [checker], verify_each=True)
     elif options.target != "reference":
         compilation.lower([checker], verify_each=True)
         program = compilation.link()

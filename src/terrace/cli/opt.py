@@ -166,7 +166,7 @@ class _Run:
                 module = syntax.parse_bytes(
                     data, self.name, options.allow_unregistered_dialect, line
                 )
-            self.pipeline.run(module, context, observers)
+            self.pipeline.run(module, context, observers, verify_each=True)
         except Error as error:
             module, errors = None, [error]
         if options.verify_diagnostics:
