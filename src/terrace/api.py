@@ -186,7 +186,8 @@ def prepare(source: Source, options: Options) -> Compilation:
 
 
 def _enter(module: Module, options: Options) -> Compilation:
-    chosen = None if options.arch is None else targets.named(options.arch)
+    gpu = _gpu(options)
+    chosen = None if gpu or options.arch is None else targets.named(options.arch)
     entry = choose_entry(module, options.entry)
     signature = Signature(entry, options.donate)
     for index, type in enumerate(entry.function_type.inputs):
@@ -194,8 +195,20 @@ def _enter(module: Module, options: Options) -> Compilation:
             writable = TRUE if index in options.donate else FALSE
             entry.set_argument_attribute(index, "bufferization.writable", writable)
     entry.sym_visibility = None  # Or it would be dropped as dead code.
-    context = Context(chosen, options.strict, entry.sym_name)
+    context = Context(chosen, options.strict, entry.sym_name, gpu=gpu, tf32=options.tf32)
     return Compilation(module, context, signature, options, bind(module, options.externals))
+
+
+def _gpu(options: Options) -> targets.GpuTarget | None:
+    """The GPU that was named, or else this machine's, or else the oldest that we compile for."""
+    if not options.target.startswith("cuda"):
+        return None
+    if options.target == "cuda" and options.arch is None:
+        from terrace.backends.cuda.runtime.bindings import local_gpu
+
+        if found := local_gpu():
+            return found
+    return targets.gpu_named(options.arch or "sm_80")
 
 
 def _load(source: object) -> Module:

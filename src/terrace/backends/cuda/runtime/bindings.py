@@ -1,0 +1,72 @@
+"""Calls of the CUDA driver through cuda-bindings, with failures as errors that say what to do."""
+
+import importlib
+from typing import Any
+
+from terrace.errors import UNKNOWN, ExecutionError, Location, UnsupportedError
+from terrace.target import GPUS, GpuTarget
+
+_NO_GPU = "use a machine with an NVIDIA GPU and its driver, or the target cuda-sim or cpu"
+_OLD_DRIVER = "update the driver, or install an nvidia-cuda-nvcc of the driver's major version"
+_FIXES = {
+    "CUDA_ERROR_OUT_OF_MEMORY": "use smaller inputs, or free some of the GPU's memory",
+    "CUDA_ERROR_NOT_INITIALIZED": "a forked process cannot use its parent's GPU: spawn it instead",
+    "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "launch fewer threads in each block",
+    "CUDA_ERROR_INVALID_IMAGE": _OLD_DRIVER,
+    "CUDA_ERROR_NO_BINARY_FOR_GPU": _OLD_DRIVER,
+    "CUDA_ERROR_INVALID_HANDLE": "pass a stream that is alive, and of the program's GPU",
+}
+_OTHERWISE = "run it with the target cuda-sim, which names the instruction and thread at fault"
+
+
+def load() -> Any:
+    try:
+        return importlib.import_module("cuda.bindings.driver")
+    except ImportError:
+        raise UnsupportedError(
+            "the target cuda needs the package cuda-bindings",
+            fix="install it with: pip install 'terrace[cuda]'",
+        ) from None
+
+
+class Driver:
+    """The driver, and the GPU that is current in this thread, or else the first."""
+
+    def __init__(self) -> None:
+        self.api: Any = load()
+        try:
+            (status,) = self.api.cuInit(0)
+        except RuntimeError:  # The bindings look for the driver's library at their first call.
+            raise UnsupportedError("there is no CUDA driver on this machine", fix=_NO_GPU) from None
+        if status:
+            raise UnsupportedError(f"the CUDA driver does not start: {status.name}", fix=_NO_GPU)
+        has_context = int(self.call("cuCtxGetCurrent"))
+        self.device = self.call("cuCtxGetDevice") if has_context else self.call("cuDeviceGet", 0)
+        major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.capability: int = 10 * major + self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.shared_bytes: int = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+
+    def _attribute(self, name: str) -> int:
+        which = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return self.call("cuDeviceGetAttribute", which, self.device)
+
+    def call(self, name: str, *arguments: Any, doing: str = "", at: Location = UNKNOWN) -> Any:
+        """The function's result, if it has one."""
+        status, *results = getattr(self.api, name)(*arguments)
+        if status:
+            message = f"{doing or 'a call of the CUDA driver'} failed: {name} gave {status.name}"
+            raise ExecutionError(message, at, _FIXES.get(status.name, _OTHERWISE))
+        return results[0] if results else None
+
+    def runs(self, target: GpuTarget) -> bool:
+        is_new_enough = int(target.arch.removeprefix("sm_")) <= self.capability
+        return is_new_enough and target.shared_bytes <= self.shared_bytes
+
+
+def local_gpu() -> GpuTarget | None:
+    """The latest architecture that this machine's GPU runs, if it has one."""
+    try:
+        driver = Driver()
+    except UnsupportedError:
+        return None
+    return next(filter(driver.runs, reversed(GPUS.values())), None)

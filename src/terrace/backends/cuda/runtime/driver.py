@@ -1,0 +1,189 @@
+"""A real GPU as a `Device`.
+
+It works in the GPU's primary context, which PyTorch and others share, and leaves the thread's own
+context as it was. Freed memory is used again in stream order, and goes back to the driver once a
+whole call has passed without needing it.
+"""
+
+import contextlib
+import ctypes
+import threading
+import weakref
+from collections import deque
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any
+
+from terrace.backends.cuda import ptxas
+from terrace.backends.cuda.binary import Kernel
+from terrace.backends.cuda.runtime.bindings import Driver
+from terrace.backends.cuda.runtime.device import Graph, Launch
+from terrace.errors import ExecutionError, UnsupportedError
+from terrace.signature import Array
+from terrace.target import GpuTarget
+
+_SHARED_WITHOUT_ASKING = 48 << 10
+
+
+class _Parameters:
+    """A launch's `void **kernelParams`. The driver copies the values before its call returns."""
+
+    def __init__(self, values: Sequence[bytes]) -> None:
+        self._values = (ctypes.c_uint64 * len(values))(
+            *(int.from_bytes(v, "little") for v in values)
+        )
+        first = ctypes.addressof(self._values)
+        self._pointers = (ctypes.c_void_p * len(values))(*range(first, first + 8 * len(values), 8))
+        self.address = ctypes.addressof(self._pointers)
+
+
+class Gpu:
+    def __init__(self, target: GpuTarget, kernels: Iterable[Kernel]) -> None:
+        self._driver = driver = Driver()
+        self._call = driver.call
+        if not driver.runs(target):
+            raise UnsupportedError(
+                f"this GPU is an sm_{driver.capability} with {driver.shared_bytes} bytes of shared"
+                f" memory a block, and cannot run code for {target.arch}",
+                fix="leave out the architecture; terrace needs sm_80 or later",
+            )
+        self.ordinal: int | None = int(driver.device)
+        self._context = self._call("cuDevicePrimaryCtxRetain", driver.device)
+        self._turn, self._depth, self._stream = threading.RLock(), 0, 0
+        self._sizes: dict[int, int] = {}
+        self._spare: dict[int, bool] = {}
+        """Freed memory, and whether it was freed since the current call began."""
+        self._given_back: deque[tuple[int, bool]] = deque()
+        """What `free` was given. It may run at any moment, so it does no more than queue."""
+        self._functions: dict[str, Any] = {}
+        self._shared_limits: dict[str, int] = {}
+        modules: list[Any] = []
+        weakref.finalize(self, _close, driver, self._context, self._sizes, modules).atexit = False
+        with self.using(None):
+            for ptx, entry in {kernel.ptx: kernel.entry for kernel in kernels}.items():
+                code = ptxas.assemble(ptx, f"sm_{driver.capability}").code
+                modules.append(self._call("cuModuleLoadData", code, doing="loading a kernel"))
+                self._functions[ptx] = self._call(
+                    "cuModuleGetFunction", modules[-1], entry.encode()
+                )
+
+    @contextlib.contextmanager
+    def using(self, stream: int | None) -> Generator[None]:
+        with self._turn:
+            self._call("cuCtxPushCurrent", self._context)
+            self._depth += 1
+            try:
+                if self._depth == 1:
+                    self._stream = stream or 0
+                    self._collect()
+                    self._spare = dict.fromkeys(self._spare, False)
+                yield
+            finally:
+                self._depth -= 1
+                try:
+                    self._wait()
+                    if not self._depth:
+                        self._trim([address for address, new in self._spare.items() if not new])
+                finally:
+                    self._call("cuCtxPopCurrent")
+
+    def _wait(self) -> None:
+        self._call("cuStreamSynchronize", self._stream, doing="running the kernels")
+
+    def _collect(self) -> None:
+        taken = [self._given_back.popleft() for _ in range(len(self._given_back))]
+        if any(shared for _, shared in taken):
+            self._call("cuCtxSynchronize")
+        self._spare |= {address: True for address, _ in taken}
+
+    def _trim(self, addresses: Iterable[int]) -> None:
+        for address in addresses:
+            del self._spare[address], self._sizes[address]
+            self._call("cuMemFree", address)
+
+    def allocate(self, size: int) -> int:
+        self._collect()
+        for address in self._spare:
+            if self._sizes[address] == size:
+                del self._spare[address]
+                return address
+        doing = f"allocating {size} bytes on the GPU"
+        try:
+            address = int(self._call("cuMemAlloc", size, doing=doing))
+        except ExecutionError:
+            self._wait()
+            self._trim(list(self._spare))
+            address = int(self._call("cuMemAlloc", size, doing=doing))
+        self._sizes[address] = size
+        return address
+
+    def free(self, address: int, shared: bool = False) -> None:
+        self._given_back.append((address, shared))
+
+    def upload(self, address: int, source: Array) -> None:
+        self._call("cuMemcpyHtoDAsync", address, source.ctypes.data, source.size, self._stream)
+        self._wait()  # From pinned memory the copy is still going on, and the source may change.
+
+    def download(self, target: Array, address: int) -> None:
+        pointer, doing = target.ctypes.data, "running the kernels"
+        self._call("cuMemcpyDtoHAsync", pointer, address, target.size, self._stream, doing=doing)
+        self._wait()
+
+    def _function(self, launch: Launch) -> Any:
+        ptx, size = launch.kernel.ptx, launch.shared_bytes
+        if size > self._shared_limits.get(ptx, _SHARED_WITHOUT_ASKING):
+            attributes = self._driver.api.CUfunction_attribute
+            limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            self._call("cuFuncSetAttribute", self._functions[ptx], limit, size, at=launch.location)
+            self._shared_limits[ptx] = size
+        return self._functions[ptx]
+
+    def launch(self, launch: Launch) -> None:
+        parameters = _Parameters(launch.parameters)
+        sizes = *launch.grid, *launch.block, launch.shared_bytes
+        arguments = self._function(launch), *sizes, self._stream, parameters.address, 0
+        self._call("cuLaunchKernel", *arguments, doing="this launch", at=launch.location)
+
+    def _with_node(self, name: str, launch: Launch, *arguments: Any) -> Any:
+        """Call a function whose last argument describes a graph's kernel node."""
+        node, parameters = (
+            self._driver.api.CUDA_KERNEL_NODE_PARAMS(),
+            _Parameters(launch.parameters),
+        )
+        node.func, node.sharedMemBytes = self._function(launch), launch.shared_bytes
+        node.gridDimX, node.gridDimY, node.gridDimZ = launch.grid
+        node.blockDimX, node.blockDimY, node.blockDimZ = launch.block
+        node.kernelParams = parameters.address
+        return self._call(name, *arguments, node, doing="this launch", at=launch.location)
+
+    def graph(self, launches: Sequence[Launch]) -> Graph:
+        current, nodes, api = list(launches), list[Any](), self._driver.api
+
+        def run(launches: Sequence[Launch]) -> None:
+            for index, launch in enumerate(launches):
+                if launch.parameters != current[index].parameters:
+                    self._with_node("cuGraphExecKernelNodeSetParams", launch, ready, nodes[index])
+                    current[index] = launch
+            self._call("cuGraphLaunch", ready, self._stream, doing="launching the kernels")
+
+        graph = self._call("cuGraphCreate", 0)  # Updates name its nodes, so it must stay.
+        weakref.finalize(run, api.cuGraphDestroy, graph).atexit = False
+        for launch in launches:
+            after = nodes[-1:]
+            nodes.append(self._with_node("cuGraphAddKernelNode", launch, graph, after, len(after)))
+        ready = self._call("cuGraphInstantiate", graph, 0)
+        weakref.finalize(run, api.cuGraphExecDestroy, ready).atexit = False
+        return run
+
+
+def _close(driver: Driver, context: Any, addresses: Iterable[int], modules: Iterable[Any]) -> None:
+    """Nobody is left to hear of a failure here."""
+    api = driver.api
+    if api.cuCtxPushCurrent(context)[0]:
+        return
+    api.cuCtxSynchronize()
+    for address in addresses:
+        api.cuMemFree(address)
+    for module in modules:
+        api.cuModuleUnload(module)
+    api.cuCtxPopCurrent()
+    api.cuDevicePrimaryCtxRelease(driver.device)

@@ -1,0 +1,204 @@
+"""Runs host code in the interpreter's machinery, with launches going to a device.
+
+An op that reads or writes a buffer on the host first gets its current bytes, so any host code is
+right, if slowly. While none does, what is launched depends only on shapes and scalars, and the
+launches are recorded.
+"""
+
+import math
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from terrace.backends.cuda import abi
+from terrace.backends.cuda.binary import Site, kernels_of
+from terrace.backends.cuda.runtime.device import Device, Launch, Sizes
+from terrace.backends.cuda.runtime.mirrors import Extent, Mirror, bytes_of
+from terrace.dialects import func, gpu, memref
+from terrace.errors import ExecutionError
+from terrace.externals import Externals
+from terrace.interpreter.gpu import TOKEN
+from terrace.interpreter.machine import Frame, Machine, Run
+from terrace.interpreter.memory import Allocation, Buffer, allocate
+from terrace.interpreter.values import Trap, checked_shape, fill_in, observed
+from terrace.ir import Effects, Operation
+from terrace.ir.types import DYNAMIC, MemRefType
+from terrace.printing import write_out
+
+_LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
+_MOST_THREADS, _MOST_RECORDED = 1024, 10_000
+
+
+class Command(NamedTuple):
+    """A launch without its addresses. `pointers` are bytes of mirrors, by parameter."""
+
+    launch: Launch
+    pointers: list[tuple[int, Mirror, int]]
+    extents: list[Extent]
+
+    def placed(self) -> Launch:
+        parameters = list(self.launch.parameters)
+        for position, mirror, offset in self.pointers:
+            parameters[position] = _word(mirror.address + offset)
+        spans = tuple([(m.address + low, m.address + high) for m, low, high in self.extents])
+        return self.launch._replace(parameters=tuple(parameters), spans=spans)
+
+
+def _word(number: int) -> bytes:
+    return (number % 2**64).to_bytes(8, "little")
+
+
+class Host(Machine):
+    def __init__(
+        self, module: Operation, device: Device, externals: Externals, shared_limit: int
+    ) -> None:
+        super().__init__(externals, write_out)
+        self.device, self._shared_limit = device, shared_limit
+        self._kernels, self._sites = kernels_of(module), list[Site]()
+        self._bases: dict[tuple[str, str], int] = {}
+        for path, kernel in self._kernels.items():
+            self._bases[path] = len(self._sites)
+            self._sites += kernel.sites
+        self._status = Mirror(device, np.zeros(4, np.uint8))
+        self.lasting: dict[Allocation | None, Mirror] = {None: self._status}
+        """The mirrors that outlive a call: globals, which are uploaded once."""
+        self.mirrors: dict[Allocation, Mirror] = {}
+        self.commands: list[Command] | None = None
+        """The launches of this call, as long as they are all that it has done."""
+        self.is_busy = False
+        """Whether anything was launched since the last `finish`."""
+
+    def finish(self) -> None:
+        """Wait for the kernels, and raise the first assertion that failed in them."""
+        if not self.is_busy:
+            return
+        self.is_busy, status = False, np.zeros(4, np.uint8)
+        self.device.download(status, self._status.address)
+        if number := int(status.view("<u4")[0]):
+            self.device.upload(self._status.address, np.zeros(4, np.uint8))
+            message, location = self._sites[number - 1]
+            fix = "check the inputs that this line uses"
+            raise ExecutionError(f"assertion failed: {message}", location, fix) from None
+
+    def mirror(self, allocation: Allocation, is_blank: bool = False) -> Mirror:
+        if found := self.mirrors.get(allocation) or self.lasting.get(allocation):
+            return found
+        if allocation.undefined is not None:  # We cannot see what kernels write.
+            allocation.undefined[:] = 0
+        data = allocation.bytes
+        made = Mirror(self.device, data, is_constant=not data.flags.writeable, is_blank=is_blank)
+        if allocation.kind == "global":
+            self.lasting[allocation] = made
+        else:
+            self.mirrors[allocation] = made
+        return made
+
+    def prepare(self, op: Operation) -> Run:
+        if isinstance(op, gpu.LaunchFunc):
+            return self._launcher(op)
+        if isinstance(op, memref.Allocation | gpu.Alloc):
+            return self._allocator(op)
+        run, effects = super().prepare(op), op.own_effects()
+        if isinstance(op, func.Call):
+            callee = self.lookup(op, op.callee)
+            if isinstance(callee, func.FunctionLike) and not callee.is_external:
+                return run
+        if not effects & (Effects.READ | Effects.WRITE | Effects.OUTPUT):
+            return run
+        writes, shows = Effects.WRITE in effects, Effects.OUTPUT in effects
+
+        def on_host(frame: Frame, *operands: Any) -> Any:
+            self.finish()
+            if shows:
+                self.commands = None
+            for buffer in operands:
+                if isinstance(buffer, Buffer) and not buffer.allocation.freed_by:
+                    mirror = self.mirror(buffer.allocation)
+                    if not (mirror.is_constant and buffer.allocation.kind == "global"):
+                        self.commands = None
+                    mirror.to_host(*bytes_of(buffer), writes)
+            return run(frame, *operands)
+
+        return on_host
+
+    def _allocator(self, op: memref.Allocation | gpu.Alloc) -> Run:
+        """The host's bytes cost nothing until host code touches them."""
+        type = op.values[0].typed(MemRefType).type
+        first_size = len(op.async_dependencies) if isinstance(op, gpu.Alloc) else 0
+        kind = "stack" if isinstance(op, memref.Alloca) else "heap"
+
+        def run(frame: Frame, *operands: Any) -> list[Any]:
+            shape = checked_shape(fill_in(type.shape, operands[first_size:]))
+            buffer = frame.own(allocate(type, shape, kind, op, is_tracked=False))
+            self._sweep()
+            self.mirror(buffer.allocation, is_blank=True)
+            return [buffer, TOKEN][: len(op.values)]
+
+        return run
+
+    def _sweep(self) -> None:
+        """Free what the program has freed. A replay would keep it all, and so need more memory."""
+        for allocation in [each for each in self.mirrors if each.freed_by]:
+            if (mirror := self.mirrors.pop(allocation)).address:
+                self.commands = None
+                mirror.release()
+
+    def _launcher(self, op: gpu.LaunchFunc) -> Run:
+        path = cast("tuple[str, str]", op.kernel)
+        kernel, base = self._kernels[path], self._bases[path].to_bytes(4, "little")
+        dynamic = [
+            [size == DYNAMIC for size in abi.fields(type)] if isinstance(type, MemRefType) else []
+            for type in (value.type for value in op.kernel_operands)
+        ]
+
+        def run(frame: Frame, *_: Any) -> Any:
+            values = frame.values
+            grid = _sizes("grid", values[op.grid_x], values[op.grid_y], values[op.grid_z])
+            block = _sizes("block", values[op.block_x], values[op.block_y], values[op.block_z])
+            asked = op.dynamic_shared_memory_size
+            shared = kernel.shared_bytes + checked_shape([values[asked] if asked else 0])[0]
+            if shared > self._shared_limit:
+                message = f"needs {shared} bytes of shared memory, of {self._shared_limit}"
+                raise Trap(message, "use smaller workgroup buffers")
+            if 0 in grid or 0 in block:
+                return TOKEN
+            parameters = [b"", base]
+            pointers, extents = [(0, self._status, 0)], [Extent(self._status, 0, 4)]
+            for operand, passed in zip(op.kernel_operands, dynamic, strict=True):
+                value = values[operand]
+                if not isinstance(value, Buffer):
+                    parameters += [each.tobytes() for each in np.ravel(observed(value))]
+                    continue
+                value.allocation.require_live("passes")
+                mirror = self.mirror(value.allocation)
+                pointers.append((len(parameters), mirror, value.start))
+                extents.append(Extent(mirror, *bytes_of(value)))
+                fields = zip((value.offset, *value.shape, *value.strides), passed, strict=True)
+                parameters += [b"", *(_word(int(field)) for field, wanted in fields if wanted)]
+            launch = Launch(kernel, grid, block, shared, tuple(parameters), (), op.location)
+            self._submit(Command(launch, pointers, extents))
+            return TOKEN
+
+        return run
+
+    def _submit(self, command: Command) -> None:
+        for extent in command.extents:
+            extent.mirror.to_device()
+        self.is_busy = True
+        self.device.launch(command.placed())
+        if self.commands is not None:
+            self.commands.append(command)
+            if len(self.commands) > _MOST_RECORDED:
+                self.commands = None
+
+
+def _sizes(what: str, *values: Any) -> Sizes:
+    x, y, z = sizes = checked_shape(values)
+    too_many = what == "block" and math.prod(sizes) > _MOST_THREADS
+    if too_many or any(size > most for size, most in zip(sizes, _LARGEST[what], strict=True)):
+        limit = f", and {_MOST_THREADS} threads in all" if what == "block" else ""
+        raise Trap(
+            f"has a {what} of {sizes}, and a GPU allows at most {_LARGEST[what]}{limit}",
+            "let each thread loop over more of the work",
+        )
+    return x, y, z
