@@ -2,7 +2,7 @@
 
 from terrace.dialects import checks
 from terrace.ir import Dialect, Effects, Op, Operation, Trait, codecs
-from terrace.ir.attributes import Attribute, DictionaryAttr
+from terrace.ir.attributes import Attribute, DictionaryAttr, TypeAttr
 from terrace.ir.fields import Body, Operand, Operands, Prop, Result, Results, optional, prop
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.syntax.draft import Draft
@@ -14,6 +14,11 @@ from terrace.ir.types import FunctionType, Type
 
 dialect = Dialect("func")
 
+_FUNCTION_TYPE = codecs.Codec[FunctionType](
+    "a function type",
+    TypeAttr,
+    lambda x: x.value if isinstance(x, TypeAttr) and isinstance(x.value, FunctionType) else None,
+)
 ATTRIBUTE_LISTS = codecs.array_of(codecs.DICTIONARY)
 
 
@@ -25,7 +30,7 @@ class FunctionLike(Op):
     """A named function. One with no blocks is external."""
 
     sym_name: Prop[str] = prop(codecs.STRING)
-    function_type: Prop[FunctionType] = prop(codecs.TYPE)
+    function_type: Prop[FunctionType] = prop(_FUNCTION_TYPE)
     body: Body
     arg_attrs: Prop[tuple[DictionaryAttr, ...] | None] = prop(ATTRIBUTE_LISTS, default=None)
     res_attrs: Prop[tuple[DictionaryAttr, ...] | None] = prop(ATTRIBUTE_LISTS, default=None)

@@ -140,19 +140,26 @@ class MmaSparseSync(Mma):
 class Creation(Op):
     """Makes a new object of the dialect's."""
 
-    syntax = "{attrs} -> {result.type}"
     effects = Effects.OUTPUT
     result: Result[OpaqueType]
 
 
-MBarrierCreate = dialect.row(Creation, "mbarrier.create")
-WarpgroupInitAccumulator = dialect.row(Creation, "warpgroup.mma.init.accumulator")
+MBarrierCreate = dialect.row(
+    Creation, "mbarrier.create", syntax="{attrs} -> {short(result, !nvgpu.mbarrier.group)}"
+)
+WarpgroupInitAccumulator = dialect.row(
+    Creation,
+    "warpgroup.mma.init.accumulator",
+    syntax="{attrs} -> {short(result, !nvgpu.warpgroup.accumulator)}",
+)
 
 
 class BarrierQuery(Op):
     """Gives something for one barrier of a group: its address, or the token of an arrival."""
 
-    syntax = "{barriers}[{index}] {attrs} : {barriers.type} -> {result.type}"
+    syntax = (
+        "{barriers}[{index}] {attrs} : {short(barriers, !nvgpu.mbarrier.group)} -> {result.type}"
+    )
     effects = _ORDERED
     barriers: Operand[OpaqueType]
     index: Operand[IndexType]
@@ -165,14 +172,19 @@ MBarrierArrive = dialect.row(BarrierQuery, "mbarrier.arrive")
 
 @dialect.op("mbarrier.arrive.nocomplete")
 class MBarrierArriveNoComplete(BarrierQuery):
-    syntax = "{barriers}[{index}], {count} {attrs} : {barriers.type} -> {result.type}"
+    syntax = (
+        "{barriers}[{index}], {count} {attrs}"
+        " : {short(barriers, !nvgpu.mbarrier.group)} -> {result.type}"
+    )
     count: Operand[IndexType]
 
 
 class BarrierCount(Op):
     """Tells a barrier how many threads, or how many bytes, to wait for."""
 
-    syntax = "{barriers}[{index}], {count}" + _PREDICATE + " : {barriers.type}"
+    syntax = (
+        "{barriers}[{index}], {count}" + _PREDICATE + " : {short(barriers, !nvgpu.mbarrier.group)}"
+    )
     effects = _ORDERED
     barriers: Operand[OpaqueType]
     count: Operand[IndexType]
@@ -186,7 +198,10 @@ MBarrierExpectTx = dialect.row(BarrierCount, "mbarrier.arrive.expect_tx")
 
 @dialect.op("mbarrier.test.wait", effects=_ORDERED)
 class MBarrierTestWait(Op):
-    syntax = "{barriers}[{index}], {token} {attrs} : {barriers.type}, {token.type}"
+    syntax = (
+        "{barriers}[{index}], {token} {attrs}"
+        " : {short(barriers, !nvgpu.mbarrier.group)}, {token.type}"
+    )
     barriers: Operand[OpaqueType]
     token: Operand[OpaqueType]
     index: Operand[IndexType]
@@ -195,7 +210,9 @@ class MBarrierTestWait(Op):
 
 @dialect.op("mbarrier.try_wait.parity", effects=_ORDERED)
 class MBarrierTryWaitParity(Op):
-    syntax = "{barriers}[{index}], {parity}, {ticks} {attrs} : {barriers.type}"
+    syntax = (
+        "{barriers}[{index}], {parity}, {ticks} {attrs} : {short(barriers, !nvgpu.mbarrier.group)}"
+    )
     barriers: Operand[OpaqueType]
     parity: Operand[IntegerType]
     ticks: Operand[IndexType]
@@ -204,7 +221,10 @@ class MBarrierTryWaitParity(Op):
 
 @dialect.op("tma.create.descriptor", effects=Effects.OUTPUT)
 class TmaCreateDescriptor(Op):
-    syntax = "{memref} box[{box}] {attrs} : {memref.type} -> {result.type}"
+    syntax = (
+        "{memref} box[{box}] {attrs} : {memref.type}"
+        " -> {short(result, !nvgpu.tensormap.descriptor)}"
+    )
     memref: Operand[UnrankedMemRefType]
     box: Operands[IndexType]
     result: Result[OpaqueType]
@@ -212,14 +232,14 @@ class TmaCreateDescriptor(Op):
 
 @dialect.op("tma.prefetch.descriptor", effects=Effects.OUTPUT)
 class TmaPrefetchDescriptor(Op):
-    syntax = "{descriptor}" + _PREDICATE + " : {descriptor.type}"
+    syntax = "{descriptor}" + _PREDICATE + " : {short(descriptor, !nvgpu.tensormap.descriptor)}"
     descriptor: Operand[OpaqueType]
     predicate: OptionalOperand[IntegerType] = optional(default=None)
 
 
 @dialect.op("tma.fence.descriptor", effects=_ORDERED)
 class TmaFenceDescriptor(Op):
-    syntax = "{descriptor} {attrs} : {descriptor.type}"
+    syntax = "{descriptor} {attrs} : {short(descriptor, !nvgpu.tensormap.descriptor)}"
     descriptor: Operand[OpaqueType]
 
 
@@ -231,7 +251,8 @@ class TmaAsyncLoad(Op):
         "{descriptor}[{coordinates}], {barriers}[{index}] to {target}"
         " {?multicast_mask = {multicast_mask}?}"
         + _PREDICATE
-        + " : {descriptor.type}, {barriers.type} -> {target.type}"
+        + " : {short(descriptor, !nvgpu.tensormap.descriptor)},"
+        " {short(barriers, !nvgpu.mbarrier.group)} -> {target.type}"
     )
     target: Operand[MemRefType]
     barriers: Operand[OpaqueType]
@@ -251,7 +272,7 @@ class TmaAsyncStore(Op):
     syntax = (
         "{source} to {descriptor}[{coordinates}]"
         + _PREDICATE
-        + " : {source.type} -> {descriptor.type}"
+        + " : {source.type} -> {short(descriptor, !nvgpu.tensormap.descriptor)}"
     )
     source: Operand[MemRefType]
     descriptor: Operand[OpaqueType]
@@ -265,7 +286,11 @@ class TmaAsyncStore(Op):
 
 @dialect.op("warpgroup.generate.descriptor", effects=Effects.OUTPUT)
 class WarpgroupGenerateDescriptor(Op):
-    syntax = "{memref}, {tensor_map} {attrs} : {memref.type}, {tensor_map.type} -> {result.type}"
+    syntax = (
+        "{memref}, {tensor_map} {attrs} : {memref.type},"
+        " {short(tensor_map, !nvgpu.tensormap.descriptor)}"
+        " -> {short(result, !nvgpu.warpgroup.descriptor)}"
+    )
     memref: Operand[MemRefType]
     tensor_map: Operand[OpaqueType]
     result: Result[OpaqueType]
@@ -275,7 +300,11 @@ class WarpgroupGenerateDescriptor(Op):
 class WarpgroupMma(Op):
     """Four warps' `a @ b + c`, with `a` and `b` in shared memory."""
 
-    syntax = "{a}, {b}, {c} {attrs} : {a.type}, {b.type}, {c.type} -> {result.type}"
+    syntax = (
+        "{a}, {b}, {c} {attrs} : {short(a, !nvgpu.warpgroup.descriptor)},"
+        " {short(b, !nvgpu.warpgroup.descriptor)}, {short(c, !nvgpu.warpgroup.accumulator)}"
+        " -> {short(result, !nvgpu.warpgroup.accumulator)}"
+    )
     a: Operand[OpaqueType]
     b: Operand[OpaqueType]
     c: Operand[OpaqueType]
@@ -287,6 +316,9 @@ class WarpgroupMma(Op):
 
 @dialect.op("warpgroup.mma.store", effects=_ORDERED)
 class WarpgroupMmaStore(Op):
-    syntax = "{accumulator}, {target} {attrs} : {accumulator.type} to {target.type}"
+    syntax = (
+        "{accumulator}, {target} {attrs}"
+        " : {short(accumulator, !nvgpu.warpgroup.accumulator)} to {target.type}"
+    )
     accumulator: Operand[OpaqueType]
     target: Operand[MemRefType]

@@ -395,8 +395,8 @@ class Op(_Declared):
     __slots__ = ()
     syntax: ClassVar[str | None] = None
     """The custom form, which drives both the parser and the printer."""
-    implicit_terminator: ClassVar["Callable[[], Op] | None"] = None
-    """Makes the op that ends this op's blocks where the custom form leaves it out."""
+    implicit_terminator: ClassVar[Any] = None
+    """Called with no arguments, it makes the terminator that the custom form may leave out."""
     parents: ClassVar[tuple[str, ...]] = ()
     """The ops that this may stand directly in, if not just any."""
     result_names: ClassVar[tuple[str, ...]] = ()

@@ -102,7 +102,7 @@ class DmaStart(Op):
 
     syntax = (
         "{source}{subscripts(src_map, source_inputs)}, {target}{subscripts(dst_map, target_inputs)}"
-        ", {tag}{subscripts(tag_map, tag_inputs)}, {count}{?, {strides}?} {attrs}"
+        ", {tag}{subscripts(tag_map, tag_inputs)}, {count}{?, {strides}?}{no_attrs()}"
         " : {source.type}, {target.type}, {tag.type}"
     )
     source: Operand[MemRefType]
@@ -134,7 +134,7 @@ class DmaStart(Op):
 
 @dialect.op("dma_wait", effects=Effects.READ | Effects.WRITE)
 class DmaWait(Op):
-    syntax = "{tag}{subscripts(tag_map, tag_inputs)}, {count} {attrs} : {tag.type}"
+    syntax = "{tag}{subscripts(tag_map, tag_inputs)}, {count}{no_attrs()} : {tag.type}"
     tag: Operand[MemRefType]
     tag_map: Prop[AffineMap] = prop(_LOOSE_MAP)
     tag_inputs: Operands[IndexType]

@@ -17,6 +17,7 @@ from terrace.ir.fields import (
     prop,
 )
 from terrace.ir.symbols import SymbolTable
+from terrace.ir.syntax.draft import Draft
 from terrace.ir.types import (
     DYNAMIC,
     I8,
@@ -281,6 +282,10 @@ class Binary(Op):
     sym_name: Prop[str] = prop(codecs.STRING)
     objects: Prop[ArrayAttr] = prop(codecs.ARRAY)
     offloadingHandler: Prop[Attribute | None] = prop(codecs.ANY, default=None)
+
+    @classmethod
+    def infer(cls, draft: Draft) -> None:
+        draft.properties.setdefault("offloadingHandler", OpaqueAttr("#gpu.select_object"))
 
 
 @dialect.op("printf", effects=Effects.OUTPUT)

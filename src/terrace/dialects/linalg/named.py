@@ -254,7 +254,9 @@ class Windowed(Named):
             return (1,) * rank
         if given.type.shape != (rank,) or given.type.element is not I64:
             raise self.error(f"needs strides and dilations of type tensor<{rank}xi64>")
-        return tuple(given.array().tolist())
+        if min(steps := tuple(given.array().tolist())) < 1:
+            raise self.error("needs positive strides and dilations")
+        return steps
 
     @property
     def maps(self) -> tuple[AffineMap, ...]:

@@ -133,7 +133,7 @@ PREFETCH = (
 
 @dialect.op("prefetch")
 class Prefetch(Prefetching):
-    syntax = "{memref}[{indices}]" + PREFETCH
+    syntax = "{memref}[{indices}]" + PREFETCH.replace(" {attrs}", "{no_attrs()}")
 
     def verify(self) -> None:
         super().verify()
@@ -150,7 +150,7 @@ class DmaStart(Op):
 
     syntax = (
         "{source}[{source_indices}], {target}[{target_indices}], {count}, {tag}[{tag_indices}]"
-        "{?, {strides}?} {attrs} : {source.type}, {target.type}, {tag.type}"
+        "{?, {strides}?}{no_attrs()} : {source.type}, {target.type}, {tag.type}"
     )
     source: Operand[MemRefType]
     source_indices: Operands[IndexType]

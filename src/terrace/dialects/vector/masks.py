@@ -51,6 +51,8 @@ class ConstantMask(Op):
         checks.count(self, "sizes", len(sizes), type.rank or 1)
         if any(not 0 <= x <= n for x, n in zip(sizes, type.shape or (1,), strict=True)):
             raise self.error(f"has the sizes {list(sizes)}, which do not fit {type}")
+        if any(sizes[dim] not in (0, type.shape[dim]) for dim in type.scalable):
+            raise self.error("needs a scalable dimension to be all set, or not at all")
         if 0 in sizes and any(sizes):
             raise self.error("needs all sizes to be 0 if one is")
 

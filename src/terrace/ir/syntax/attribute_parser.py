@@ -192,10 +192,17 @@ class AttributeParser(Scanner):
 
     def _dialect_text(self) -> str:
         has_body, name = self.text.startswith("<", self.end), self.advance()
-        body = self.bracketed() if has_body else ""
-        if name[1:].partition(".")[0] not in UPSTREAM_DIALECTS:
-            return name + body.replace("\r\n", "\n")  # Not even its spaces are ours to judge.
-        return name + self.expanded(_SPACING.sub(lambda m: m[1] or (m[2] and " ") or "", body))
+        if not has_body:
+            return name
+        if name[1:].partition(".")[0] in UPSTREAM_DIALECTS:
+            return name + self.dialect_body()
+        return name + self.bracketed().replace(
+            "\r\n", "\n"
+        )  # Not even its spaces are ours to judge.
+
+    def dialect_body(self) -> str:
+        """The `<...>` of an upstream dialect's type or attribute, in one spelling."""
+        return self.expanded(_SPACING.sub(lambda m: m[1] or (m[2] and " ") or "", self.bracketed()))
 
     def expanded(self, text: str) -> str:
         """`text` with each alias spelled out."""

@@ -11,7 +11,7 @@ from terrace.ir.syntax.formats import Element, directive, values_of
 from terrace.ir.syntax.literals import name_text
 from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
-from terrace.ir.types import DYNAMIC, INDEX, FunctionType, Type
+from terrace.ir.types import DYNAMIC, INDEX, FunctionType, OpaqueType, Type
 
 
 @directive("symbol")
@@ -298,3 +298,32 @@ class _InsOuts(Element):
     def text(self, p: Printer, op: Op) -> str:
         groups = zip(("ins", "outs"), (values_of(field, op) for field in self.fields), strict=True)
         return " ".join([f"{word}({p.values(vs)} : {p.types_of(vs)})" for word, vs in groups if vs])
+
+
+@directive("short")
+class _ShortType(Element):
+    """`short(field, !name)`: a field's type, which may leave out this name before its `<`."""
+
+    def parse(self, p: Parser, draft: Draft) -> None:
+        field, name = self.fields
+        at = p.start
+        draft.set_types(
+            field, [OpaqueType(name + p.dialect_body()) if p.token == "<" else p.type()], at
+        )
+
+    def text(self, p: Printer, op: Op) -> str:
+        return p.types_of(values_of(self.fields[0], op))
+
+
+@directive("no_attrs")
+class _NoAttributes(Element):
+    """For `{attrs}` where upstream reads none: an op with some is written in generic form."""
+
+    def parse(self, p: Parser, draft: Draft) -> None:
+        pass
+
+    def text(self, p: Printer, op: Op) -> str:
+        return ""
+
+    def fits(self, op: Op) -> bool:
+        return not op.attributes

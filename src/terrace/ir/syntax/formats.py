@@ -308,7 +308,7 @@ class Format:
                 leaf.hidden = [name for each in self._leaves for name in each.hides]
             elif isinstance(leaf, _Regions):
                 leaf.with_arguments, has_arguments = not has_arguments, False
-        if not has_dictionary:
+        if not has_dictionary and "{no_attrs()}" not in syntax:
             raise ValueError(f"the syntax of {kind.name} needs {{attrs}} or {{attributes}}")
         self._choosy = [leaf for leaf in self._leaves if type(leaf).fits is not Element.fits]
 

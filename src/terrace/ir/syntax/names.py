@@ -102,7 +102,7 @@ def unknown_op(name: str, is_generic: bool) -> tuple[str, str]:
         return f"'{name}' is a retired spelling", f"write {today}"
     dialect, dot, rest = name.partition(".")
     if siblings := dialect_ops(dialect) if dot else {}:
-        fix = suggestion(name, siblings) or "docs/ops.md lists the ops that terrace knows"
+        fix = suggestion(name, siblings) or "docs/reference.md lists the ops that terrace knows"
         return f"the {dialect} dialect has no op '{name}'", fix
     everything = all_ops()
     if not dot or dialect == "std":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from terrace.errors import UnsupportedError
 from terrace.ir import attributes as a
 from terrace.ir.core import AnyValue, Block, Operation, Region, Trait
 from terrace.ir.fields import Op
@@ -65,13 +66,10 @@ class _Namer:
 
     def op(self, op: Operation, taken: list[str]) -> None:
         wanted = op.suggested_names() if isinstance(op, Op) and not self.generic else ()
-        if wanted and len(wanted) == len(op.values) == 1:
-            self.names[op.values[0]] = self.results[op] = self._unique(wanted[0], taken)
-            return
         if len(wanted) == len(op.values):
-            for value, name in zip(op.values, wanted, strict=True):
-                self.names[value] = self._unique(name, taken)
-            self.results[op] = ", ".join([self.names[value] for value in op.values])
+            names = [self._unique(name, taken) for name in wanted]
+            self.names.update(zip(op.values, names, strict=True))
+            self.results[op] = ", ".join(names)
             return
         name = f"%{self.values}"
         self.values += 1
@@ -107,7 +105,10 @@ class Printer(AttributePrinter):
 
     def pieces(self) -> Iterator[str]:
         """The root's text; for a module, with the resources that it uses."""
-        text = self.op(self.root)
+        try:
+            text = self.op(self.root)
+        except RecursionError:
+            raise self.root.error("is nested too deeply to print", kind=UnsupportedError) from None
         yield self.alias_definitions()
         yield text
         if Trait.SYMBOL_TABLE in self.root.traits:

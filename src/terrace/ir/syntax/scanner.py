@@ -18,7 +18,7 @@ TOKEN = re.compile(
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
 _match: Callable[[str, int], Any] = TOKEN.match  # It matches anywhere, if only the empty text.
-_BRACKETS = re.compile(rf"{STRING}|->|>=|<=|//[^\n]*|[][(){{}}<>]")
+_BRACKETS = re.compile(rf"{STRING}|->|>=|<=|//[^\n]*|[][(){{}}<>\"]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _LONGEST_NUMBER = 2000
 
@@ -159,6 +159,9 @@ class Scanner:
         for match in _BRACKETS.finditer(self.text, start):
             if (found := match[0]) in _CLOSERS:
                 open_.append(_CLOSERS[found])
+            elif found == '"':
+                self.seek(match.start())
+                raise self.expected("a string")
             elif len(found) == 1 or (found == ">=" and open_ == [">"]):
                 if found[0] != open_.pop():
                     raise self.error(f"'{found}' closes no bracket", match.start())

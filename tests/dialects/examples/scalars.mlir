@@ -1,0 +1,40 @@
+func.func @arith(%i: i32, %f: f32, %n: index, %v: vector<4xf32>, %m: vector<4xi1>, %t: i1) {
+  %0 = arith.constant dense<[1.5, -0.0]> : tensor<2xf32>
+  %1 = arith.addi %i, %i overflow<nsw, nuw> : i32
+  %2 = arith.mulf %f, %f fastmath<nnan,ninf> : f32
+  %3 = arith.divsi %i, %i exact : i32
+  %4 = arith.cmpi ult, %n, %n : index
+  %5 = arith.cmpf une, %v, %v fastmath<fast> : vector<4xf32>
+  %6 = arith.select %m, %v, %v : vector<4xi1>, vector<4xf32>
+  %7 = arith.select %t, %v, %v : vector<4xf32>
+  %8 = arith.extf %f fastmath<contract> : f32 to f64
+  %9 = arith.truncf %f toward_zero : f32 to bf16
+  %10 = arith.extsi %i : i32 to i64
+  %11 = arith.extui %t : i1 to i8
+  %12 = arith.trunci %i overflow<nsw> : i32 to i5
+  %13 = arith.sitofp %i : i32 to f16
+  %14 = arith.uitofp %i : i32 to f32
+  %15 = arith.fptosi %v : vector<4xf32> to vector<4xi8>
+  %16 = arith.fptoui %f : f32 to i32
+  %17 = arith.index_cast %n : index to i32
+  %18 = arith.index_castui %i : i32 to index
+  %19 = arith.bitcast %f : f32 to i32
+  %20:2 = arith.addui_extended %i, %i : i32, i1
+  %21:2 = arith.mulsi_extended %i, %i : i32
+  %22:2 = arith.mului_extended %i, %i : i32
+  %scale = arith.constant 2.0 : f8E8M0FNU
+  %23 = arith.scaling_truncf %f, %scale : f32, f8E8M0FNU to f4E2M1FN
+  %24 = arith.scaling_extf %23, %scale : f4E2M1FN, f8E8M0FNU to f32
+  %25 = math.fma %f, %f, %f : f32
+  %26 = math.fpowi %f, %i : f32, i32
+  %27 = math.clampf %f to [%2, %25] : f32
+  %28:2 = math.sincos %v : vector<4xf32>
+  %29 = index.constant -7
+  %30 = index.bool.constant true
+  %31 = index.cmp sle(%n, %29)
+  %32 = index.casts %n : index to i32
+  %33 = index.castu %i : i32 to index
+  %34 = index.sizeof
+  %35 = builtin.unrealized_conversion_cast %i, %f : i32, f32 to tuple<i32, f32>
+  return
+}
