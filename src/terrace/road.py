@@ -17,6 +17,7 @@ from terrace.transforms.loops import lower_to_loops
 from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.memory import plan_memory
 from terrace.transforms.outline import outline_kernels
+from terrace.transforms.pipelining import pipeline_loops
 from terrace.transforms.simplify import simplify
 from terrace.transforms.sink import sink
 from terrace.transforms.split_reductions import split_reductions
@@ -68,6 +69,9 @@ CUDA = Pipeline(
     Step(canonicalize, optional=True),
     Step(cse, optional=True),
     Step(map_to_threads, after={one_shot_bufferize: "a launch takes buffers"}),
+    Step(canonicalize, optional=True),
+    Step(cse, optional=True),
+    Step(pipeline_loops, optional=True, after={map_to_threads: "stages live in shared memory"}),
     Step(canonicalize, optional=True),
     Step(cse, optional=True),
     *_TO_KERNELS,

@@ -15,6 +15,8 @@ from terrace.ir import Operation
 from terrace.ir.types import DYNAMIC, MemRefType, row_major_strides
 
 Kind = Literal["heap", "stack", "global", "argument", "tensor"]
+_IN_FLIGHT = 1
+"""The flag of an element that is being copied to. Other undefined ones have all bits set."""
 
 
 class Allocation:
@@ -25,6 +27,8 @@ class Allocation:
         self.undefined: Array | None = None
         self.origin = made_by
         """What last left some bytes undefined."""
+        self.copied_to_by: Operation | None = None
+        """The last asynchronous copy into it."""
         self.freed_by: Operation | None = None
         self.address: int | None = None
         """Made up when the program first asks."""
@@ -109,7 +113,20 @@ class Buffer:
                 return data
         elif undefined is None or not undefined[key]:
             return data
+        if (copy := self.allocation.copied_to_by) and np.any(undefined[key] == _IN_FLIGHT):
+            raise Trap(
+                "reads data that is still in flight",
+                "wait for the copy's group, and pass a barrier if another thread started it",
+                Note(copy.location, "an asynchronous copy such as this one is writing it"),
+            )
         return Partial(data, undefined[key] != 0, self.allocation.origin)
+
+    def reserve(self, key: Any, copy: Operation) -> None:
+        """Make it a fault to read some elements before they are next written."""
+        self[key] = Partial(self.data[key], np.True_, copy)
+        flags = self.undefined
+        assert flags is not None
+        flags[key], self.allocation.copied_to_by = _IN_FLIGHT, copy
 
     def __setitem__(self, key: Any, value: Any) -> None:
         allocation = self.allocation

@@ -1,8 +1,4 @@
-"""Rules for asynchronous copies. A copy's target is undefined until its thread has waited for it.
-
-So a program that reads a tile too early, or refills it while another thread still reads it, traps
-as soon as what it read is observed.
-"""
+"""Rules for asynchronous copies. Reading a copy's target traps until its thread has waited."""
 
 from typing import Any
 
@@ -13,7 +9,7 @@ from terrace.interpreter.accesses import block_key
 from terrace.interpreter.gpu import TOKEN, thread_of
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer
-from terrace.interpreter.values import Trap, undefined, updated
+from terrace.interpreter.values import Trap, updated
 from terrace.ir.types import VectorType
 
 
@@ -31,7 +27,7 @@ def start_copy(op: nvgpu.AsyncCopy) -> Run:
             read = source[block_key(source, indices, VectorType((count,), element))]
             data = updated(data, slice(count), read)
         key = block_key(target, operands[:rank], VectorType((size,), element))
-        target[key] = undefined((size,), element, op)
+        target.reserve(key, op)
         thread_of(frame).copies[-1].append((target, key, data))
         return TOKEN
 

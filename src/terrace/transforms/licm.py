@@ -32,10 +32,10 @@ def licm(module: Operation, options: NoOptions, context: Context) -> None:
 
 
 def _may_run_early(op: Operation) -> bool:
-    return Trait.TERMINATOR not in op.traits and all(map(_is_harmless, op.walk()))
+    return Trait.TERMINATOR not in op.traits and all(map(is_harmless, op.walk()))
 
 
-def _is_harmless(op: Operation) -> bool:
+def is_harmless(op: Operation) -> bool:
     if op.own_effects() is not Effects.PURE:
         return isinstance(op, arith.Division) and (arith.constant_int(op.rhs) or 0) > 0
     match op:

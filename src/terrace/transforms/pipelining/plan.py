@@ -1,0 +1,50 @@
+"""What was decided for one loop, and the remark that says so."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from terrace.dialects import scf
+from terrace.errors import Note, Remark
+from terrace.ir import Operation
+from terrace.transforms.pipelining.loads import Obstacle
+from terrace.transforms.pipelining.schedule import Schedule, describe
+
+KIND = "pipelining"
+
+
+@dataclass
+class Plan:
+    loop: scf.For
+    stages: int
+    ahead: dict[Operation, int] = field(default_factory=dict[Operation, int])
+    """The ops that run early, and by how many trips."""
+    loads: dict[Operation, str] = field(default_factory=dict[Operation, str])
+    """Those of them for whose sake it is done, and where their data waits."""
+    stopped: dict[Operation, Obstacle] = field(default_factory=dict[Operation, Obstacle])
+    """The loads that stay."""
+    limits: list[Note] = field(default_factory=list[Note])
+    """Why there are fewer stages than were asked for."""
+
+    def move(self, load: Operation, needed: Mapping[Operation, None], trips: int, to: str) -> None:
+        self.loads[load] = to
+        self.ahead.update({op: max(trips, self.ahead.get(op, 0)) for op in needed})
+
+    def remark(self, schedule: Schedule) -> Remark:
+        notes = list(self.limits)
+        for load, place in self.loads.items():
+            trips = f"{self.ahead[load]} trip{'s' * (self.ahead[load] > 1)}"
+            notes.append(Note(load.location, f"{describe(load)} runs {trips} ahead, into {place}"))
+        for load, obstacle in self.stopped.items():
+            notes.append(Note(load.location, f"{describe(load)} does not run ahead"))
+            notes.append(Note(obstacle.op.location, f"this {obstacle.op.name} {obstacle.reason}"))
+        rows = [{"op": describe(op), "stage": stage} for op, stage in schedule.stages.items()]
+        message = f"the loop is pipelined in {self.stages} stages"
+        data = {"stages": self.stages, "schedule": rows}
+        return Remark(KIND, self.loop.location, message, tuple(notes), data=data)
+
+
+def declined(loop: scf.For, obstacle: Obstacle, notes: tuple[Note, ...] = ()) -> Remark:
+    op, reason = obstacle
+    message = f"the loop is not pipelined: {'it' if op is loop else op.name} {reason}"
+    here = () if op is loop else (Note(op.location, f"this is the {op.name}"),)
+    return Remark(KIND, loop.location, message, (*notes, *here), data={"stages": 1, "schedule": []})
