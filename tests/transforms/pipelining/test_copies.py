@@ -28,7 +28,7 @@ def fill(name="%v", column="%c0", lanes=4, marks=ALIGNED, padding="%zero", sourc
 def program(filling, using="", after="", before=""):
     """Two threads each bring a row of a tile, and each then uses the whole tile."""
     return f"""
-    func.func @main(%x: memref<?x4xf32>, %y: memref<?x4xf32>, %out: memref<2xf32>) {{
+    func.func @main(%x: memref<?x4xf32>, %y: memref<?x4xf32>, %out: memref<2xf32>) -> f32 {{
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
       %c2 = arith.constant 2 : index
@@ -58,7 +58,8 @@ def program(filling, using="", after="", before=""):
         memref.store %total, %out[%t] : memref<2xf32>
         gpu.terminator
       }}
-      return
+      %first = memref.load %out[%c0] : memref<2xf32>
+      return %first : f32
     }}"""
 
 
@@ -103,19 +104,19 @@ def test_tiles_rotate_with_one_barrier_a_trip(name, stages):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"),
+    ("right", "wrong", "fault"),
     [
-        ("numGroups = 1", "numGroups = 2"),
-        ("gpu.barrier", ""),
-        ("arith.constant 3 : i32", "arith.constant 2 : i32"),
+        ("numGroups = 1", "numGroups = 2", "still in flight"),
+        ("gpu.barrier", "", "undefined"),
+        ("arith.constant 3 : i32", "arith.constant 2 : i32", "still in flight"),
     ],
     ids=["a short wait", "no barrier", "a buffer too few"],
 )
-def test_the_interpreter_traps_data_in_flight(right, wrong):
+def test_the_interpreter_traps_data_in_flight(right, wrong, fault):
     text = str(pipelined(program(fill()))[0])
     assert right in text
     broken = parse_text(text.replace(right, wrong))
-    with pytest.raises(terrace.Error, match="still in flight"):
+    with pytest.raises(terrace.Error, match=fault):
         interpreter.run(broken, "main", list(arguments(12)))
 
 
