@@ -491,7 +491,9 @@ def test_a_remark_names_the_definition_the_write_and_the_read():
     }
 
 
-def test_too_many_live_slices_cost_one_copy():
-    reads = "\n".join(f"%v{i} = tensor.extract %a[%c0] : !t" for i in range(600))
+@pytest.mark.parametrize(("last", "reasons"), [("%c0", []), ("%c1", ["crowded"])])
+def test_hundreds_of_reads_are_compared_at_once_or_cost_one_copy(last, reasons):
+    at = [*["%c0"] * 600, last]
+    reads = "\n".join(f"%v{i} = tensor.extract %a[{index}] : !t" for i, index in enumerate(at))
     body = f"%r = tensor.insert %f into %a[%c1] : !t\n{reads}\nreturn %r : !t"
-    assert bufferized(program(body)).reasons == ["crowded"]
+    assert bufferized(program(body)).reasons == reasons

@@ -3,7 +3,15 @@
 import random
 from itertools import product
 
-from terrace.transforms.bufferize.extents import Range, add, contains, disjoint, joined, symbol
+from terrace.transforms.bufferize.extents import (
+    Range,
+    add,
+    contains,
+    disjoint,
+    hull,
+    joined,
+    symbol,
+)
 
 
 def _number(size, n):
@@ -30,6 +38,7 @@ def test_proofs_agree_with_enumeration():
             mine, theirs = _elements(x, n), _elements(y, n)
             assert not disjoint(x, y) or not mine & theirs
             assert not contains(x, y) or theirs <= mine
+            assert hull(x, y) is None or _elements(hull(x, y), n) >= mine | theirs
             assert both is None or _elements(both, n) == mine | theirs
         for name, held in zip(proved, (disjoint(x, y), contains(x, y), both), strict=True):
             proved[name] += bool(held)

@@ -1,6 +1,7 @@
 """Whether writing a place now would destroy elements that the program still needs."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from terrace.ir import Operation, Use
 from terrace.transforms.bufferize.model import Access, Kind
@@ -10,6 +11,8 @@ from terrace.transforms.bufferize.plan import DISABLED, Conflict, FunctionPlan, 
 
 _MOST_READS = 512
 """A write is compared with at most this many reads, which keeps the analysis linear."""
+_FEW_READS = 4
+"""When there are more, only these are compared, in the hope of a better explanation."""
 
 
 class Conflicts:
@@ -45,18 +48,19 @@ class Conflicts:
         if captured and (not access.pinned or self._is_ever_read(op, place)):
             yield Conflict(Rule.CAPTURED)
         position = self._body.position
-        for compared, read in enumerate(self._reads_ahead(now or op, place)):
-            if compared == _MOST_READS:
-                yield Conflict(Rule.CROWDED)
-                return
+        reads = list(islice(self._reads_ahead(now or op, written), _MOST_READS + 1))
+        crowded = len(reads) > _MOST_READS
+        for read in reads[:_FEW_READS] if crowded else reads:
             if position[read.op] < position[op]:
                 continue
             rule = Rule.SAME_OP_READ if read.op is op else Rule.LATER_READ
             if self.applies(rule) and self._destroys(access, written, read):
                 yield Conflict(rule, read.value, read)
+        if crowded:
+            yield Conflict(Rule.CROWDED)
 
-    def _reads_ahead(self, op: Operation, place: Place) -> Iterator[Use]:
-        position, live = self._body.position, place.aliases.live
+    def _reads_ahead(self, op: Operation, written: Place) -> Iterator[Use]:
+        position, live = self._body.position, written.aliases.live
         for index in reversed(range(len(live))):
             uses = self._ahead[live[index]]
             while uses and position[uses[-1].op] < position[op]:
@@ -64,7 +68,15 @@ class Conflicts:
             if not uses:
                 live[index] = live[-1]
                 live.pop()
-            yield from reversed(uses)
+            for seen, use in enumerate(reversed(uses)):
+                if seen < _FEW_READS < len(uses) and self._all_miss(use, written):
+                    break
+                yield use
+
+    def _all_miss(self, read: Use, written: Place) -> bool:
+        """Whether this read and all later ones of its value stay clear of a place."""
+        box = self._needs.hulls.get(read)
+        return box is not None and not overlap(written, self._plan.places[read.value].slice(box))
 
     def _destroys(self, access: Access, written: Place, read: Use) -> bool:
         plan, op = self._plan, access.use.op

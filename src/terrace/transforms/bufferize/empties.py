@@ -13,7 +13,6 @@ from functools import cmp_to_key
 
 from terrace.analysis import shapes
 from terrace.analysis.calls import CallGraph
-from terrace.analysis.shapes import Extent
 from terrace.dialects import arith, bufferization, cf, func, linalg, scf, tensor
 from terrace.dialects.mixed import Slice, Sliced, dynamic_part
 from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Use
@@ -28,6 +27,8 @@ _RESHAPES = tensor.ExpandShape, tensor.CollapseShape
 _VIEWS = *_RESHAPES, tensor.ExtractSlice, tensor.Cast
 _LONGEST_VIEW = 4
 _MOST_HOISTED = 64
+_DEEPEST = 8
+"""Slices nest no deeper, as a write must be compared with every tensor round it."""
 
 Sink = tensor.InsertSlice | tensor.ParallelInsertSlice | bufferization.MaterializeInDestination
 
@@ -88,6 +89,7 @@ class _Placer:
         """The latest op of each block that may be what keeps a later slice in bounds."""
         self._graph = graph = CallGraph(module)
         self._stopping: set[Operation] = set()
+        self._depths: dict[Operation, int] = {}
         self._passed: dict[tuple[Operation, int], int] = {}
         for group in graph.groups:
             if any(self.may_stop(op) for function in group for op in function.walk()):
@@ -105,12 +107,12 @@ class _Placer:
         entry = function.body.entry
         for index, value in enumerate(entry.terminator.operands):
             if isinstance(entry.terminator, func.Return) and is_tensor(value):
-                first = self._first(value)
+                first = self._first(value, entry)
                 if first.owner is entry:
                     self._passed[function, index] = first.index
 
-    def _first(self, value: AnyValue) -> AnyValue:
-        while use := self._destination(value):
+    def _first(self, value: AnyValue, block: Block) -> AnyValue:
+        while value.block is block and (use := self._destination(value)):
             value = use.value
         return value
 
@@ -124,10 +126,11 @@ class _Placer:
                 index = self._passed.get((callee, value.index)) if callee else None
                 return None if index is None else op.slots[index]
             case scf.For():
-                axes = range(value.type.rank) if isinstance(value.type, RankedTensorType) else None
-                init = op.uses(scf.For.inits)[value.index]
-                sizes = ((Extent(value, axis), Extent(init.value, axis)) for axis in axes or ())
-                return init if axes and all(shapes.same_size(*pair) for pair in sizes) else None
+                body, type = op.body.entry, value.type
+                is_static = isinstance(type, RankedTensorType) and type.is_static
+                yielded, carried = body.terminator.operands[value.index], body.arguments[1:]
+                same = is_static or self._first(yielded, body) is carried[value.index]
+                return op.uses(scf.For.inits)[value.index] if same else None
             case _:
                 model = MODELS.find(op)
                 accesses = model.accesses(op) if model else ()
@@ -163,12 +166,14 @@ class _Placer:
     def _start(self, sink: Sink, end: Operation) -> tensor.Empty | None:
         """The empty tensor that the source is computed in, if nothing else keeps that buffer."""
         use: Use | None = sink.slots[0]
-        is_written = False
+        is_written, depth = False, 0
         while use and use.value.block is end.block:
             if not all(each is use or _is_brief(each, end) for each in use.value.uses):
                 return None
             if isinstance(op := use.value.producer, tensor.Empty):
-                return op if is_written else None
+                self._depths[sink] = depth + 1 if depth < _DEEPEST else 0
+                return op if is_written and depth < _DEEPEST else None
+            depth = max(depth, self._depths.get(op, 0) if op else 0)
             if isinstance(op, _RESHAPES) and op.src.type.is_static and op.result.type.is_static:
                 use = op.slots[0]
             else:

@@ -128,6 +128,21 @@ def joined(x: Box, y: Box) -> Box | None:
     return None
 
 
+def hull(x: Box, y: Box) -> Box | None:
+    """A box round two, if along each axis they are equal or their ends are numbers."""
+    ranges: list[Range] = []
+    for p, q in zip(x, y, strict=True):
+        match p.offset, p.end, q.offset, q.end:
+            case int(start), int(end), int(other_start), int(other_end):
+                first = min(start, other_start)
+                ranges.append(Range(first, max(end, other_end) - first))
+            case _ if p == q:
+                ranges.append(p)
+            case _:
+                return None
+    return tuple(ranges)
+
+
 class Extents:
     """The symbolic values of one function's indices, and the sizes of its tensors."""
 

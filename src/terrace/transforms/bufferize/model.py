@@ -145,7 +145,8 @@ class Models:
     def register(self, *kinds: type[Operation] | str) -> Callable[[ModelT], ModelT]:
         def add(model: ModelT) -> ModelT:
             instance: Any = model()
-            self._models.update(dict.fromkeys(kinds, instance))
+            for kind in kinds:
+                self._models[kind] = instance
             return model
 
         return add

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from terrace.ir import AnyValue, Use
 from terrace.transforms.bufferize.body import Body
-from terrace.transforms.bufferize.extents import Box, contains, joined
+from terrace.transforms.bufferize.extents import Box, contains, hull, joined
 from terrace.transforms.bufferize.model import READ, WRITE, Access
 
 _MOST_HOLES = 8
@@ -33,13 +33,23 @@ class Needs:
         self.of_use: dict[Use, Need] = {}
         self.readers: dict[AnyValue, list[Use]] = {}
         """The uses of each value that have a need, last first."""
+        self.hulls: dict[Use, Box] = {}
+        """Where it is known, a box round what this use and all later ones of its value need."""
         for op in reversed(body.ops):
             found = [(access.use, self._access(access)) for access in body.accesses[op]]
             found += [(use, self._flow(use)) for use in op.slots if use in body.targets]
             for use, need in found:
                 if need is not None:
-                    self.of_use[use] = need
-                    self.readers.setdefault(use.value, []).append(use)
+                    self._add(use, need)
+
+    def _add(self, use: Use, need: Need) -> None:
+        later, box = self.readers.setdefault(use.value, []), need.part
+        if later and box is not None:
+            box = hull(box, self.hulls[later[-1]]) if later[-1] in self.hulls else None
+        if box is not None:
+            self.hulls[use] = box
+        self.of_use[use] = need
+        later.append(use)
 
     def _value(self, value: AnyValue) -> Need | None:
         uses = self.readers.get(value)

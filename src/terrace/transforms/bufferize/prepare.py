@@ -30,17 +30,20 @@ def drop_unreachable_blocks(module: Operation) -> None:
 
 def decompose(module: Operation, options: Options) -> None:
     """Pads, concatenations and the like become writes to destinations."""
-    pending = module.walk()
-    while pending:  # Bodies come first, since they get copied.
+    pending = module.walk()[::-1]
+    while pending:
         op = pending.pop()
-        previous = op.previous
-        model = MODELS.find(op) if touches_tensors(op) and is_selected(op, options) else None
+        previous, wanted = (
+            op.previous,
+            op.block and touches_tensors(op) and is_selected(op, options),
+        )
+        model = MODELS.find(op) if wanted else None
         if model and (values := model.decompose(op, Builder.before(op))) is not None:
             for old, new in zip(op.values, values, strict=True):
                 new.name = new.name or old.name
             made = op.previous
             while made and made is not previous:  # What it became may decompose further.
-                pending.append(made)
+                pending += reversed(made.walk())
                 made = made.previous
             op.replace(values)
 
