@@ -127,3 +127,14 @@ def test_a_concat_of_dynamic_parts_keeps_their_order():
     assert count(simplified(text), "tensor.concat") == 0
     x, y = np.float32([[1, 2, 3]]), np.float32([[8, 9]])
     assert terrace.compile(terrace.parse(text))(x, y).tolist() == [[1, 2, 3, 8, 9, 1, 2, 3]]
+
+
+@pytest.mark.parametrize(("other", "known"), [(6, True), (7, False)])
+def test_forgotten_sizes_come_back_unless_they_disagree(other, known):
+    p = Program()
+    x, y = (
+        p.op(f"tensor.cast {v} : {p.type(v)} to TYPE", "?") for v in map(p.argument, (6, other))
+    )
+    module = transformed(p.text(p.generic("n, n -> n", ADD, x, y)), "simplify")
+    (op,) = generics(module)
+    assert [value.type.is_static for value in op.inputs] == [known] * 2

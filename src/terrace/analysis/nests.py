@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from terrace.dialects import arith, linalg
@@ -40,6 +41,8 @@ COMBINERS: dict[type[Operation], str] = {
 """The ops that are associative and commutative, up to rounding, with their vector kinds."""
 
 WIDENINGS = (arith.ExtF, arith.ExtSI, arith.ExtUI)
+
+_MAY_FAULT = Effects.PARTIAL | Effects.FAULT
 
 
 class Access(NamedTuple):
@@ -115,6 +118,12 @@ def granules(op: linalg.Structured) -> dict[int, int]:
     return found
 
 
+@lru_cache(4096)
+def _holds_numbers(type: Type) -> bool:
+    plain = isinstance(type, RankedTensorType) and type.encoding is None
+    return is_number(type.element if plain and isinstance(type, RankedTensorType) else type)
+
+
 def is_number(type: Type) -> bool:
     if isinstance(type, FloatType):
         return type.name in ("f16", "bf16", "f32", "f64")
@@ -125,16 +134,14 @@ def is_number(type: Type) -> bool:
 
 def is_on_tensors(op: linalg.Structured) -> bool:
     """Whether this computes plain tensors of numbers, and can do nothing else but fault."""
-    for type in (value.type for value in op.operands):
-        plain = isinstance(type, RankedTensorType) and type.encoding is None
-        if not is_number(type.element if plain and isinstance(type, RankedTensorType) else type):
+    if not op.values or not all(_holds_numbers(use.value.type) for use in op.slots):
+        return False
+    for inner in op.walk():
+        if inner.regions and inner is not op and isinstance(inner, linalg.Structured):
             return False
-    return (
-        bool(op.results)
-        and op.all_effects() in Effects.PARTIAL | Effects.FAULT
-        and len(op.find(linalg.Structured)) == 1
-        and not any(each.symbols for each in op.maps)
-    )
+        if (effects := inner.own_effects()) is not Effects.PURE and effects not in _MAY_FAULT:
+            return False
+    return not any(each.symbols for each in op.maps)
 
 
 def is_regular(op: linalg.Generic) -> bool:
@@ -143,8 +150,13 @@ def is_regular(op: linalg.Generic) -> bool:
 
 
 def owns_outputs(op: linalg.Generic) -> bool:
-    parallel = loops(op, linalg.PARALLEL)
-    for _, each in outputs(op):
+    return _cover(op.maps[len(op.inputs) :], op.iterators)
+
+
+@lru_cache(4096)
+def _cover(written: tuple[AffineMap, ...], iterators: tuple[str, ...]) -> bool:
+    parallel = [loop for loop, kind in enumerate(iterators) if kind == linalg.PARALLEL]
+    for each in written:
         covered = [e.position for e in each.results if isinstance(e, Dim)]
         blocks = [block for e in each.results if (block := blocking(e))]
         if len(set(each.results)) != len(covered) + len(blocks):

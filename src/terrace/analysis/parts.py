@@ -4,6 +4,7 @@ from terrace.analysis.shapes import Size
 from terrace.dialects import affine, tensor
 from terrace.ir import AnyValue, Value
 from terrace.ir.affine import Const
+from terrace.ir.types import DYNAMIC, RankedTensorType
 
 
 def possible_sizes(size: Size) -> frozenset[int] | None:
@@ -31,8 +32,19 @@ def size_bound(size: Size) -> int | None:
     return min((expr.value for expr in op.map.results if isinstance(expr, Const)), default=None)
 
 
+def before_cast(value: AnyValue) -> AnyValue:
+    """`value`, or its source if it is a cast that only forgets sizes."""
+    if isinstance(op := value.owner, tensor.Cast):
+        known, vague = op.source.type, op.result.type
+        if isinstance(known, RankedTensorType) and isinstance(vague, RankedTensorType):
+            pairs = zip(known.shape, vague.shape, strict=True)
+            if all(y in (x, DYNAMIC) for x, y in pairs) and known.encoding == vague.encoding:
+                return op.source
+    return value
+
+
 def is_part_of_tensor(value: AnyValue) -> bool:
     """Whether `value` is a slice, perhaps reshaped, so that its buffer may have gaps."""
-    while isinstance(value.owner, tensor.ExpandShape | tensor.CollapseShape):
-        value = value.owner.src
+    while isinstance(op := value.owner, tensor.ExpandShape | tensor.CollapseShape | tensor.Cast):
+        value = op.operands[0]
     return isinstance(value.owner, tensor.ExtractSlice)

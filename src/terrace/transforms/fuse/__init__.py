@@ -10,8 +10,9 @@ Groups are only recorded, as `schedule.groups` describes. No result changes.
 """
 
 from terrace.analysis import nests
-from terrace.dialects import linalg
+from terrace.dialects import linalg, tensor
 from terrace.dialects.builtin import Module
+from terrace.dialects.mixed import Sliced
 from terrace.ir import Builder
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import Rules, rewrite
@@ -21,7 +22,7 @@ from terrace.transforms.schedule.groups import Group, host_blocks
 from terrace.transforms.simplify import TIDY
 from terrace.transforms.simplify.constants import CONSTANTS
 from terrace.transforms.simplify.reshapes import RESHAPES
-from terrace.transforms.structured import loops
+from terrace.transforms.structured import build, loops
 
 
 @define_pass("fuse")
@@ -34,6 +35,8 @@ def fuse(module: Module, options: NoOptions, context: Context) -> None:
     # Splitting and merging undo each other, so they never run together.
     rewrite(module, Rules(TIDY, INLINE, SPLIT))
     rewrite(module, Rules(TIDY, INLINE, MERGE))
+    for op in module.find(linalg.Generic):
+        _unshare_fill(op)
     for block in host_blocks(module):
         for number, group in enumerate(find_groups(block, context)):
             if len(group.members) > 1:
@@ -41,6 +44,17 @@ def fuse(module: Module, options: NoOptions, context: Context) -> None:
             else:
                 _lengthen_loops(group)
     rewrite(module, Rules(RESHAPES, CONSTANTS))
+
+
+def _unshare_fill(op: linalg.Generic) -> None:
+    """Give each user of a fill its own. Once in a function, a fill could only be copied."""
+    if op.inputs or not nests.only_moves(op) or not isinstance(op.outputs[0].owner, tensor.Empty):
+        return
+    result = op.results[0]
+    for use in list(result.uses):
+        if len(result.uses) > 1 and not isinstance(use.op, Sliced) and use.op.block is op.block:
+            b = Builder.before(use.op)
+            use.set(b.add(op.clone({op.outputs[0]: build.empty_like(b, result)})).results[0])
 
 
 def _lengthen_loops(group: Group) -> None:

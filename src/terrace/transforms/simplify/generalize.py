@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from terrace.analysis.nests import Access, accesses, is_number, is_on_tensors
+from terrace.analysis.parts import before_cast
 from terrace.dialects import arith, linalg, tensor
 from terrace.dialects.mixed import Index, Slice, mix, static_part
 from terrace.ir import AnyValue, Builder, Effects, Operation, Region
@@ -116,6 +117,7 @@ def _write_into(
     b: Builder, source: AnyValue, dest: AnyValue, offsets: Sequence[Index], kept: Sequence[int]
 ) -> AnyValue:
     """Copy `source` into a slice by a generic op, with which its producer can later fuse."""
+    source = before_cast(source)
     sizes = build.declared_sizes(b, source)
     shape = static_part(sizes)
     if 0 in shape:

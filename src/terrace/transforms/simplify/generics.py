@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Literal
 
 from terrace.analysis import nests
-from terrace.analysis.parts import is_part_of_tensor
+from terrace.analysis.parts import before_cast, is_part_of_tensor
 from terrace.dialects import arith, linalg, tensor
 from terrace.ir import AnyValue, Builder, Effects, Operation
-from terrace.ir.affine import Dim
+from terrace.ir.affine import Dim, Expr
 from terrace.ir.attributes import Elements
 from terrace.ir.rewrite import Rules, erase_dead
-from terrace.ir.types import RankedTensorType
+from terrace.ir.types import DYNAMIC, RankedTensorType
 from terrace.transforms.simplify.reshapes import Reshape
 from terrace.transforms.structured import build, operands
 from terrace.transforms.structured.loops import drop_unit_dims, reindexed
@@ -22,6 +22,30 @@ GENERICS = Rules()
 def skip_empty_nest(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None:
     """A nest with no trips leaves its outputs as they were."""
     return op.outputs if 0 in nests.loop_sizes(op) and nests.is_on_tensors(op) else None
+
+
+@GENERICS.rule(linalg.Generic)
+def see_through_casts(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None:
+    """An operand whose sizes a cast has only forgotten is better read before the cast."""
+    old = nests.accesses(op)
+    new = [nests.Access(before_cast(value), each) for value, each in old]
+    if new == old or not nests.is_on_tensors(op):
+        return None
+    # Sizes that disagree must fail their check at run time, and not make the op invalid now.
+    sizes: dict[Expr, int] = {}
+    for access in new:
+        for expr, size in zip(access.map.results, access.shape, strict=True):
+            if size != DYNAMIC and sizes.setdefault(expr, size) != size:
+                return None
+    last = [sizes.get(Dim(loop), 1) - 1 for loop in range(len(op.iterators))]
+    corners = [0] * len(last), last
+    if any(not 0 <= e.evaluate(at) < size for e, size in sizes.items() for at in corners):
+        return None
+    known = reindexed(op, b, [Dim(loop) for loop in range(len(last))], op.iterators, new)
+    return [
+        value if value.type is result.type else b.add(tensor.Cast(value, result.type)).result
+        for value, result in zip(known.results, op.results, strict=True)
+    ]
 
 
 @GENERICS.rule(linalg.Generic)

@@ -48,10 +48,16 @@ def packed_data(
     cut = len(outside)
     shape = (*source.shape[:cut], -(-source.shape[-1] // width), *source.shape[cut:-1], width)
     panels = system.allocate(int(np.prod(shape)) * data.itemsize).view(data.dtype).reshape(shape)
-    for number, panel in enumerate(np.moveaxis(panels, cut, 0)):
-        columns = source[..., number * width : (number + 1) * width]
-        panel[..., : columns.shape[-1]] = columns
-        panel[..., columns.shape[-1] :] = 0
+    each = np.moveaxis(panels, cut, 0)
+    share = max(1, len(each) * system.HUGE_PAGE // max(panels.nbytes, 1))
+
+    def fill(first: int) -> None:
+        for number, panel in enumerate(each[first : first + share], first):
+            columns = source[..., number * width : (number + 1) * width]
+            panel[..., : columns.shape[-1]] = columns
+            panel[..., columns.shape[-1] :] = 0
+
+    system.in_parallel(fill, range(0, len(each), share))
     return panels
 
 
