@@ -8,16 +8,25 @@ import functools
 import math
 import mmap
 import os
-from collections.abc import Iterator
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 ALIGNMENT = 64
 """Bytes in a cache line, and in the widest vector."""
 
 HUGE_PAGE = 2 << 20
+
+_MOST_COPIERS = 4
+"""More threads than this gain little, as they share the GIL and the memory bus."""
 
 FUTEX_SYSCALL = {"x86_64": 202, "aarch64": 98}
 FUTEX_WAIT = 128  # Both with FUTEX_PRIVATE_FLAG.
@@ -58,6 +67,40 @@ def cpu_quotas(
                 limit = _read(folder / "cpu.max").split()
             if len(limit) == 2 and all(part.isdigit() and int(part) > 0 for part in limit):
                 yield math.ceil(int(limit[0]) / int(limit[1]))
+
+
+def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """`map`, on several threads, for work on memory that mostly runs without the GIL.
+
+    If some items fail, the error is that of the first of them.
+    """
+    results: dict[int, R] = {}
+    errors: dict[int, Exception] = {}
+    waiting = deque(enumerate(items))
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):  # Nothing is left.
+            while not errors:
+                index, item = waiting.popleft()
+                try:
+                    results[index] = function(item)
+                except Exception as error:
+                    errors[index] = error
+
+    helpers: list[threading.Thread] = []
+    try:
+        with contextlib.suppress(RuntimeError):  # No more threads.
+            for _ in range(min(len(items), usable_cores(), _MOST_COPIERS) - 1 if items[1:] else 0):
+                (helper := threading.Thread(target=work)).start()
+                helpers.append(helper)
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[min(errors)]
+    return [results[index] for index in range(len(items))]
 
 
 def allocate(size: int) -> NDArray[np.uint8]:

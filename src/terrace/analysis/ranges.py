@@ -56,6 +56,13 @@ def loop_extents(op: linalg.Structured) -> list[list[Extent]]:
     return extents
 
 
+def _trips_matter(op: linalg.Structured) -> bool:
+    """Whether its body can gain from knowing that it runs, and for which indices."""
+    types = (value.type for value in op.operands)
+    is_dynamic = any(isinstance(t, ShapedType) and DYNAMIC in t.shape for t in types)
+    return is_dynamic or bool(op.find(linalg.LoopIndex))
+
+
 class Ranges(Inequalities):
     def __init__(self) -> None:
         super().__init__()
@@ -160,9 +167,11 @@ class Ranges(Inequalities):
                 for argument, size in zip(block.arguments[6:12], _launch_sizes(op), strict=True):
                     self._forms[argument] = self.form(size)
             case linalg.Structured():
-                self.loop_indices(op)
+                if _trips_matter(op):
+                    self.loop_indices(op)
                 for argument, input in zip(block.arguments, op.inputs, strict=False):
-                    self._bound(self.form(argument), *self._elements.get(input, UNBOUNDED))
+                    if input in self._elements:
+                        self._bound(self.form(argument), *self._elements[input])
             case tensor.Generate() | tensor.Pad():
                 for dim, index in enumerate(block.arguments):
                     self._count(index, 0, Extent(op.result, dim), 1)

@@ -4,7 +4,8 @@ Nothing here can fail or change a result: a missing, damaged or foreign entry is
 folder that is full or read-only only costs speed. Processes share the folder without locks,
 since an entry appears by an atomic rename and is never written again.
 
-An entry is one file: a header (magic, format version, length, CRC-32, key), then the payload.
+An entry is one file: a header (magic, format version, checksum, length, key), then the payload.
+The checksum is the CRC-32 of the CRC-32 of each stretch of the payload, which threads can share.
 """
 
 from __future__ import annotations
@@ -23,12 +24,13 @@ from terrace import system
 from terrace.errors import InputError
 from terrace.version import VERSION
 
-FORMAT = 1
+FORMAT = 2
 DEFAULT_MEGABYTES = 4096
 
 _MAGIC = b"terrace\0"
 _HEADER = struct.Struct("<8sIIQ64s40x")  # 128 bytes, so that a mapped payload is aligned.
 _SUFFIX = ".entry"
+_STRETCH = 1 << 24
 _BLOCK = 4096  # The least room that a file takes.
 
 Bytes = bytes | bytearray | memoryview
@@ -126,11 +128,23 @@ class Cache:
 
 
 def _header(key: str, chunks: list[memoryview]) -> bytes:
-    checksum = 0
-    for chunk in chunks:
-        checksum = zlib.crc32(chunk, checksum)
-    length = sum(chunk.nbytes for chunk in chunks)
+    stretches: list[list[memoryview]] = [[]]
+    length = 0
+    for rest in (chunk.cast("B") for chunk in chunks if chunk.nbytes):
+        while rest:
+            room = len(stretches) * _STRETCH - length
+            if not room:
+                stretches.append([])
+                continue
+            stretches[-1].append(rest[:room])
+            length, rest = length + len(rest[:room]), rest[room:]
+    sums = system.in_parallel(_checksum, stretches)
+    checksum = zlib.crc32(struct.pack(f"<{len(sums)}I", *sums))
     return _HEADER.pack(_MAGIC, FORMAT, checksum, length, key.encode())
+
+
+def _checksum(pieces: list[memoryview]) -> int:
+    return functools.reduce(lambda total, piece: zlib.crc32(piece, total), pieces, 0)
 
 
 def keeps_programs() -> bool:

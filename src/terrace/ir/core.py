@@ -245,13 +245,20 @@ class Operation:
 
     def walk(self) -> "list[Operation]":
         """This op and all inside it, in textual order. Changing the IR leaves the list alone."""
-        found: list[Operation] = []
-        pending: list[Operation] = [self]
+        found: list[Operation] = [self]
+        # Where to go on, each time up to the end of that block.
+        pending = [block.first for region in self.regions for block in region.blocks][::-1]
         while pending:
-            found.append(op := pending.pop())
-            for region in reversed(op.regions):
-                for block in reversed(region.blocks):
-                    pending += reversed(block)
+            op = pending.pop()
+            while op is not None:
+                found.append(op)
+                if op.regions:
+                    pending.append(op.next)
+                    for region in reversed(op.regions):
+                        for block in reversed(region.blocks):
+                            pending.append(block.first)
+                    break
+                op = op.next
         return found
 
     def find(self, kind: type[OpT]) -> list[OpT]:
@@ -271,7 +278,8 @@ class Operation:
     def all_effects(self) -> Effects:
         effects = self.own_effects()
         for op in self.walk()[1:] if self.regions else ():
-            effects |= op.own_effects()
+            if (own := op.own_effects()) is not effects and own is not Effects.PURE:
+                effects |= own  # Arithmetic on flags is slow, and most ops add nothing.
         return effects
 
     def detach(self) -> Self:

@@ -7,9 +7,7 @@ import hashlib
 import mmap
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
-import ml_dtypes
 import numpy as np
 
 from terrace import system
@@ -21,16 +19,15 @@ from terrace.signature import Signature
 from terrace.target import CpuTarget, host
 
 _WINDOW = 1 << 24
-_MOST_THREADS = 8
 
 
 class Entry:
     """The place in the cache for one file's program. `choices` are the options, as text."""
 
     def __init__(self, data: Bytes, target: CpuTarget, choices: str) -> None:
-        self._data, self._digest = data, _digest(data, min(system.usable_cores(), _MOST_THREADS))
+        self._data, self._digest = data, _digest(data)
         # Constants are folded by this machine's NumPy.
-        machine = repr(host()), np.__version__, ml_dtypes.__version__
+        machine = repr(host()), np.__version__
         code = repr(target), *jit.identity(target)
         self._key = cache.key("program", self._digest, choices, *code, *machine)
 
@@ -45,7 +42,7 @@ class Entry:
         hashed again while the passes run, and nothing is stored if it differs.
         """
         again: list[bytes] = []
-        hasher = threading.Thread(target=lambda: again.append(_digest(self._data, 1)))
+        hasher = threading.Thread(target=lambda: again.append(_digest(self._data)))
         if len(self._data) > _WINDOW:
             hasher.start()
         else:
@@ -60,7 +57,7 @@ class Entry:
         return keep
 
 
-def _digest(data: Bytes, threads: int) -> bytes:
+def _digest(data: Bytes) -> bytes:
     """A hash of each window, so that all cores can share the work."""
 
     def window(start: int) -> bytes:
@@ -70,8 +67,4 @@ def _digest(data: Bytes, threads: int) -> bytes:
             data.madvise(mmap.MADV_DONTNEED, start, _WINDOW)
         return digest
 
-    starts = range(0, len(data), _WINDOW)
-    if min(len(starts), threads) < 2:
-        return b"".join(map(window, starts))
-    with ThreadPoolExecutor(threads) as pool:
-        return b"".join(pool.map(window, starts))
+    return b"".join(system.in_parallel(window, range(0, len(data), _WINDOW)))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from terrace import system
 from terrace.ir.attributes import Blob
 from terrace.ir.syntax.literals import LiteralError, name_text
 from terrace.ir.syntax.scanner import STRING
@@ -21,6 +22,7 @@ Bytes = bytes | mmap.mmap
 _ALIGNMENT = 64
 _CHUNK = 1 << 18
 """Digits decoded at once: few enough that the result is copied while it is still in cache."""
+_SHARE = 1 << 22
 _WINDOW = 1 << 24
 _CODE = re.compile(rf'(?:[^"/]++|{STRING}|/(?!/))*+'.encode())
 
@@ -81,15 +83,20 @@ def decode(payload: Payload, blob: Blob) -> None:
     size = (end - start - 8) // 2
     space = np.empty(size + _ALIGNMENT, np.uint8)
     values = space[-space.ctypes.data % _ALIGNMENT :][:size]
+
+    def fill(window: int) -> None:
+        for done in range(window, min(window + _SHARE, 2 * size + 1), _CHUNK):
+            first = start + 8 + done
+            with memoryview(data) as view:
+                part = binascii.a2b_hex(view[first : min(first + _CHUNK, end)])
+            # NumPy releases the GIL, so one thread decodes while another faults pages in.
+            values[done // 2 : done // 2 + len(part)] = np.frombuffer(part, np.uint8)
+        if window % _WINDOW == 0:
+            _release(data)
+
     try:
         alignment = int.from_bytes(binascii.a2b_hex(data[start : start + 8]), "little")
-        with memoryview(data) as view:
-            for done in range(0, end - start - 8, _CHUNK):
-                first = start + 8 + done
-                part = binascii.a2b_hex(view[first : min(first + _CHUNK, end)])
-                values.data[done // 2 : done // 2 + len(part)] = part
-                if done % _WINDOW == 0:
-                    _release(data)
+        system.in_parallel(fill, range(0, end - start - 8, _SHARE))
     except binascii.Error:
         raise LiteralError(
             f"the resource {blob.name} is not pairs of hexadecimal digits",
