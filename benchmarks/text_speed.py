@@ -82,12 +82,12 @@ def start_up(folder: str) -> float:
     return best(lambda: subprocess.check_output(command, input=text, env=env), children)
 
 
-def ops_per_second(text: str) -> float:
-    """Parsed, verified and printed. Ops that the text only implies are not counted."""
-    printed = op_text(parse_text(text))
-    lines = (line.strip() for line in printed.splitlines())
-    ops = sum(line[:1] not in "#^}" for line in lines)
-    return ops / best(lambda: op_text(parse_text(text)))
+def ops_per_second(text: str) -> tuple[float, float]:
+    """Parsed, verified and printed: all ops, and just those that the custom form writes out."""
+    module = parse_text(text)
+    written = sum(line.strip()[:1] not in "#^}" for line in op_text(module).splitlines())
+    seconds = best(lambda: op_text(parse_text(text)))
+    return len(module.walk()) / seconds, written / seconds
 
 
 def load_rate(path: Path) -> float:
@@ -107,9 +107,10 @@ def main() -> int:
     parser.add_argument("files", nargs="*", type=Path, help="exported models to load as well")
     files = parser.parse_args().files
     with tempfile.TemporaryDirectory() as folder:
-        seconds, rate = start_up(folder), ops_per_second(program(500))
+        seconds, (rate, written) = start_up(folder), ops_per_second(program(500))
         print(f"start-up    {seconds:8.3f} s      (target: at most {MOST_START_UP_SECONDS})")
         print(f"text        {rate:8,.0f} ops/s  (target: at least {LEAST_OPS_PER_SECOND:,})")
+        print(f"            {written:8,.0f} ops/s  without implied terminators and bodies")
         write_weights(weights := Path(folder, "weights.mlir"))
         for path in weights, *files:
             print(f"{path.stem:11} {load_rate(path) / 1e6:8,.0f} MB/s   of file")

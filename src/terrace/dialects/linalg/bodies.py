@@ -9,7 +9,6 @@ from typing import Any
 
 from terrace.dialects import arith, math
 from terrace.dialects.linalg.structured import LoopIndex, Yield
-from terrace.errors import Location
 from terrace.ir import AnyValue, Block, Builder, Region
 from terrace.ir.types import F64, I1, I64, FloatType, IndexType, IntegerType, Type
 
@@ -69,8 +68,8 @@ ARITIES = {
 class Scalars(Builder):
     """Builds a body. Integers are converted as unsigned if `unsigned`."""
 
-    def __init__(self, block: Block, location: Location, unsigned: bool) -> None:
-        super().__init__(block, None, location)
+    def __init__(self, block: Block, unsigned: bool) -> None:
+        super().__init__(block)
         self.unsigned = unsigned
 
     def cast(self, x: AnyValue, like: AnyValue) -> AnyValue:
@@ -112,9 +111,9 @@ class Scalars(Builder):
 Recipe = Callable[..., AnyValue]
 
 
-def build(recipe: Recipe, types: Iterable[Type], unsigned: bool, location: Location) -> Region:
+def build(recipe: Recipe, types: Iterable[Type], unsigned: bool) -> Region:
     block = Block(types)
-    s = Scalars(block, location, unsigned)
+    s = Scalars(block, unsigned)
     s.add(Yield([recipe(s, *block.arguments)]))
     return Region(block)
 

@@ -22,13 +22,15 @@ from terrace.dialects.linalg.structured import (
     shape_of,
     tensor_types,
 )
-from terrace.errors import UNKNOWN
-from terrace.ir import AnyValue, Region, codecs
+from terrace.errors import UNKNOWN, Location
+from terrace.ir import AnyValue, Block, Operation, Region, codecs
 from terrace.ir.affine import AffineMap, Dim, Expr
 from terrace.ir.attributes import DenseElements
 from terrace.ir.fields import Prop, prop
 from terrace.ir.syntax.draft import Draft
 from terrace.ir.types import I64, Type
+
+Outline = list[tuple[type[Operation], list[int], tuple[int, ...], list[Type], Any, Any]]
 
 _CAST = codecs.spelled("#linalg.type_fn<{}>", "cast_signed cast_unsigned")
 _OPERANDS = "{attrs} " + INS_OUTS + " {more_attrs()} {arrow(results)}{standard_body()}"
@@ -54,23 +56,42 @@ def _maps(
     return tuple(AffineMap.of(len(loops), each) for each in results)
 
 
-def _outline(body: Region) -> list[object]:
-    """A body as plain data, for comparing."""
+@lru_cache(maxsize=1024)
+def _iterators(output: AffineMap) -> tuple[str, ...]:
+    return tuple(PARALLEL if dim in output.used_dims else REDUCTION for dim in range(output.dims))
+
+
+def _outline(body: Region) -> Outline:
+    """A body as plain data, in which operands are numbers in order of definition."""
     numbers = {value: value.index for value in body.entry.arguments}
-    outline: list[object] = []
+    outline: Outline = []
     for op in body.entry:
-        operands = [numbers.get(use.value) for use in op.slots]
-        outline += type(op), operands, op.properties, op.attributes, checks.types_of(op.values)
-        numbers.update((value, len(numbers)) for value in op.values)
+        operands = [numbers.get(use.value, -1) for use in op.slots]
+        types = [value.type for value in op.values]
+        outline.append((type(op), operands, op.segments, types, op.properties, op.attributes))
+        for value in op.values:
+            numbers[value] = len(numbers)
     return outline
 
 
 @lru_cache(maxsize=1024)
-def _standard_outline(recipe: bodies.Recipe, types: tuple[Type, ...], unsigned: bool) -> object:
-    try:
-        return _outline(bodies.build(recipe, types, unsigned, UNKNOWN))
-    except bodies.NoSuchBodyError:
-        return None
+def _standard_outline(recipe: bodies.Recipe, types: tuple[Type, ...], unsigned: bool) -> Outline:
+    return _outline(bodies.build(recipe, types, unsigned))
+
+
+def _standard_body(
+    recipe: bodies.Recipe, operands: Sequence[AnyValue], properties: dict[str, Any], place: Location
+) -> Region:
+    types = tuple([scalar_type(value.type) for value in operands])
+    block = Block(types)
+    values, unsigned = list(block.arguments), properties.get("cast") == "cast_unsigned"
+    for kind, used, segments, results, given, _ in _standard_outline(recipe, types, unsigned):
+        op = block.insert(
+            kind.create(map(values.__getitem__, used), segments, results, dict(given))
+        )
+        op.location = place
+        values += op.values
+    return Region(block)
 
 
 class Named(Structured):
@@ -90,9 +111,8 @@ class Named(Structured):
     @classmethod
     def build(cls, inputs: Sequence[AnyValue], output: AnyValue, **properties: Any) -> Self:
         """An op with its standard body."""
-        operands, unsigned = [*inputs, output], properties.get("cast") == "cast_unsigned"
-        types = (scalar_type(value.type) for value in operands)
-        body = bodies.build(cls.recipe(properties)[0], types, unsigned, UNKNOWN)
+        operands = [*inputs, output]
+        body = _standard_body(cls.recipe(properties)[0], operands, properties, UNKNOWN)
         return cls.create(operands, (len(inputs), 1), tensor_types([output]), properties, [body])
 
     @classmethod
@@ -102,10 +122,9 @@ class Named(Structured):
         if (len(inputs), len(outputs)) != (arity, 1):
             message = f"has {len(inputs)} inputs and {len(outputs)} outputs"
             raise draft.error(message, f"give {arity} in ins(...) and 1 in outs(...)")
-        types = (scalar_type(value.type) for value in inputs + outputs)
-        unsigned = draft.properties.get("cast") == "cast_unsigned"
         try:
-            draft.regions["body"] = [bodies.build(recipe, types, unsigned, draft.location)]
+            body = _standard_body(recipe, inputs + outputs, draft.properties, draft.location)
+            draft.regions["body"] = [body]
         except bodies.NoSuchBodyError as error:
             raise draft.error(
                 str(error), "change the element types, or use linalg.generic"
@@ -115,7 +134,10 @@ class Named(Structured):
         types = tuple(checks.types_of(self.body.entry.arguments))
         unsigned = self.properties.get("cast") == "cast_unsigned"
         recipe, _ = self.recipe(self.properties)
-        return _outline(self.body) == _standard_outline(recipe, types, unsigned)
+        try:
+            return _outline(self.body) == _standard_outline(recipe, types, unsigned)
+        except bodies.NoSuchBodyError:
+            return False
 
     @property
     def maps(self) -> tuple[AffineMap, ...]:
@@ -123,9 +145,7 @@ class Named(Structured):
 
     @property
     def iterators(self) -> tuple[str, ...]:
-        output = self.maps[-1]
-        kept = output.used_dims
-        return tuple([PARALLEL if dim in kept else REDUCTION for dim in range(output.dims)])
+        return _iterators(self.maps[-1])
 
     def verify_operands(self) -> None:
         checks.count(self, "outputs", self.segments[1], 1, "result")
@@ -163,7 +183,7 @@ class Fill(Named):
     @property
     def maps(self) -> tuple[AffineMap, ...]:
         rank = self.outputs[0].type.rank
-        return AffineMap.of(rank, ()), AffineMap.identity(rank)
+        return AffineMap(rank, 0, ()), AffineMap.identity(rank)
 
     def verify_operands(self) -> None:
         super().verify_operands()

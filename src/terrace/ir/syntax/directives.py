@@ -263,20 +263,26 @@ class _Traits(Element):
         at = p.start
         if not isinstance(given := p.attribute(), a.DictionaryAttr):
             raise draft.error("needs a dictionary with its indexing_maps and iterator_types", at=at)
-        entries = dict(given.items)
-        if isinstance(iterators := entries.get("iterator_types"), a.ArrayAttr):
-            words = [each.value for each in iterators.items if isinstance(each, a.StringAttr)]
-            if len(words) == len(iterators.items):
-                entries["iterator_types"] = self.fields[1].codec.encode(words)
-        draft.add_attributes(entries, at)
+        if (self, id(given)) not in p.memo:
+            entries, alone = dict(given.items), Draft(p, draft.kind, draft.at)
+            if isinstance(iterators := entries.get("iterator_types"), a.ArrayAttr):
+                words = [each.value for each in iterators.items if isinstance(each, a.StringAttr)]
+                if len(words) == len(iterators.items):
+                    entries["iterator_types"] = self.fields[1].codec.encode(words)
+            alone.add_attributes(entries, at)
+            p.memo[self, id(given)] = given, alone  # Holding `given` keeps its id unique.
+        _, alone = p.memo[self, id(given)]
+        draft.properties |= alone.properties
+        draft.attributes |= alone.attributes
 
     def text(self, p: Printer, op: Op) -> str:
-        values = ((field, op.properties.get(field.name, field.default)) for field in self.fields)
-        entries = {f.name: f.codec.encode(value) for f, value in values if value is not None}
-        words = op.properties["iterator_types"]
-        return p.dictionary(
-            entries | {"iterator_types": a.ArrayAttr(tuple(map(a.StringAttr, words)))}
-        )
+        values = tuple([op.properties.get(field.name, field.default) for field in self.fields])
+        if (self, values) not in p.memo:
+            pairs = zip(self.fields, values, strict=True)
+            entries = {f.name: f.codec.encode(value) for f, value in pairs if value is not None}
+            entries["iterator_types"] = a.ArrayAttr(tuple(map(a.StringAttr, values[1])))
+            p.memo[self, values] = p.dictionary(entries)
+        return p.memo[self, values]
 
 
 @directive("ins_outs")

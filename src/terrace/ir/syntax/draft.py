@@ -89,7 +89,9 @@ class Draft:
         return properties
 
     def build(self) -> Op:
-        schema, operands, segments = self.kind.schema, list[AnyValue](), list[int]()
+        schema = self.kind.schema
+        operands: list[AnyValue] = []
+        segments: list[int] = []
         for field in schema.operands:
             operands += (values := self.operands.get(field.name, ()))
             segments.append(len(values))

@@ -126,7 +126,7 @@ class _Operands(_OnValues):
         field = self.field
         if field.arity == "many":
             draft.operands[field.name] = p.operands()
-        elif field.arity == "one" or self.starts(p):
+        elif field.arity == "one" or p.token[:1] == "%":
             draft.operands[field.name] = [p.operand()]
 
     def text(self, p: "Printer", op: Op) -> str:
@@ -142,7 +142,10 @@ class _Types(_OnValues):
     def parse(self, p: "Parser", draft: "Draft") -> None:
         field, at = self.field, p.start
         if field.arity == "one":
-            types = [p.type()]
+            types = [type := p.type()]
+            given = draft.operands.get(field.name)
+            if given and given[0].type is type and isinstance(type, field.constraint):
+                return
         elif self.is_operand and not draft.operands.get(field.name):
             types = []
         elif field.arity == "optional":

@@ -72,10 +72,13 @@ def unregistered(name: str) -> type[Op]:
     return kind
 
 
+_load = cache(importlib.import_module)
+
+
 def dialect_ops(dialect: str) -> dict[str, type[Op]]:
     """A dialect's ops by their full names; none if it is unknown."""
     if dialect in SHIPPED_DIALECTS:
-        importlib.import_module(f"terrace.dialects.{dialect}")
+        _load(f"terrace.dialects.{dialect}")
     return DIALECTS[dialect].ops if dialect in DIALECTS else {}
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from terrace.errors import Location, Note, ParseError, Source
 from terrace.ir import attributes as a
@@ -25,6 +26,8 @@ class Parser(AttributeParser):
     ) -> None:
         super().__init__(source)
         self.payloads, self.allow_unregistered = payloads, allow_unregistered
+        self.memo: dict[object, Any] = {}
+        """For directives, whose text often repeats."""
         self._kinds: dict[str, type[Op]] = {}
         self._values: dict[str, Sequence[AnyValue]] = {}
         self._awaited: dict[str, dict[int, tuple[AnyValue, int]]] = {}
@@ -285,16 +288,15 @@ class Parser(AttributeParser):
             named = sum(count for _, _, count in groups)
             self.expect("=")
         at = self.start
-        if self.at_string:
-            op = self._generic()
-        else:
-            kind = self._kinds.get(self.token) or self._custom_kind()
+        if (kind := self._kinds.get(self.token)) or not self.at_string:
+            draft = Draft(self, kind := kind or self._custom_kind(), at)
             self.advance()
-            draft = Draft(self, kind, at)
             for element in format_of(kind).elements:
                 element.parse(self, draft)
             kind.infer(draft)
             op = draft.build()
+        else:
+            op = self._generic()
         op.location = Location(self.source, at, self.location() if self.token == "loc" else None)
         if op.location.written:
             self._located.append(op)

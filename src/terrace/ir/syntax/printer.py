@@ -14,6 +14,8 @@ from terrace.ir.syntax.names import Unregistered
 from terrace.ir.syntax.resources import section_text
 from terrace.ir.types import I32
 
+_IMPLIED_DIALECTS = {"func.func": "func.", "builtin.module": "builtin."}
+
 
 class _Names(dict[AnyValue, str]):
     def __missing__(self, value: AnyValue) -> str:
@@ -100,7 +102,9 @@ class Printer(AttributePrinter):
             namer.region(region)
         self.names, self._labels, self._results = namer.names, namer.labels, namer.results
         self.indent = ""
-        self._prefix = "builtin."
+        self.memo: dict[object, str] = {}
+        """For directives, whose text often repeats."""
+        self._implied = "builtin."
         """What ops in the current region may leave out of their names."""
 
     def pieces(self) -> Iterator[str]:
@@ -131,8 +135,7 @@ class Printer(AttributePrinter):
         declared: Any = op
         syntax = None if self.generic or not declared.syntax else format_of(declared.__class__)
         if syntax and syntax.fits(declared):
-            is_short = op.name.startswith(self._prefix) and op.name.count(".") == 1
-            parts.append(op.name[len(self._prefix) :] if is_short else op.name)
+            parts.append(op.name if op.name == "func.func" else op.name.removeprefix(self._implied))
             for element in syntax.elements:
                 if text := element.text(self, op):
                     parts.append(element.space)
@@ -178,9 +181,9 @@ class Printer(AttributePrinter):
         left_out: Operation | None = None,
     ) -> str:
         """If `exact`, an empty entry block gets a label, which tells it from no block."""
-        outer = self.indent, self._prefix
+        outer = self.indent, self._implied
         owner = region.parent.name if region.parent else ""
-        self._prefix = {"func.func": "func.", "builtin.module": "builtin."}.get(owner, "\0")
+        self._implied = _IMPLIED_DIALECTS.get(owner, "")
         self.indent += "  "
         lines = ["{"]
         for block in region.blocks:
@@ -194,6 +197,6 @@ class Printer(AttributePrinter):
             for op in block:
                 if op is not left_out:
                     lines.append(self.indent + self.op(op))
-        self.indent, self._prefix = outer
+        self.indent, self._implied = outer
         lines.append(self.indent + "}")
         return "\n".join(lines)
