@@ -45,3 +45,10 @@ def test_allocations_are_aligned_and_writable(size):
 def test_impossible_allocation_is_a_memory_error():
     with pytest.raises(MemoryError):
         system.allocate(1 << 62)
+
+
+def test_in_parallel_keeps_the_order_of_results_and_of_errors():
+    assert system.in_parallel(str, range(100)) == list(map(str, range(100)))
+    assert system.in_parallel(str, []) == []
+    with pytest.raises(IndexError):
+        system.in_parallel(lambda work: work(), [int, [].pop, lambda: 1 / 0])

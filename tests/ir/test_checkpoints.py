@@ -1,0 +1,21 @@
+import pytest
+
+import terrace
+from terrace.dialects import func
+from terrace.ir.pipeline import Context, NoOptions, Pass, Pipeline, Step
+
+
+def step(name, action=lambda module: None, **flags):
+    return Step(Pass(name, lambda module, *_: action(module), NoOptions, False), **flags)
+
+
+@pytest.mark.parametrize(
+    ("variable", "checkpoint", "culprit"),
+    [("1", False, "the pass b"), ("", True, "a pass from a to c"), ("", False, "from a to d")],
+)
+def test_invalid_ir_is_always_found(monkeypatch, variable, checkpoint, culprit):
+    monkeypatch.setenv("TERRACE_VERIFY", variable)
+    breaks = step("b", lambda module: module.find(func.Return)[0].erase())
+    pipeline = Pipeline(step("a"), breaks, step("c", checkpoint=checkpoint), step("d"))
+    with pytest.raises(terrace.CompilerBugError, match=f"{culprit} made invalid IR"):
+        pipeline.run(terrace.parse("func.func @f() { return }"), Context())
