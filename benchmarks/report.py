@@ -33,11 +33,16 @@ def load(path: Path) -> tuple[str, list[Row]]:
     return document["machine"], document["rows"]
 
 
-def markdown(machine: str, rows: Sequence[Row]) -> str:
-    """Every workload's times and ratio, the mean, then the models' compile time and memory."""
+def by_workload(rows: Sequence[Row]) -> dict[str, dict[str, Row]]:
     workloads: dict[str, dict[str, Row]] = {}
     for row in rows:
         workloads.setdefault(row["workload"], {})[row["peer"]] = row
+    return workloads
+
+
+def markdown(machine: str, rows: Sequence[Row]) -> str:
+    """Every workload's times and ratio, the mean, then the models' compile time and memory."""
+    workloads = by_workload(rows)
     measured = {name: runs for name, runs in workloads.items() if OURS in runs}
     apart = {name: runs for name, runs in measured.items() if runs[OURS]["donate"]}
     main = {name: runs for name, runs in workloads.items() if name not in apart}
@@ -66,14 +71,19 @@ def markdown(machine: str, rows: Sequence[Row]) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _speed(runs: dict[str, Row]) -> float | None:
+def fastest_peer(runs: dict[str, Row]) -> str:
+    right = (peer for peer, row in runs.items() if row["status"] == "ok" and peer != OURS)
+    return min(right, key=lambda peer: runs[peer]["median_ms"])
+
+
+def speed(runs: dict[str, Row]) -> float | None:
     times = {peer: row["median_ms"] for peer, row in runs.items() if row["status"] == "ok"}
     ours = times.pop(OURS, None)
     return min(times.values()) / ours if ours and times else None
 
 
 def _mean(workloads: dict[str, dict[str, Row]]) -> str:
-    speeds = {name: speed for name, runs in workloads.items() if (speed := _speed(runs))}
+    speeds = {name: ratio for name, runs in workloads.items() if (ratio := speed(runs))}
     if not speeds:
         return "No workload has a right result from both terrace and a peer."
     lowest = min(speeds, key=speeds.__getitem__)
@@ -95,10 +105,10 @@ def _speed_table(workloads: dict[str, dict[str, Row]], peers: list[str]) -> str:
         return "wrong" if row["status"] == "wrong" else "failed"
 
     lines = [
-        [f"`{name}`", *(cell(runs.get(peer)) for peer in peers), _number(_speed(runs), 2)]
+        [f"`{name}`", *(cell(runs.get(peer)) for peer in peers), _number(speed(runs), 2)]
         for name, runs in workloads.items()
     ]
-    return _table(["Workload", *peers, "Speed"], lines)
+    return table(["Workload", *peers, "Speed"], lines)
 
 
 def _compile_table(models: dict[str, dict[str, Row]]) -> str:
@@ -114,14 +124,14 @@ def _compile_table(models: dict[str, dict[str, Row]]) -> str:
         for name, runs in models.items()
     ]
     head = ["Model", "terrace s", "torch.compile s", "Weights MB", "Peak MB", "Budget MB"]
-    return _table(head, lines)
+    return table(head, lines)
 
 
 def _number(value: float | None, decimals: int) -> str:
     return "-" if value is None else f"{value:.{decimals}f}"
 
 
-def _table(head: list[str], lines: list[list[str]]) -> str:
+def table(head: list[str], lines: list[list[str]]) -> str:
     first, *widths = (max(4, *map(len, column)) for column in zip(head, *lines, strict=True))
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
     return "\n".join(

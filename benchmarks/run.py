@@ -3,7 +3,7 @@
     pip install -e . -r benchmarks/requirements.txt
     python benchmarks/run.py --exports DIR --json times.json      # All kernels and models.
     python benchmarks/run.py bert softmax --peers terrace,ort     # A few.
-    python benchmarks/run.py --show times.json                    # The tables again.
+    python benchmarks/run.py --show times.json --chart times.svg  # The tables again, and a chart.
 
 The exit status is 1 if terrace failed on a workload or gave a wrong result.
 """
@@ -83,6 +83,7 @@ def arguments() -> argparse.Namespace:
     add("--timeout", type=float, default=600, help="limit on one runner, in seconds")
     add("--json", type=Path, help="write the measurements to this file")
     add("--markdown", type=Path, help="write the tables to this file too")
+    add("--chart", type=Path, metavar="SVG", help="draw the ratios into this .svg or .png file")
     add("--show", type=Path, metavar="JSON", help="measure nothing: print this file's tables")
     add("--against", type=Path, metavar="JSON", help="take the peers not in --peers from this file")
     args = parser.parse_intermixed_args()
@@ -112,6 +113,10 @@ def main() -> int:
     print(tables, end="")
     if args.markdown:
         args.markdown.write_text(tables)
+    if args.chart:
+        import chart
+
+        chart.draw(args.chart, machine, rows)
     return int(any(row["peer"] == report.OURS and row["status"] != "ok" for row in rows))
 
 
