@@ -31,6 +31,8 @@ def make_stand_in(b: Builder, type: Type) -> AnyValue:
     if not isinstance(type, MemRefType):
         return arith.constant(b, 0, type)
     lists = (type.strided.offset,), type.shape, type.strided.strides
-    dynamic = [[arith.constant(b, 0) for x in each if x == DYNAMIC] for each in lists]
+    offsets, sizes, strides = [
+        [arith.constant(b, 0) for x in each if x == DYNAMIC] for each in lists
+    ]
     nothing = b.add(memref.Alloca((), MemRefType((0,), type.element))).values[0]
-    return b.add(memref.ReinterpretCast(nothing, *dynamic, *lists, type)).values[0]
+    return b.add(memref.ReinterpretCast(nothing, offsets, sizes, strides, *lists, type)).values[0]
