@@ -109,6 +109,11 @@ def test_a_wrong_command_line_gets_a_fix(run, flags, message):
     assert message in err
 
 
+def test_a_pass_cannot_delete_the_function_that_it_is_nested_on(run):
+    status, out, err = run("--pass-pipeline=builtin.module(func.func(symbol-dce))", text=NESTED)
+    assert (status, out) == (1, "") and "needs to see all users of @a" in err
+
+
 def test_each_part_of_a_split_file_stands_alone(run):
     text = f"{TWICE}// -----\r\noops\n// -----\n{TWICE}"
     status, out, err = run("--split-input-file", text=text)

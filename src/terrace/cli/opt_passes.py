@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from terrace.errors import InputError
 from terrace.ir import Block, Operation, Region, Trait
 from terrace.ir.pipeline import PASSES, Context, NoOptions, Pass, Pipeline, Step
+from terrace.ir.symbols import symbol_name
 from terrace.ir.syntax.names import dialect_ops, find_op, suggestion
 
 _PACKAGE = Path(__file__).parents[1]
@@ -117,11 +118,14 @@ def _run_on(op: Operation, inner: Step, context: Context) -> None:
     if Trait.SYMBOL_TABLE in op.traits:
         inner.pass_(op, inner.options, context)
         return
-    home, following, alone = op.block, op.next, Block()
+    home, following, name, alone = op.block, op.next, symbol_name(op), Block()
     assert home
     alone.insert(op.detach())
     module = dialect_ops("builtin")["builtin.module"].create(regions=[Region(alone)])
     inner.pass_(module, inner.options, context)
+    if name not in map(symbol_name, alone):
+        fix = "run it on builtin.module"
+        raise UsageError(f"the pass {inner.name} needs to see all users of @{name}", fix=fix)
     for each in alone:
         home.insert(each.detach(), following)
 
