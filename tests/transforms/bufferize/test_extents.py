@@ -1,7 +1,10 @@
 """What is proved about symbolic boxes holds for every value of the symbols."""
 
+import math
 import random
 from itertools import product
+
+import pytest
 
 from terrace.transforms.bufferize.extents import (
     Range,
@@ -12,6 +15,7 @@ from terrace.transforms.bufferize.extents import (
     joined,
     symbol,
 )
+from terrace.transforms.bufferize.reshapes import common_shape
 
 
 def _number(size, n):
@@ -43,3 +47,20 @@ def test_proofs_agree_with_enumeration():
         for name, held in zip(proved, (disjoint(x, y), contains(x, y), both), strict=True):
             proved[name] += bool(held)
     assert min(proved.values()) > 50
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "common"),
+    [
+        ((2, 3, 4), (6, 4), (6, 4)),
+        ((4, 6), (3, 8), (24,)),
+        ((1, 6, 1), (2, 1, 3), (6,)),
+        ((1, 1), (), ()),
+    ],
+)
+def test_two_shapes_collapse_to_a_common_one(one, other, common):
+    shape, *groupings = common_shape(one, other)
+    assert shape == common
+    for sizes, groups in zip((one, other), groupings, strict=True):
+        assert tuple(math.prod(sizes[dim] for dim in group) for group in groups) == common
+        assert not common or [dim for group in groups for dim in group] == [*range(len(sizes))]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from terrace.dialects import arith, linalg, tensor, vector
-from terrace.dialects.linalg.whole import Pack, Softmax, UnPack, Winograd
+from terrace.dialects.linalg.whole import Pack, Softmax, UnPack
 from terrace.dialects.mixed import Index, Slice
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Builder, Operation, Use, Value
@@ -158,4 +158,4 @@ class ReaderModel(Model[Operation]):
         b.convert(op)
 
 
-MODELS.register("vector.scatter", Softmax, Winograd)(DestinationModel)
+MODELS.register("vector.scatter", Softmax)(DestinationModel)
