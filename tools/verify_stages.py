@@ -1,6 +1,6 @@
-"""Have upstream's mlir-opt 22 verify the IR after every step of the CPU's road.
+"""Have upstream's mlir-opt 22 verify the IR after every step of a target's road.
 
-    python tools/verify_stages.py FILE_OR_FOLDER...
+    python tools/verify_stages.py [--target cuda] FILE_OR_FOLDER...
 
 It exits with 0 only if every program takes every step, and mlir-opt accepts each outcome.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 from terrace import Error, api
 from terrace.ir import Operation
 from terrace.ir.pipeline import Observer, Step
-from terrace.road import CPU
+from terrace.road import CPU, CUDA
 from terrace.transforms.import_torch import import_torch
 
 
@@ -48,7 +48,9 @@ class Judge(Observer):
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("paths", nargs="+", type=Path, help=".mlir files, or folders of them")
-    paths = parser.parse_args().paths
+    parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
+    options = parser.parse_args()
+    paths, steps = options.paths, len((CPU if options.target == "cpu" else CUDA).steps)
     mlir_opt = shutil.which("mlir-opt", path="/usr/lib/llvm-22/bin") or shutil.which("mlir-opt-22")
     if not mlir_opt:
         sys.exit("mlir-opt 22 is missing: apt-get install mlir-22-tools")
@@ -59,13 +61,13 @@ def main() -> int:
     for file in files:
         judge = Judge(mlir_opt)
         try:
-            api.prepare(file, api.Options()).lower([judge])
+            api.prepare(file, api.Options(options.target)).lower([judge])
         except Error as error:
             judge.complaints.append(str(error))
         accepted += judge.accepted
-        if judge.complaints or judge.accepted + judge.unreadable != len(CPU.steps):
+        if judge.complaints or judge.accepted + judge.unreadable != steps:
             failed += 1
-            print(f"{file}: {judge.accepted} of {len(CPU.steps)} stages verified")
+            print(f"{file}: {judge.accepted} of {steps} stages verified")
             print(*judge.complaints[:1], sep="\n", flush=True)
     print(f"stages: {len(files) - failed} of {len(files)} programs ok, {accepted} stages verified")
     return int(failed > 0 or not files)

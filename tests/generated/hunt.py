@@ -30,7 +30,7 @@ class Case:
     """For `terrace.compile`. Code for a named `arch` is run by the interpreter."""
 
 
-def generate(seed):
+def generate(seed, target="cpu"):
     rng = random.Random(seed)
     element = rng.choice(["f32"] * 12 + list(DTYPES))
     most_elements = rng.choice([40, 400, 400, 4_000, 4_000, 40_000, 200_000])
@@ -43,6 +43,8 @@ def generate(seed):
     options = {"threads": rng.choice([1, 2, 3]), "strict": rng.random() < 0.25}
     if most_elements <= 400 and rng.random() < 0.2:
         options["arch"] = rng.choice(ARCHES)
+    if target != "cpu":
+        options = {"target": target, "strict": options["strict"]}
     if rng.random() < 0.2:
         options["donate"] = [i for i in range(len(p.arguments)) if rng.random() < 0.5]
     # Strict code must also round as the interpreter does, which whole numbers would not show.
@@ -101,10 +103,11 @@ def main():
     parser = argparse.ArgumentParser(description="Compare random programs with the interpreter.")
     parser.add_argument("--seeds", nargs=2, type=int, default=[0, 200], metavar=("FIRST", "END"))
     parser.add_argument("--save", type=Path, metavar="DIR", help="write failing programs here")
+    parser.add_argument("--target", choices=["cpu", "cuda-sim"], default="cpu")
     options = parser.parse_args()
     failures = 0
     for seed in range(*options.seeds):
-        case = generate(seed)
+        case = generate(seed, options.target)
         try:
             compare(case)
         except (AssertionError, terrace.Error) as error:

@@ -22,7 +22,7 @@ from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.attributes import DenseArrayAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.symbols import SymbolTable
-from terrace.ir.types import MemRefType
+from terrace.ir.types import DYNAMIC, MemRefType
 from terrace.transforms import launches
 from terrace.transforms.gpu import build, device
 from terrace.transforms.gpu.lanes import WIDEST_ACCESS
@@ -131,7 +131,9 @@ def _follows(member: Member, last: Member) -> bool:
     while between and between.all_effects() in Effects.PARTIAL | Effects.ALLOCATE:
         between = between.previous
     alike = number == last.op.attributes.get(GROUP) and len(member.axes) == len(last.axes)
-    return number is not None and alike and between is last.op
+    pairs = zip(member.sizes, last.sizes[: len(last.axes)], strict=False)
+    fitting = all(DYNAMIC in pair or pair[0] == pair[1] for pair in pairs)
+    return number is not None and alike and fitting and between is last.op
 
 
 def _plans(group: list[Member], widest: int, context: Context) -> Iterator[Plan]:

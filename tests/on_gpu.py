@@ -1,0 +1,60 @@
+"""Compiles IR for a GPU, and compares the simulator's results with the interpreter's."""
+
+import numpy as np
+from native import assert_same
+
+import terrace
+from terrace import api
+from terrace.backends.cuda.binary import kernels_of
+from terrace.target import Tuning
+
+
+def lowered(text, tuning=None, observers=(), **options):
+    compilation = api.prepare(terrace.parse(text, "test.mlir"), api.Options("cuda-sim", **options))
+    compilation.context.tuning = tuning or Tuning()
+    compilation.lower(observers)
+    return compilation
+
+
+def ptx_of(compilation):
+    return [kernel.ptx for kernel in kernels_of(compilation.module).values()]
+
+
+def outcome(program, arguments):
+    given = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+    results = program(*given)
+    results = results if isinstance(results, tuple) else (results,)
+    return [*results, *(x for x in given if isinstance(x, np.ndarray))]
+
+
+def agree(text, *calls, same=assert_same, **options):
+    """Each call leaves the same results and arguments on both. Returns the kernels' PTX."""
+    compilation = lowered(text, **options)
+    kernels = ptx_of(compilation)
+    assert kernels, "nothing ran on the device"
+    programs = compilation.link(), terrace.compile(terrace.parse(text), target="reference")
+    for arguments in calls:
+        for got, want in zip(*(outcome(each, arguments) for each in programs), strict=True):
+            same(got, want)
+    return kernels
+
+
+def whole(*shape, dtype=np.float32, seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(dtype)
+
+
+def launched(signature, body, threads=1, buffers=""):
+    """A program that is one launch of one block, in which %t is the thread's number."""
+    return f"""
+    func.func @main({signature}) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %threads = arith.constant {threads} : index
+      gpu.launch blocks(%bx, %by, %bz) in (%gx = %c1, %gy = %c1, %gz = %c1)
+          threads(%t, %ty, %tz) in (%sx = %threads, %sy = %c1, %sz = %c1) {buffers} {{
+        {body}
+        gpu.terminator
+      }}
+      return
+    }}"""
