@@ -26,7 +26,7 @@ from terrace.ir.types import DYNAMIC, MemRefType
 from terrace.printing import write_out
 
 _LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
-_MOST_THREADS, _MOST_RECORDED = 1024, 10_000
+_MOST_THREADS, _MOST_RECORDED, _MOST_KEPT = 1024, 10_000, 64
 
 
 class Command(NamedTuple):
@@ -137,11 +137,15 @@ class Host(Machine):
         return run
 
     def _sweep(self) -> None:
-        """Free what the program has freed. A replay would keep it all, and so need more memory."""
-        for allocation in [each for each in self.mirrors if each.freed_by]:
-            if (mirror := self.mirrors.pop(allocation)).address:
-                self.commands = None
-                mirror.release()
+        """Free what the program has freed, unless it is so little that a replay can keep it."""
+        freed = {each: mirror for each, mirror in self.mirrors.items() if each.freed_by}
+        sizes = [mirror.size for mirror in freed.values() if mirror.address]
+        largest = max((mirror.size for mirror in self.mirrors.values()), default=0)
+        if len(sizes) > _MOST_KEPT or sum(sizes) > 2 * largest:
+            self.commands = None
+        for allocation, mirror in freed.items():
+            if self.commands is None or not mirror.address:
+                self.mirrors.pop(allocation).release()
 
     def _launcher(self, op: gpu.LaunchFunc) -> Run:
         path = cast("tuple[str, str]", op.kernel)
