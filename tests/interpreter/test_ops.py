@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from interpreted import lists, program, results, trap
 
+import terrace
+
 PRELUDE = """
 memref.global "private" @grid : memref<3x4xi32>
   = dense<[[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]>
@@ -391,3 +393,20 @@ def test_torch_scatter_and_scan():
 def test_reaching_past_the_end_traps(body):
     message = trap(program("()", f"{body} // here\nreturn", PRELUDE))
     assert "out of bounds" in message or "sizes that disagree" in message
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_lanes_may_leave_a_view_but_not_its_allocation(target):
+    view = "memref<2x2xi32, strided<[4, 1], offset: 4>>"
+    text = program(
+        "(%i: index, %j: index) -> i32",
+        f"""{START} %s = memref.subview %m[1, 0] [2, 2] [1, 1] : {M} to {view}
+        %x = vector.load %s[%i, %j] : {view}, {V}
+        %r = vector.extract %x[3] : i32 from {V}
+        return %r : i32""",
+        PRELUDE,
+    )
+    compiled = terrace.compile(terrace.parse(text), target=target)
+    assert (compiled(0, 1), compiled(1, 0)) == (8, 11)
+    with pytest.raises(terrace.ExecutionError, match="out of bounds"):
+        compiled(1, 1)

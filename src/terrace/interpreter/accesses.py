@@ -1,7 +1,7 @@
 """Rules for the vector loads and stores that have no padding, and for gathers and scatters.
 
-Their lanes lie along the last dimension. They may run on into the next row of a dense base, as
-they do in memory, but never past its ends.
+Their lanes lie along the last dimension. As in memory, they may run on into the next row, and out
+of a view, but never out of its allocation.
 """
 
 import math
@@ -19,34 +19,41 @@ from terrace.ir import Operation
 from terrace.ir.types import Type, VectorType, row_major_strides
 
 
-def _lanes_key(base: Any, indices: Sequence[Any], offsets: Any) -> tuple[Any, ...]:
-    """The elements that lie `offsets` places after `base[indices]`."""
+def _lanes(base: Any, indices: Sequence[Any], offsets: Any) -> tuple[Any, tuple[Any, ...]]:
+    """What holds the elements that lie `offsets` places after `base[indices]`, and their key."""
     shape, offsets = base.shape[: len(indices)], offsets.astype(np.int64)
-    key = [*map(observed, indices[:-1]), observed(indices[-1]) + offsets] if indices else []
-    dense = row_major_strides(shape)
-    if len(key) > 1 and (not isinstance(base, Buffer) or base.strides == dense):
-        flat = sum(index * stride for index, stride in zip(key, dense, strict=True))
-        if np.all((flat >= 0) & (flat < math.prod(shape))):
-            checked_indices(indices[:-1], shape)
-            return np.unravel_index(flat, shape)
-    if not key and offsets.any():
-        raise Trap("is out of bounds: its base has one element")
-    return checked_indices(key, shape)
+    if not indices:
+        if offsets.any():
+            raise Trap("is out of bounds: its base has one element")
+        return base, ()
+    key = [*checked_indices(indices[:-1], shape), observed(indices[-1]) + offsets]
+    is_buffer = isinstance(base, Buffer)
+    strides = base.strides if is_buffer else row_major_strides(shape)
+    if strides[-1] == 1:
+        flat = sum(index * stride for index, stride in zip(key, strides, strict=True))
+        if is_buffer:
+            count = (base.allocation.bytes.size - base.base) // base.element_bytes
+            if np.all((flat >= -base.offset) & (flat < count - base.offset)):
+                return base.view((count,), None, 0), (flat + base.offset,)
+        elif np.all((flat >= 0) & (flat < math.prod(shape))):
+            return base, np.unravel_index(flat, shape)
+    return base, checked_indices(key, shape)
 
 
-def block_key(base: Buffer, indices: Sequence[Any], type: Type) -> tuple[Any, ...]:
-    """The elements of a scalar or a vector of this type that starts at `base[indices]`."""
+def block(base: Buffer, indices: Sequence[Any], type: Type) -> tuple[Buffer, tuple[Any, ...]]:
+    """What holds the scalar or vector of this type that starts at `base[indices]`, and its key."""
     if base.inner or not isinstance(type, VectorType) or not type.shape:
-        return checked_indices(indices, base.shape)
+        return base, checked_indices(indices, base.shape)
     if len(indices) < type.rank and type.size == 1:
-        return (*checked_indices(indices, base.shape), *[None] * type.rank)
+        return base, (*checked_indices(indices, base.shape), *[None] * type.rank)
     if type.rank == 1 and 0 <= (first := int(indices[-1])) <= base.shape[-1] - type.shape[0]:
-        return (*checked_indices(indices[:-1], base.shape), slice(first, first + type.shape[0]))
+        row = checked_indices(indices[:-1], base.shape)
+        return base, (*row, slice(first, first + type.shape[0]))
     *rows, lanes = np.ix_(*(np.arange(size) for size in type.shape))
     starts = list(map(observed, indices))
     for dim, steps in enumerate(rows, len(starts) - type.rank):
         starts[dim] = starts[dim] + steps
-    return _lanes_key(base, starts, lanes)
+    return _lanes(base, starts, lanes)
 
 
 @rule(vector.Load)
@@ -54,7 +61,7 @@ def load(op: vector.Load) -> Run:
     type = op.result.type
 
     def run(_: Frame, base: Any, *indices: Any) -> Any:
-        return base[block_key(base, indices, type)]
+        return take(*block(base, indices, type))
 
     return run
 
@@ -64,20 +71,23 @@ def store(op: vector.Store) -> Run:
     type = op.value.type
 
     def run(_: Frame, value: Any, base: Buffer, *indices: Any) -> None:
-        base[block_key(base, indices, type)] = value
+        holder, key = block(base, indices, type)
+        holder[key] = value
 
     return run
 
 
-def _chosen(frame: Frame, op: Operation, base: Any, operands: Sequence[Any]) -> tuple[Any, Any]:
-    """The lanes that a masked access touches, and the key of their elements, or None."""
+def _chosen(
+    frame: Frame, op: Operation, base: Any, operands: Sequence[Any]
+) -> tuple[Any, Any, Any]:
+    """The lanes that a masked access touches, what holds their elements, and a key or None."""
     rank = op.segments[1]
     *picks, mask, _ = operands[rank:]
     mask = np.asarray(mask)
     if outer := outer_mask(op):
         mask = mask & observed(frame.values[outer])
     if not mask.any():
-        return mask, None
+        return mask, base, None
     if picks:
         offsets = observed(take(picks[0], mask))
     elif op.name in ("vector.expandload", "vector.compressstore"):
@@ -87,14 +97,14 @@ def _chosen(frame: Frame, op: Operation, base: Any, operands: Sequence[Any]) -> 
         starts = list(map(observed, operands[:rank]))
         for dim, steps in enumerate(rows, rank - mask.ndim):
             starts[dim] = starts[dim] + steps
-        return mask, _lanes_key(base, starts, offsets)
-    return mask, _lanes_key(base, operands[:rank], offsets)
+        return mask, *_lanes(base, starts, offsets)
+    return mask, *_lanes(base, operands[:rank], offsets)
 
 
 @rule(vector.MaskedReading, vector.Gather)
 def masked_read(op: Operation) -> Run:
     def run(frame: Frame, base: Any, *operands: Any) -> Any:
-        mask, key = _chosen(frame, op, base, operands)
+        mask, base, key = _chosen(frame, op, base, operands)
         return operands[-1] if key is None else updated(operands[-1], mask, take(base, key))
 
     return run
@@ -103,7 +113,7 @@ def masked_read(op: Operation) -> Run:
 @rule(vector.MaskedWriting, vector.Scatter)
 def masked_write(op: Operation) -> Run:
     def run(frame: Frame, base: Any, *operands: Any) -> Any:
-        mask, key = _chosen(frame, op, base, operands)
+        mask, base, key = _chosen(frame, op, base, operands)
         if key is None:
             return base
         if not isinstance(base, Buffer):

@@ -10,7 +10,7 @@ import numpy as np
 
 from terrace.dialects import affine
 from terrace.errors import UnsupportedError
-from terrace.interpreter.accesses import block_key
+from terrace.interpreter.accesses import block
 from terrace.interpreter.arith import combiner, identity
 from terrace.interpreter.control import points, trips
 from terrace.interpreter.loops import Trips
@@ -157,7 +157,8 @@ def load(op: affine.Load | affine.VectorLoad) -> Run:
     apply, type = _observing(op.map), op.result.type
 
     def run(_: Frame, buffer: Buffer, *operands: Any) -> Any:
-        return buffer[block_key(buffer, apply(operands), type)]
+        holder, key = block(buffer, apply(operands), type)
+        return holder[key]
 
     return run
 
@@ -167,7 +168,8 @@ def store(op: affine.Store | affine.VectorStore) -> Run:
     apply, type = _observing(op.map), op.value.type
 
     def run(_: Frame, value: Any, buffer: Buffer, *operands: Any) -> None:
-        buffer[block_key(buffer, apply(operands), type)] = value
+        holder, key = block(buffer, apply(operands), type)
+        holder[key] = value
 
     return run
 

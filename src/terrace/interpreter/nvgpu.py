@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from terrace.dialects import nvgpu
-from terrace.interpreter.accesses import block_key
+from terrace.interpreter.accesses import block
 from terrace.interpreter.gpu import TOKEN, thread_of
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer
-from terrace.interpreter.values import Trap, updated
+from terrace.interpreter.values import Trap, take, updated
 from terrace.ir.types import VectorType
 
 
@@ -24,9 +24,9 @@ def start_copy(op: nvgpu.AsyncCopy) -> Run:
             raise Trap(f"is to read {count} elements, but copies {size}")
         data = np.zeros(size, target.dtype)
         if count:
-            read = source[block_key(source, indices, VectorType((count,), element))]
+            read = take(*block(source, indices, VectorType((count,), element)))
             data = updated(data, slice(count), read)
-        key = block_key(target, operands[:rank], VectorType((size,), element))
+        target, key = block(target, operands[:rank], VectorType((size,), element))
         target.reserve(key, op)
         thread_of(frame).copies[-1].append((target, key, data))
         return TOKEN

@@ -159,7 +159,7 @@ _VIEWS = (
 )
 
 
-def _allocation(buffer: AnyValue) -> AnyValue | None:
+def allocation_of(buffer: AnyValue) -> AnyValue | None:
     """The whole allocation that a buffer is a view of, if that is in sight."""
     while (op := buffer.producer) and isinstance(op, _VIEWS):
         buffer = op.operands[0]
@@ -176,7 +176,7 @@ def reinterpretation(op: memref.ReinterpretCast, g: Guard) -> None:
     (offset,), sizes, strides = op.slice
     for size in sizes:
         g.at_least(size, 0, "has a negative size; pass one that is at least 0")
-    if (whole := _allocation(op.source)) is None:
+    if (whole := allocation_of(op.source)) is None:
         return
     total = multiply(g.b, *map(g.index, extents(whole)))
     reaches = [multiply(g.b, add(g.b, n, -1), s) for n, s in zip(sizes, strides, strict=True)]

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from terrace.analysis.shapes import Extent
-from terrace.dialects import arith, vector
+from terrace.dialects import arith, memref, vector
 from terrace.dialects.mixed import Index, mix
 from terrace.ir import AnyValue, Value
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseElements
 from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType
-from terrace.transforms.checks.accesses import span
+from terrace.transforms.checks.accesses import allocation_of, span
 from terrace.transforms.checks.guard import Guard, checks, extents, out_of_bounds
 from terrace.transforms.checks.scalars import every_lane
 from terrace.transforms.indices import add, multiply
@@ -89,12 +89,27 @@ def lane(op: vector.Extract | vector.Insert, g: Guard) -> None:
             g.inside(index, whole, dim)
 
 
+def _place(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> Index:
+    """How many elements into its allocation `base[indices]` lies."""
+    type = base.typed(MemRefType).type
+    types = [MemRefType((), type.element, None, type.space), *[INDEX] * (1 + 2 * type.rank)]
+    metadata = g.b.add(memref.ExtractStridedMetadata.create([base], [1], types))
+    for dim, index in enumerate(indices[:-1]):
+        g.inside(index, base, dim)
+    pairs = zip(indices, metadata.strides, strict=True)
+    return add(g.b, metadata.offset, *(multiply(g.b, index, stride) for index, stride in pairs))
+
+
 def _run(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, Index]:
     """Where consecutive elements start, and how many there is room for in all.
 
-    They may run on from one row of a dense buffer into the next, as they do upstream.
+    They may run on from one row of a dense buffer into the next, as they do upstream, and out
+    of a view whose allocation is in sight.
     """
     type, sizes = base.typed(ShapedType).type, [g.index(extent) for extent in extents(base)]
+    whole = allocation_of(base) if isinstance(type, MemRefType) and indices else None
+    if whole and whole is not base and base.typed(MemRefType).type.strided.strides[-1] == 1:
+        return _place(base, indices, g), multiply(g.b, *map(g.index, extents(whole)))
     if isinstance(type, MemRefType) and type.layout is not None and indices:
         for dim, index in enumerate(indices[:-1]):
             g.inside(index, base, dim)
