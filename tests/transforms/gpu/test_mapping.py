@@ -155,7 +155,8 @@ def test_a_long_column_sum_runs_in_parts():
 
 def test_an_index_that_fails_in_a_team_is_an_error():
     text = """
-    func.func @main(%t: tensor<8xf32>, %i: tensor<2x300xindex>, %s: tensor<2xf32>) -> tensor<2xf32> {
+    func.func @main(%t: tensor<8xf32>, %i: tensor<2x300xindex>, %s: tensor<2xf32>)
+        -> tensor<2xf32> {
       %r = linalg.generic {iterator_types = ["parallel", "reduction"],
           indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>]}
           ins(%i : tensor<2x300xindex>) outs(%s : tensor<2xf32>) {
@@ -169,7 +170,7 @@ def test_an_index_that_fails_in_a_team_is_an_error():
     indices = whole(2, 300, dtype=np.int64) + 3
     assert any("shfl" in ptx for ptx in agree(text, [whole(8), indices, whole(2)]))
     indices[1, 0] = 8
-    with pytest.raises(terrace.Error, match=r"test\.mlir:7"):
+    with pytest.raises(terrace.Error, match=r"test\.mlir:8"):
         lowered(text).link()(whole(8), indices, whole(2))
 
 

@@ -12,6 +12,8 @@ from terrace.transforms.schedule.tasks import ONE_TASK, panel_bytes
 from terrace.transforms.structured import build
 
 _LEAST_TASKS = 8
+_ONE_BLOCK = 1 << 17
+"""The trips that one block of a GPU makes in about the time that more launches would take."""
 
 
 def find_groups(block: Block, context: Context) -> list[Group]:
@@ -146,6 +148,6 @@ def _objection_on_gpu(group: Group) -> str:
         ):
             return "it needs more of the contraction's result than one thread has"
     work = max(nests.nominal_count(nests.loop_sizes(op)) for op in group.members)
-    if work > ONE_TASK and nests.nominal_count(group.axis_sizes()) < _LEAST_TASKS:
+    if work > _ONE_BLOCK and nests.nominal_count(group.axis_sizes()) < _LEAST_TASKS:
         return "the two share too few parallel trips to keep the GPU busy"
     return ""
