@@ -75,9 +75,17 @@ def loops(op: linalg.Structured, kind: str) -> list[int]:
 
 def loop_sizes(op: linalg.Structured) -> tuple[int, ...]:
     """Each loop's trip count, or DYNAMIC."""
-    sizes = [DYNAMIC] * len(op.iterators)
-    for access in accesses(op):
-        for expr, size in zip(access.map.results, access.shape, strict=True):
+    return _loop_sizes(len(op.iterators), op.maps, tuple([use.value.type for use in op.slots]))
+
+
+@lru_cache(4096)
+def _loop_sizes(
+    count: int, maps: tuple[AffineMap, ...], types: tuple[Type, ...]
+) -> tuple[int, ...]:
+    sizes = [DYNAMIC] * count
+    for each, type in zip(maps, types, strict=True):
+        shape = type.shape if isinstance(type, RankedTensorType | MemRefType) else ()
+        for expr, size in zip(each.results, shape, strict=True):
             if isinstance(expr, Dim) and size != DYNAMIC:
                 sizes[expr.position] = size
     return tuple(sizes)
@@ -169,9 +177,10 @@ def _cover(written: tuple[AffineMap, ...], iterators: tuple[str, ...]) -> bool:
 
 def is_elementwise(op: linalg.Generic) -> bool:
     """Whether each element of each result is computed afresh from the inputs alone."""
+    count = len(op.inputs)
     return (
-        all(access.map.is_permutation for access in outputs(op))
-        and not any(argument.uses for argument in op.body.entry.arguments[len(op.inputs) :])
+        all(each.is_permutation for each in op.maps[count:])
+        and not any(argument.uses for argument in op.body.entry.arguments[count:])
         and is_regular(op)
     )
 

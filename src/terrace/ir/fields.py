@@ -67,9 +67,7 @@ class Field:
 
 class OperandField(Field):
     def values(self, op: Operation) -> tuple[Value[Any], ...]:
-        start, segments = 0, op.segments
-        for count in segments[: self.position]:
-            start += count
+        start = sum((segments := op.segments)[: self.position])
         return tuple(map(_VALUE, op.slots[start : start + segments[self.position]]))
 
     def assign(self, op: Operation, values: Sequence[AnyValue]) -> None:

@@ -1,12 +1,12 @@
 """The one rewrite driver: it applies rules, and deletes dead ops, until nothing changes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, Literal, TypeVar
 
 from terrace.errors import CompilerBugError
 from terrace.ir.builder import Builder
-from terrace.ir.core import AnyValue, Effects, Operation, OpT, Trait, Value
+from terrace.ir.core import AnyValue, Block, Effects, Operation, OpT, Trait, Value
 
 Outcome = AnyValue | Sequence[AnyValue] | Literal[True] | None
 """What replaces the op's results; True if the rule changed or erased it; None if untouched."""
@@ -40,9 +40,11 @@ class Rules:
 
 def is_dead(op: Operation) -> bool:
     """Whether erasing `op` could change nothing that anybody sees."""
+    for value in op.values:
+        if value.uses:
+            return False
     return (
-        not any(value.uses for value in op.values)
-        and Trait.TERMINATOR not in op.traits
+        Trait.TERMINATOR not in op.traits
         and "sym_name" not in op.properties
         and op.all_effects() in _UNSEEN
     )
@@ -57,6 +59,7 @@ def erase_dead(root: Operation) -> None:
 def rewrite(root: Operation, rules: Rules) -> bool:
     """Rewrite the ops inside `root` to a fixed point, and tell whether anything changed."""
     pending = dict.fromkeys(reversed(root.walk()[1:]))  # A stack without repeats.
+    known, reached_far = set(pending), False
     budget = _REWRITES_PER_OP * (len(pending) + 1)
     by_class: dict[type[Operation], list[Rule]] = {}
     changed = False
@@ -66,7 +69,11 @@ def rewrite(root: Operation, rules: Rules) -> bool:
             if op is not None and op is not root:
                 pending.setdefault(op)
 
-    while pending:
+    while pending or reached_far:
+        if not pending:
+            revisit(reversed(root.walk()))
+            reached_far = False
+            continue
         op, _ = pending.popitem()
         if (block := op.block) is None:
             continue
@@ -91,15 +98,42 @@ def rewrite(root: Operation, rules: Rules) -> bool:
             op.erase()
         elif outcome is not None and outcome is not True:
             op.replace([outcome] if isinstance(outcome, Value) else outcome)
-        # What the rule added lies between the op's old neighbours.
-        new = following.previous if following and following.block is block else block.last
-        while new is not None and new is not previous:
-            revisit(reversed(new.walk()))
-            new = new.previous
+        # A rule that erased a neighbour changed more than its op, so all get another turn later.
+        reached_far |= any(end and end.block is not block for end in (previous, following))
+        for new in _between(block, previous, op, following, known):
+            revisit(reversed(inside := new.walk()))
+            known.update(inside)
         # An operand may now be dead, or have one user left that can absorb it.
         revisit(next(iter(value.uses)).op for value in used if len(value.uses) == 1)
         revisit(value.producer for value in used if len(value.uses) <= 1)
     return changed
+
+
+def _between(
+    block: Block,
+    previous: Operation | None,
+    op: Operation,
+    following: Operation | None,
+    known: set[Operation],
+) -> Iterator[Operation]:
+    """From last to first, the ops between `op`'s old neighbours: those that a rule added.
+
+    If the rule erased a neighbour, the next known op takes its place. To go on to the end of the
+    block instead would make each such rewrite cost as much as the whole program.
+    """
+    lost_start, lost_end = (bool(end and end.block is not block) for end in (previous, following))
+    new = following.previous if following and not lost_end else block.last
+    if lost_end and (anchor := next((o for o in (op, previous) if o and o.block is block), None)):
+        new = anchor
+        while new.next and new.next not in known:
+            new = new.next
+    is_placed = not lost_end or op.block is block
+    while new is not None and new is not previous:
+        is_last = lost_start and is_placed and new is not op and new in known
+        yield new
+        if is_last:
+            return
+        new = new.previous
 
 
 def rewrite_once(root: Operation, rules: Rules) -> None:

@@ -7,7 +7,7 @@ from terrace.analysis.shapes import Extent
 from terrace.dialects import arith, func, linalg, math, memref, scf, tensor
 from terrace.dialects.mixed import Index, Sliced, mix
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
-from terrace.ir.affine import Const, Dim, Expr
+from terrace.ir.affine import AffineMap, Const, Dim, Expr
 from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType, dtype_of
 from terrace.transforms.checks.guard import Guard, checks, extents
 from terrace.transforms.indices import add, apply, folded, multiply
@@ -84,8 +84,8 @@ def structured(op: linalg.Structured, g: Guard) -> None:
         for operand, map in zip(op.operands, op.maps, strict=True)
         if isinstance(operand.type, ShapedType) and map.results
     ]
-    if all(map.positions and min(x.typed(ShapedType).type.shape) > 0 for x, map in shaped):
-        return  # The verifier has compared them.
+    if _fit_statically(shaped):
+        return
     loops = loop_extents(op)
     for first, *others in loops:
         for other in others:
@@ -98,6 +98,18 @@ def structured(op: linalg.Structured, g: Guard) -> None:
         for expr, extent in zip(map.results, extents(operand), strict=True):
             if not isinstance(expr, Dim) and not _is_window_inside(op, expr, extent, g):
                 _window(expr, [found[0] for found in loops], extent, g)
+
+
+def _fit_statically(shaped: Sequence[tuple[AnyValue, AffineMap]]) -> bool:
+    """Whether each index is a loop's, with one static size, or a constant that is in bounds."""
+    sizes: dict[Expr, int] = {}
+    for operand, map in shaped:
+        for expr, size in zip(map.results, operand.typed(ShapedType).type.shape, strict=True):
+            if isinstance(expr, Const) and 0 <= expr.value < size:
+                continue
+            if not isinstance(expr, Dim) or size <= 0 or sizes.setdefault(expr, size) != size:
+                return False
+    return True
 
 
 def _is_window_inside(op: linalg.Structured, expr: Expr, extent: Extent, g: Guard) -> bool:

@@ -26,7 +26,7 @@ from terrace.backends.cpu.emit.code import (
 )
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import Buffer, all_kinds, kinds
-from terrace.dialects import func
+from terrace.dialects import func, gpu
 from terrace.errors import UNKNOWN, UnsupportedError
 from terrace.ir import AnyValue, Block, Operation, Region, Value
 from terrace.ir.dominance import reverse_postorder
@@ -91,6 +91,8 @@ class Module:
         texts: list[str] = []
         for function, (code, head) in emitted.items():
             is_small = not self.unit.callees[function] and len(function.walk()) < _INLINED_OPS
+            # A launch takes far longer than a call, and a deep model has thousands of them.
+            is_small = is_small and not (is_host and function.find(gpu.LaunchFunc))
             is_root = function in self.unit.roots
             if function not in hot:
                 head += QUICK
