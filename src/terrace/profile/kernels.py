@@ -65,7 +65,7 @@ def table(rows: Sequence[Row], peaks: Peaks) -> list[str]:
     places = excerpts(place for row in rows for place in row.locations)
     total = sum(row.seconds for row in rows) or 1.0
     heads = "kernel", "ms", "share", "calls", "GFLOP/s", "GB/s", "of limit", "loops", "source:line"
-    cells = [list(heads)]
+    cells: list[list[str]] = [list(heads)]
     for row in rows:
         loops = ["?" if n == DYNAMIC else str(n) for n in row.work.loops] if row.work else []
         cells.append(
