@@ -16,6 +16,7 @@ import numpy as np
 
 from terrace.api import Compilation
 from terrace.comparison import TOLERANCES, Array, difference
+from terrace.dialects import gpu
 from terrace.errors import CompilerBugError, ExecutionError, Note, UnsupportedError
 from terrace.interpreter import Interpreter
 from terrace.ir import Operation
@@ -115,6 +116,8 @@ class _Checker(Observer):
         self.report(Stage(name, verdict))
 
     def after(self, step: Step, module: Operation, seconds: float) -> None:
+        if module.find(gpu.Binary):  # Only the device runs these, and it comes next.
+            return
         before, self.structure = self.structure, _structure(module)
         if step.name == _PLACES_FREES:
             self.check_leaks = True

@@ -90,7 +90,11 @@ def store(d: Decoder) -> Run:
 def convert_address(d: Decoder) -> Run:
     window = np.uint64(WINDOWS[d.need(*WINDOWS)])
     shift, dtype = np.subtract if d.take("to") else np.add, TYPES[d.need("u64")]
-    return d.compute(lambda address: shift(address, window), dtype, [dtype])
+
+    def moved(address: Array) -> Array:
+        return shift(address, window)
+
+    return d.compute(moved, dtype, [dtype])
 
 
 _UPDATES: dict[str, Callable[[Array, Array], Array]] = {

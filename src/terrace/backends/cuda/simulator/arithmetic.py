@@ -22,6 +22,7 @@ from terrace.backends.cuda.simulator.memory import WORDS
 from terrace.interpreter import floats
 
 Function = Callable[..., Array]
+Binary = Callable[[Array, Array], Array]
 _WORD, _FLAG = TYPES["u32"], TYPES["pred"]
 
 
@@ -34,14 +35,9 @@ def _quotient(a: Array, b: Array) -> Array:
     return (a - np.fmod(a, b)) // b
 
 
-def _objects(function: Function, dtype: DType, *values: Array) -> Array:
-    """Apply a function to Python's integers, for results that need more than 64 bits."""
-    return (function(*(each.astype(object) for each in values)) % 2**64).astype("u8").astype(dtype)
-
-
 def _high(a: Array, b: Array) -> Array:
     if a.itemsize == 8:
-        return _objects(lambda x, y: x * y >> 64, a.dtype, a, b)
+        return (a.astype(object) * b.astype(object) >> 64).astype(a.dtype)
     return (a.astype(f"{a.dtype.kind}8") * b >> 8 * a.itemsize).astype(a.dtype)
 
 
@@ -49,11 +45,11 @@ def _reciprocal_root(x: Array) -> Array:
     return (1 / np.sqrt(x.astype(np.float64))).astype(x.dtype)
 
 
-def _in_double(function: Function) -> Function:
+def _in_double(function: Function) -> Callable[[Array], Array]:
     return lambda x: function(x.astype(np.float64)).astype(x.dtype)
 
 
-def _skipping_nan(function: Function) -> Function:
+def _skipping_nan(function: Function) -> Binary:
     return lambda a, b: function(np.where(a != a, b, a), np.where(b != b, a, b))
 
 
@@ -220,7 +216,7 @@ def select(d: Decoder) -> Run:
     return d.compute(chosen, dtype, [dtype, dtype, _FLAG])
 
 
-_COMPARISONS: dict[str, Function] = {
+_COMPARISONS: dict[str, Binary] = {
     "eq": np.equal,
     "ne": lambda a, b: (a < b) | (a > b),
     "lt": np.less,

@@ -199,7 +199,7 @@ class _Schedule:
                     if count == np.count_nonzero(group):
                         mask = whole
             lanes.position, lanes.mask = position, mask
-            if not isinstance(action, tuple):
+            if callable(action):
                 action(lanes)
                 position += 1
                 continue

@@ -51,7 +51,8 @@ def _to_float(mode: str | None, dtype: DType) -> Convert:
             wrong, goal = abs(wide) > abs(exact), 0.0
         else:
             wrong, goal = (wide > exact, -np.inf) if mode == "rm" else (wide < exact, np.inf)
-        return np.where(wrong, np.nextafter(near, dtype.type(goal)), near)
+        other: Array = np.nextafter(near, np.array(goal, dtype))
+        return np.where(np.asarray(wrong, bool), other, near)
 
     return convert
 

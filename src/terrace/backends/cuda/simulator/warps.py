@@ -39,11 +39,15 @@ def trap(d: Decoder) -> Run:
     return run
 
 
+def _nothing(_: Lanes) -> None:
+    pass
+
+
 @rule("bar", "barrier")
 def barrier(d: Decoder) -> Meeting:
     d.need("sync")
     if d.take("warp"):
-        return Meeting(lambda _: None, members=d.reader(d.operands(1)[0], _WORD))
+        return Meeting(_nothing, members=d.reader(d.operands(1)[0], _WORD))
     d.take("cta")
     d.take("aligned")
 
