@@ -81,10 +81,10 @@ class Host(Machine):
             raise ExecutionError(f"assertion failed: {message}", location, fix) from None
 
     def mirror(self, allocation: Allocation, is_blank: bool = False) -> Mirror:
-        if found := self.mirrors.get(allocation) or self.lasting.get(allocation):
-            return found
         if allocation.undefined is not None:  # We cannot see what kernels write.
             allocation.undefined[:] = 0
+        if found := self.mirrors.get(allocation) or self.lasting.get(allocation):
+            return found
         data = allocation.bytes
         made = Mirror(self.device, data, is_constant=not data.flags.writeable, is_blank=is_blank)
         if allocation.kind == "global":
