@@ -18,6 +18,7 @@ from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.memory import plan_memory
 from terrace.transforms.outline import outline_kernels
 from terrace.transforms.pipelining import pipeline_loops
+from terrace.transforms.pipelining.prefetch import insert_prefetches
 from terrace.transforms.simplify import simplify
 from terrace.transforms.sink import sink
 from terrace.transforms.split_reductions import split_reductions
@@ -58,6 +59,7 @@ CPU = Pipeline(
     ),
     Step(lower_to_loops, after={one_shot_bufferize: "loops load from buffers"}),
     Step(map_to_launches, after={one_shot_bufferize: "a launch takes buffers"}),
+    Step(insert_prefetches, optional=True, after={map_to_launches: "it fetches for the next task"}),
     *_TO_KERNELS,
     Step(threads_to_loops, after={outline_kernels: "it works on one kernel at a time"}),
     Step(compile_kernels, after={threads_to_loops: "a task has no barriers"}),

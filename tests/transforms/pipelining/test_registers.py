@@ -90,6 +90,10 @@ def test_a_check_still_precedes_its_load():
 
 
 STOPPED = {
+    "memref.atomic_rmw stops a load": [
+        read("%v"),
+        f"%old = memref.atomic_rmw addf %zero, %own[%i, %c0] : (f32, {BUFFER}) -> f32",
+    ],
     "vector.store stops a load, as it may change": [read("%v"), store("%y")],
     "cf.assert may stop the program": [GATHER, CHECK, read("%v", row="%row"), store("%own")],
     "vector.contract stops a load, as it is a contraction": [

@@ -73,10 +73,12 @@ def _buffers(values: Iterable[AnyValue]) -> list[AnyValue]:
 
 
 def _changed(op: Operation) -> list[AnyValue]:
-    """The buffers that an op changes. None means that it may change any."""
+    """The buffers that an op changes. An empty list means that it may change any."""
     match op:
         case memref.Copy() | nvgpu.AsyncCopy():
             return [op.target]
+        case memref.AtomicRMW() | memref.GenericAtomicRMW():
+            return []  # It may be how the thread learns of another one's stores.
         case linalg.Structured():
             return _buffers(op.outputs)
         case _:

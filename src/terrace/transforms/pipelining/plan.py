@@ -1,5 +1,6 @@
 """What was decided for one loop, and the remark that says so."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -31,9 +32,12 @@ class Plan:
 
     def remark(self, schedule: Schedule) -> Remark:
         notes = list(self.limits)
-        for load, place in self.loads.items():
-            trips = f"{self.ahead[load]} trip{'s' * (self.ahead[load] > 1)}"
-            notes.append(Note(load.location, f"{describe(load)} runs {trips} ahead, into {place}"))
+        alike = Counter(
+            (x.location, describe(x), self.ahead[x], to) for x, to in self.loads.items()
+        )
+        for (location, name, trips, to), count in alike.items():
+            message = f"{name} runs {trips} trip{'s' * (trips > 1)} ahead, into {to}"
+            notes.append(Note(location, message + f" ({count} times)" * (count > 1)))
         for load, obstacle in self.stopped.items():
             notes.append(Note(load.location, f"{describe(load)} does not run ahead"))
             notes.append(Note(obstacle.op.location, f"this {obstacle.op.name} {obstacle.reason}"))

@@ -21,7 +21,6 @@ from terrace.dialects import vector
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue
 from terrace.ir.affine import Dim
-from terrace.ir.attributes import IntegerAttr
 from terrace.ir.types import Type, VectorType, element_type
 
 
@@ -120,16 +119,7 @@ def _layout(
             [code.op("and", x, y) for x, y in zip(inside, masks, strict=True)] if masks else inside
         )
     rows = box(code, buffer, start, shape, strides, masks)
-    if isinstance(ahead := op.attributes.get("terrace.prefetch"), IntegerAttr) and rows:
-        _prefetch(code, rows, ahead.value, isinstance(op, vector.TransferWrite))
     return [i for _, i in pairs], rows
-
-
-def _prefetch(code: Code, rows: Sequence[Row], ahead: int, for_writing: bool) -> None:
-    """Ask for the cache lines `ahead` bytes past a contiguous vector. No address can fault."""
-    for offset in range(ahead, ahead + sum(row.width * row.size for row in rows), 64):
-        line = code.value(POINTER, f"getelementptr i8, {rows[0].pointer}, i64 {offset}")
-        code.do(f"call void @llvm.prefetch({line}, i32 {int(for_writing)}, i32 2, i32 1)")
 
 
 def box(
