@@ -160,8 +160,8 @@ def _launch(plan: Plan, widest: int, context: Context) -> None:
     members, b = plan.members, Builder.before(plan.members[-1].op)
     b.location = max(members, key=lambda each: (each.reduces, len(each.loops))).op.location
     rows = dict.fromkeys(place.value for place in places_of(members) if place.is_open)
-    even = rows and widest > 1 and _plan([replace(m, even=True) for m in members], widest, context)
-    if even:
+    evened = [replace(member, even=True) for member in members]
+    if rows and widest > 1 and (even := _plan(evened, widest, context)):
         lengths = dict.fromkeys(size_of(b, v, v.typed(MemRefType).type.rank - 1) for v in rows)
         spare = add(b, *(apply(b, Dim(0) % EVEN, [length]) for length in lengths))
         branches = Block(), Block()

@@ -28,8 +28,8 @@ class Digit(NamedTuple):
 
     axis: int
     scale: int
-    count: int | None = None
-    """None if it covers the rest of the axis."""
+    base: int | None = None
+    """How many values it takes, or None if it covers the rest of the axis."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def plan_points(members: Sequence[Member], widest: int) -> PointPlan:
 def build_points(host: Builder, plan: PointPlan) -> None:
     members, digits = plan.members, plan.digits
     sizes = axis_counts(host, members)
-    counts = [count or apply(host, Dim(0) // scale, [sizes[axis]]) for axis, scale, count in digits]
+    counts = [base or apply(host, Dim(0) // scale, [sizes[axis]]) for axis, scale, base in digits]
     total = multiply(host, *counts)
     threads = min(total, _THREADS) if isinstance(total, int) else _THREADS
     kernel = build.Kernel(host, build.pieces(host, total, threads), threads)

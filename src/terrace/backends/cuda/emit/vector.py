@@ -150,7 +150,8 @@ def multi_reduction(e: Emitter, op: vector.MultiReduction) -> None:
     elements, starts, dims = e.elements(op.source), e.elements(op.acc), sorted(op.reduction_dims)
     rows = np.moveaxis(_positions(op.source), dims, range(-len(dims), 0)).reshape(len(starts), -1)
     step = functools.partial(combine, e, op.kind, op.source.type.element)
-    pairs = zip(rows.tolist(), starts, strict=True)
+    picks: list[list[int]] = rows.tolist()
+    pairs = zip(picks, starts, strict=True)
     e.bind(op.result, [functools.reduce(step, (elements[i] for i in row), x) for row, x in pairs])
 
 
@@ -191,6 +192,7 @@ def contract(e: Emitter, op: vector.Contract) -> None:
         for each, place in zip(op.indexing_maps, places, strict=True)
     ]
     totals = list(e.elements(op.acc))
-    for x, y, total in zip(*picks, strict=True):
+    triples: list[list[int]] = np.stack(picks, axis=1).tolist()
+    for x, y, total in triples:
         totals[total] = multiply_accumulate(e, op.kind, type, xs[x], ys[y], totals[total])
     e.bind(op.result, totals)
