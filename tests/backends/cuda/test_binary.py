@@ -63,7 +63,7 @@ def test_cubins_are_written(source, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--target", "cuda", "--emit", "cubin"], "terrace[cuda]"),
+        (["--target", "cuda", "--emit", "cubin"], "pip install nvidia-cuda-nvcc"),
         (["--target", "cuda", "--emit", "llvm"], "has no llvm code"),
         (["--emit", "ptx"], "has no ptx code"),
     ],

@@ -174,6 +174,20 @@ def test_an_index_that_fails_in_a_team_is_an_error():
         lowered(text).link()(whole(8), indices, whole(2))
 
 
+def test_a_window_does_not_give_its_loop_a_size():
+    text = """
+    func.func @main(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
+      %r = linalg.generic {iterator_types = ["parallel"],
+          indexing_maps = [affine_map<(i) -> (i + 0)>, affine_map<(i) -> (i)>]}
+          ins(%x : tensor<?xf32>) outs(%y : tensor<?xf32>) {
+      ^bb0(%a: f32, %b: f32):
+        linalg.yield %a : f32
+      } -> tensor<?xf32>
+      return %r : tensor<?xf32>
+    }"""
+    agree(text, [whole(24), whole(23)], [whole(24), whole(16)])
+
+
 def test_a_transpose():
     text = """
     func.func @main(%x: tensor<32x24xf32>) -> tensor<24x32xf32> {

@@ -39,7 +39,7 @@ def assemble(ptx: str, arch: str) -> Cubin:
     if not (tool := find()):
         raise UnsupportedError(
             "there is no ptxas to turn PTX into machine code",
-            fix="install it with: pip install 'terrace[cuda]'",
+            fix="install it with: pip install nvidia-cuda-nvcc",
         )
     status, store = tool.stat(), cache.default()
     key = cache.key("cubin", f"{tool} {status.st_size} {status.st_mtime_ns}", arch, ptx)

@@ -38,7 +38,7 @@ def with_resources(
         data = {**remark.data, "registers": None, "spill_bytes": None, "occupancy": None}
         parts = [remark.message, f"{data['stages']} stage{'s' * (data['stages'] != 1)}"]
         if not ptxas.find():
-            fix = "install terrace[cuda] to see registers and occupancy"
+            fix = "pip install nvidia-cuda-nvcc to see registers and occupancy"
             yield replace(remark, message=", ".join(parts), fix=fix, data=data)
             continue
         kernel = kernels[remark.data["module"], remark.data["kernel"]]

@@ -14,7 +14,7 @@ from terrace.analysis.provenance import origin
 from terrace.dialects import linalg
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Effects
-from terrace.ir.affine import Dim, Expr
+from terrace.ir.affine import Binary, Const, Dim, Expr
 from terrace.ir.types import (
     DYNAMIC,
     I1,
@@ -122,8 +122,15 @@ class Member:
     @cached_property
     def places(self) -> list[Place]:
         renamed = [Dim(self.loops.index(loop)) for loop in range(len(self.loops))]
+
+        def rename(expr: Expr) -> Expr:
+            """`d0` says that a dimension is as long as the loop, and `d0 + 0` does not."""
+            new = expr.substitute(renamed)
+            is_lookalike = isinstance(new, Dim) and not isinstance(expr, Dim)
+            return Binary("+", new, Const(0)) if is_lookalike else new
+
         return [
-            Place(value, tuple(each.substitute(renamed) for each in map.results), self.even)
+            Place(value, tuple(rename(each) for each in map.results), self.even)
             for value, map in nests.accesses(self.op)
         ]
 
