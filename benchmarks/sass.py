@@ -1,6 +1,6 @@
 """Compare the machine code of our tensor-core matmuls with Triton's. It needs no GPU.
 
-    pip install triton 'terrace[cuda]'
+    pip install triton '.[cuda]'
     python benchmarks/sass.py [--size 4096] [--tile 128 128 32] [--warps 2 2] [--stages 4]
 
 Both compilers get the same tile, warps and stages, and the same sizes as constants. The same

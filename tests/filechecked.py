@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from terrace.ir.syntax import parse_text
 
 import terrace.transforms
 from terrace import interpreter
 from terrace.ir.pipeline import PASSES, Context, Pipeline, Step
+from terrace.ir.syntax import parse_text
 
 
 @cache

@@ -25,7 +25,7 @@ def load() -> Any:
     except ImportError:
         raise UnsupportedError(
             "the target cuda needs the package cuda-bindings",
-            fix="install it with: pip install 'terrace[cuda]'",
+            fix="install it with: pip install cuda-bindings",
         ) from None
 
 
