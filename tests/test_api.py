@@ -164,7 +164,7 @@ def test_the_entry_is_main_or_the_only_public_function(compiled):
     ("options", "message"),
     [
         ({"target": "gpu"}, "no target 'gpu'"),
-        ({"target": "cuda"}, "not available yet"),
+        ({"target": "cuda-sim", "arch": "avx2"}, "no GPU architecture"),
         ({"threads": 0}, "not a number of threads"),
         ({"donate": [2]}, "cannot donate 2"),
         ({"donate": 0}, "not a list"),
