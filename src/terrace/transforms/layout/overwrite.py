@@ -19,7 +19,7 @@ def overwrite_dying_inputs(group: Group) -> None:
     for op in group.members:
         if compact and op.results[0] in escaping:
             continue
-        if len(op.outputs) > 1 or not isinstance(op.outputs[0].owner, tensor.Empty):
+        if len(op.outputs) != 1 or not isinstance(op.outputs[0].owner, tensor.Empty):
             continue
         for position, (value, read) in enumerate(nests.inputs(op)):
             alike = value.type is op.results[0].type and read is op.maps[-1]
