@@ -25,8 +25,8 @@ def total(body, *shape, spec="n -> "):
     ids=["sum", "strict sum", "strict maximum", "short", "many rows"],
 )
 def test_only_long_reductions_with_few_outputs_are_split(text, strict, splits):
-    before = generics(transformed(text, "simplify"))
-    after = generics(transformed(text, "simplify", "split-reductions", strict=strict))
+    before = generics(transformed(text, "simplify", "fuse"))
+    after = generics(transformed(text, "simplify", "fuse", "split-reductions", strict=strict))
     assert (len(after) > len(before)) == splits
 
 
@@ -40,7 +40,7 @@ def test_the_parts_the_remainder_and_the_start_each_count_once(threads):
 def test_a_long_vector_times_a_narrow_matrix_is_split():
     p = Program()
     text = p.text(p.generic("k, k n -> n", MULTIPLY_ADD, p.argument(9001), p.argument(9001, 37)))
-    assert len(generics(transformed(text, "simplify", "split-reductions"))) > 2
+    assert len(generics(transformed(text, "simplify", "fuse", "split-reductions"))) > 2
     x, y = random_arguments(text)
     got = terrace.compile(terrace.parse(text))(x, y)
     np.testing.assert_allclose(got, x.astype(float) @ y, atol=5e-3)

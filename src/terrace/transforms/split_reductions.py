@@ -39,8 +39,7 @@ _FEW_ROWS, _FEW_COLUMNS = 8, 4096
 def split_reductions(module: Module, options: NoOptions, context: Context) -> None:
     """Cut long reductions with few outputs into parts that run in parallel."""
     for block in host_blocks(module):
-        groups = recorded_groups(block)
-        for op in [g.last for g in groups if len(g.members) == 1 or (context.gpu and _is_alone(g))]:
+        for op in [group.last for group in recorded_groups(block) if _is_alone(group)]:
             combiners = nests.combiners(op)
             if not combiners or (context.strict and any(each.rounds for each in combiners)):
                 continue

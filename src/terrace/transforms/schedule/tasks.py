@@ -146,7 +146,7 @@ def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: 
             if as_it_lies and not small and reuse <= 64:
                 # Reading the input is most of the work, so read long pieces of few rows.
                 most = 256 if packs else _OPEN_STREAMS
-    elif tile.lanes not in (NO_LOOP, *reductions) and depth > 128:
+    elif tile.lanes not in (NO_LOOP, *reductions) and depth > 64:
         most = _OPEN_STREAMS
     elif not strict and any(each.rounds for each in nests.combiners(op) or ()):
         # Sums of sums: the error grows with the square root of the length.
