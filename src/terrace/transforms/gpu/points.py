@@ -75,6 +75,8 @@ def build_points(host: Builder, plan: PointPlan) -> None:
     sizes = axis_counts(host, members)
     counts = [base or apply(host, Dim(0) // scale, [sizes[axis]]) for axis, scale, base in digits]
     total = multiply(host, *counts)
+    if total == 0:
+        return  # A size that the type calls dynamic can still be a constant, and less than a run.
     threads = min(total, _THREADS) if isinstance(total, int) else _THREADS
     kernel = build.Kernel(host, build.pieces(host, total, threads), threads)
     number = apply(kernel.b, Dim(0) * threads + Dim(1), [kernel.block, kernel.thread])
