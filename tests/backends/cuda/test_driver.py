@@ -228,5 +228,5 @@ def test_no_driver_and_no_bindings(monkeypatch):
         with pytest.raises(terrace.UnsupportedError, match="CUDA driver"):
             compiled(DOUBLE)
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
-    with pytest.raises(terrace.UnsupportedError, match=r"terrace\[cuda\]"):
+    with pytest.raises(terrace.UnsupportedError, match="pip install cuda-bindings"):
         compiled(DOUBLE)
