@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from terrace.analysis.shapes import Combined, Extent, Size, trace
-from terrace.dialects import arith, tensor
+from terrace.dialects import tensor
 from terrace.dialects.mixed import Index, Reassociation
 from terrace.ir import AnyValue, Builder, Value
 from terrace.ir.rewrite import Rules
@@ -27,18 +27,12 @@ def _result_sizes(op: Reshape, b: Builder) -> Sequence[Index]:
     return [multiply(b, *(source[dim] for dim in group)) for group in op.reassociation]
 
 
-def _typed(sizes: Sequence[Index], shape: Sequence[int], b: Builder) -> list[Index]:
-    """Sizes that are constants just where `shape` has them."""
-    pairs = zip(sizes, shape, strict=True)
-    return [arith.as_value(b, size) if n == DYNAMIC else n for size, n in pairs]
-
-
 @RESHAPES.rule(tensor.ExpandShape, tensor.CollapseShape)
 def reshape_empty(op: Reshape, b: Builder) -> AnyValue | None:
     """reshape(empty) is empty."""
     if not isinstance(op.src.owner, tensor.Empty) or op.result.type.encoding:
         return None
-    sizes = _typed(_result_sizes(op, b), op.result.type.shape, b)
+    sizes = build.typed_sizes(b, _result_sizes(op, b), op.result.type.shape)
     return build.empty(b, sizes, op.result.type.element)
 
 
@@ -58,7 +52,8 @@ def compose_reshapes(op: Reshape, b: Builder) -> AnyValue | None:
     elif len(before) < len(after):
         groups = _grouping(after, before)
         if groups is not None and _fits(wanted.shape, groups, source.type.shape):
-            return build.expand(b, source, groups, _typed(_result_sizes(op, b), wanted.shape, b))
+            sizes = build.typed_sizes(b, _result_sizes(op, b), wanted.shape)
+            return build.expand(b, source, groups, sizes)
     return None
 
 

@@ -9,7 +9,7 @@ from terrace.dialects import arith, linalg, tensor
 from terrace.dialects.mixed import Index, Reassociation, dynamic_part, static_part
 from terrace.ir import AnyValue, Block, Builder, Region, Value
 from terrace.ir.affine import AffineMap, Dim, Expr
-from terrace.ir.types import RankedTensorType, Type, dynamic_product, element_type
+from terrace.ir.types import DYNAMIC, RankedTensorType, Type, dynamic_product, element_type
 from terrace.transforms.indices import apply, materialize, sizes_of
 
 
@@ -55,11 +55,14 @@ def expand(b: Builder, value: AnyValue, groups: Reassociation, sizes: Sequence[I
     return b.add(op).result
 
 
+def typed_sizes(b: Builder, sizes: Sequence[Index], shape: Sequence[int]) -> list[Index]:
+    """`sizes`, as constants just where `shape` has them, so that they rebuild that shape."""
+    pairs = zip(sizes, shape, strict=True)
+    return [arith.as_value(b, size) if n == DYNAMIC else n for size, n in pairs]
+
+
 def declared_sizes(b: Builder, value: AnyValue) -> list[Index]:
-    """Sizes that are constants just where the type's are, so that they rebuild that type."""
-    shape = value.typed(RankedTensorType).type.shape
-    pairs = zip(sizes_of(b, value), shape, strict=True)
-    return [size if size == static else arith.as_value(b, size) for size, static in pairs]
+    return typed_sizes(b, sizes_of(b, value), value.typed(RankedTensorType).type.shape)
 
 
 def generic(
