@@ -5,28 +5,19 @@ runs. Each run must give the bits of the one before. Only a pass that declares t
 gets a tolerance, and its results are what later steps must keep.
 """
 
-import contextlib
 import dataclasses
-import io
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from terrace.api import Compilation
-from terrace.comparison import TOLERANCES, Array, difference
 from terrace.dialects import gpu
 from terrace.errors import CompilerBugError, ExecutionError, Note, UnsupportedError
 from terrace.interpreter import Interpreter
 from terrace.ir import Operation
 from terrace.ir.pipeline import Observer, Pipeline, Step
-from terrace.ir.types import FloatType, element_type
+from terrace.outcome import Call, compiles_exactly, observe, stopped_clocks, usual_tolerance
 
 _PLACES_FREES = "plan-memory"
-_NUMBER = re.compile(r"-?(?:\b\d+\.?\d*(?:e[-+]\d+)?|\bnan|\binf)\b")
-_LAYOUT = re.compile(r"offset = -?\d+|strides = \[.*?\]")
-"""Where a printed tensor lies in memory is bufferization's choice."""
 
 
 class Stage(NamedTuple):
@@ -34,31 +25,6 @@ class Stage(NamedTuple):
 
     name: str
     verdict: str
-
-
-class _Outcome(NamedTuple):
-    """All that can be seen of a run: results, memref arguments, and what it printed."""
-
-    arrays: dict[str, Array]
-    printed: str
-
-    def difference(self, want: "_Outcome", tolerance: Callable[[Array], float]) -> str | None:
-        if self.arrays.keys() != want.arrays.keys():
-            return "the number of results changed"
-        for name, array in want.arrays.items():
-            if problem := difference(self.arrays[name], array, tolerance(array)):
-                return f"{name} {problem}"
-        texts = [_LAYOUT.sub("", outcome.printed) for outcome in (self, want)]
-        if _NUMBER.split(texts[0]) == _NUMBER.split(texts[1]):
-            got, wanted = (np.array(_NUMBER.findall(text), np.float64) for text in texts)
-            share = tolerance(np.zeros((), np.float32))  # Printing keeps six digits.
-            problem = difference(got, wanted, share)
-            return problem and f"the list of printed numbers {problem}"
-        return "the printed text changed"
-
-
-def _exact(_: Array) -> float:
-    return 0
 
 
 class _Checker(Observer):
@@ -73,39 +39,25 @@ class _Checker(Observer):
         self.arguments, self.report = self.signature.bind(arguments)[0], report
         self.externals = compilation.options.externals
         self.check_leaks = False
-        self.chosen_tolerance = tolerance
-        self.coarsest = _coarsest_tolerance(compilation.module)
+        self.tolerance = usual_tolerance(compilation.module) if tolerance is None else tolerance
         self.structure = _structure(compilation.module)
-        self.baseline = self.interpret(compilation.module)
+        as_written = self.interpreted(compilation.module)
+        self.baseline = observe(self.signature, self.arguments, as_written)
         report(Stage("the input", "runs"))
 
-    def tolerance(self, _: Array) -> float:
-        return self.coarsest if self.chosen_tolerance is None else self.chosen_tolerance
-
-    def observe(self, call: Callable[[list[Array]], Sequence[Array]]) -> _Outcome:
-        arguments = [p.copy(self.arguments[p.index]) for p in self.signature.parameters]
-        for p in self.signature.parameters:
-            arguments[p.index].flags.writeable = p.is_buffer or p.is_donated
-        with contextlib.redirect_stdout(io.StringIO()) as printed:
-            arrays = {f"result{index}": result for index, result in enumerate(call(arguments))}
-        for p in self.signature.parameters:
-            if not p.is_donated:
-                arrays[f"arg{p.index}"] = arguments[p.index]
-        return _Outcome(arrays, printed.getvalue())
-
-    def interpret(self, module: Operation) -> _Outcome:
+    def interpreted(self, module: Operation) -> Call:
         interpreter = Interpreter(module, self.externals, check_leaks=self.check_leaks)
-        return self.observe(lambda arguments: interpreter.call(self.signature.name, arguments))
+        return lambda *arguments: interpreter.call(self.signature.name, arguments)
 
-    def judge(self, name: str, culprit: str, run: Callable[[], _Outcome], *, exact: bool) -> None:
+    def judge(self, name: str, culprit: str, call: Call, *, exact: bool) -> None:
         fix = "this is a fault in terrace: please report it, with the program and its inputs"
         try:
-            outcome = run()
+            outcome = observe(self.signature, self.arguments, call)
         except (ExecutionError, UnsupportedError) as fault:
             notes: Sequence[Note] = fault.notes
             message = f"{culprit} makes the program trap: {fault.message}"
             raise CompilerBugError(message, fault.location, fix, notes) from fault
-        problem = outcome.difference(self.baseline, _exact)
+        problem = outcome.difference(self.baseline)
         verdict = "the same" if problem is None else "the same, within rounding"
         if problem and not exact:
             problem = outcome.difference(self.baseline, self.tolerance)
@@ -125,7 +77,7 @@ class _Checker(Observer):
             self.report(Stage(step.name, "the same"))
             return
         exact = self.is_strict or not step.pass_.reassociates
-        self.judge(step.name, f"the pass {step.name}", lambda: self.interpret(module), exact=exact)
+        self.judge(step.name, f"the pass {step.name}", self.interpreted(module), exact=exact)
 
 
 def _structure(module: Operation) -> list[tuple[object, ...]]:
@@ -137,14 +89,6 @@ def _structure(module: Operation) -> list[tuple[object, ...]]:
         uses = op.operands, op.segments, list(op.successors)
         found.append((op, op.block, blocks, uses, op.values, types, dict(op.properties)))
     return found
-
-
-def _coarsest_tolerance(module: Operation) -> float:
-    """A result is no more accurate than the narrowest float that may have gone into it."""
-    types = {element_type(value.type) for op in module.walk() for value in op.values}
-    names = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-    used = [names[t.name] for t in types if isinstance(t, FloatType) and t.name in names]
-    return max(TOLERANCES[name] for name in ("float64", *used))
 
 
 def check(
@@ -160,21 +104,12 @@ def check(
     target's, there is no native run.
     """
     options = compilation.options
-    externals = {"rtclock": lambda: 0.0, **options.externals}  # So that runs can be compared.
+    externals = {**stopped_clocks(compilation.module), **options.externals}
     compilation.options = dataclasses.replace(options, externals=externals)
     checker = _Checker(compilation, arguments, tolerance, report)
-    # Native code has its own, approximate, functions, and fuses multiply-adds unless strict.
-    exact = options.strict and not any(
-        op.name.startswith("math.") for op in compilation.module.walk()
-    )
+    exact = compiles_exactly(compilation.module, strict=options.strict)
     if road:
         road.run(compilation.module, compilation.context, [checker], verify_each=True)
     elif options.target != "reference":
         compilation.lower([checker], verify_each=True)
-        program = compilation.link()
-
-        def call(arguments: list[Array]) -> Sequence[Array]:
-            results: Array | tuple[Array, ...] = program(*arguments)
-            return results if isinstance(results, tuple) else (results,)
-
-        checker.judge("native code", "the native code", lambda: checker.observe(call), exact=exact)
+        checker.judge("native code", "the native code", compilation.link(), exact=exact)

@@ -10,14 +10,15 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from terrace.cli import bench, check, compile, explain, run
+from terrace.cli import bench, check, colour, compile, explain, reduce, run
 from terrace.errors import Error
 from terrace.version import VERSION
 
-COMMANDS = (run, explain, check, bench, compile)
+COMMANDS = (run, explain, check, reduce, bench, compile)
 
 _EXAMPLES = """examples:
   terrace run model.mlir --inputs in.npz --output out.npz
+  terrace explain model.mlir --html model.html
   terrace check model.mlir
   terrace bench model.mlir --threads 4
 
@@ -47,9 +48,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         finally:
             sys.stdout.flush()  # What the program printed comes before any error.
     except Error as error:
-        print(error, file=sys.stderr)
+        colour.show(error, sys.stderr)
     except MemoryError:
-        print(Error("out of memory"), file=sys.stderr)
+        colour.show(Error("out of memory"), sys.stderr)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except OSError as error:
@@ -57,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return 128 + signal.SIGPIPE
-        print(Error(str(error)), file=sys.stderr)
+        colour.show(Error(str(error)), sys.stderr)
     return 1
 
 
