@@ -101,17 +101,18 @@ def prepare(given: argparse.Namespace) -> "Compilation":
     """Read the file that the command line names."""
     from terrace import api
 
-    return api.prepare(*_request(given))
+    return api.prepare(*request(given))
 
 
 def recall(given: argparse.Namespace) -> "Compilation | Program":
     """The same, but its program if that is in the cache."""
     from terrace import api
 
-    return api.recall(*_request(given))
+    return api.recall(*request(given))
 
 
-def _request(given: argparse.Namespace) -> "tuple[Source, Options]":
+def request(given: argparse.Namespace) -> "tuple[Source, Options]":
+    """The source and the options that the command line names."""
     from terrace import api
 
     options = api.Options(

@@ -7,10 +7,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from terrace.cli import opt_passes
+from terrace.cli import colour, opt_passes
 from terrace.cli.opt_diagnostics import Expectations
 from terrace.cli.opt_observers import Dumper, Timer
 from terrace.errors import Error, InputError
@@ -33,9 +34,16 @@ _SWITCHES = {
     "mlir-print-ir-after-change": "after a pass, print the IR only if it changed",
     "mlir-timing": "print the time of each step to standard error",
     "mlir-disable-threading": "accepted for mlir-opt's sake: passes run on one thread anyway",
+    "run-reproducer": "run the passes that a compiler bug's saved file names",
     "list-passes": "list the passes and their options",
 }
 _WITH_VALUES = "o", "pass-pipeline", "p", "load"
+_EXAMPLES = """examples:
+  terrace-opt model.mlir --canonicalize --cse -o clean.mlir
+  terrace-opt model.mlir --one-shot-bufferize="bufferize-function-boundaries"
+  terrace-opt --list-passes
+
+Every flag may start with one dash or two."""
 
 
 class _Arguments(argparse.ArgumentParser):
@@ -44,7 +52,8 @@ class _Arguments(argparse.ArgumentParser):
             "terrace-opt",
             usage="terrace-opt [FILE] [--PASS[='OPTION=VALUE ...']]... [flags]",
             description="Read MLIR, run passes in the order given, and print the result.",
-            epilog="Every flag may start with one dash or two.",
+            epilog=_EXAMPLES,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
         self.add_argument("file", nargs="?", default="-", help="standard input if '-' or missing")
@@ -134,6 +143,7 @@ class _Run:
         self.options, self.pipeline, self.timer = options, pipeline, Timer()
         self.name = "<stdin>" if options.file == "-" else options.file
         self.failed = False
+        self.context = Context()
 
     def pieces(self, op: Operation) -> Iterator[str]:
         return syntax.op_pieces(
@@ -156,7 +166,7 @@ class _Run:
 
     def transformed(self, data: Bytes, line: int) -> Operation | None:
         """The program after the passes, or None if an error has been dealt with."""
-        options, context, errors = self.options, Context(), list[Error]()
+        options, context, errors = self.options, replace(self.context, remarks=[]), list[Error]()
         changes = options.mlir_print_ir_after_change
         after = options.mlir_print_ir_after_all or changes
         dumper = Dumper(self.pieces, options.mlir_print_ir_before_all, after, changes)
@@ -172,7 +182,7 @@ class _Run:
         if options.verify_diagnostics:
             errors = Expectations(data, self.name, line).unmet(errors, context.remarks)
         for error in errors:
-            print(error, file=sys.stderr)
+            colour.show(error, sys.stderr)
             self.failed = True
         return module
 
@@ -215,6 +225,11 @@ def _main(argv: Sequence[str]) -> int:
     if options.file == "-" and sys.stdin.isatty():
         print("reading MLIR from the terminal: end it with Ctrl-D, or see --help", file=sys.stderr)
     data = sys.stdin.buffer.read() if options.file == "-" else syntax.read_file(options.file)
+    if options.run_reproducer:
+        from terrace.ir import reproducer
+
+        passes, run.context = reproducer.read(data, run.name)
+        run.pipeline = Pipeline(*opt_passes.parse_pipeline(passes).steps, *run.pipeline.steps)
     _write(options.o, run, data)
     if options.mlir_timing:
         print(run.timer.report(), file=sys.stderr)
@@ -226,7 +241,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with collector_paused():
             return _main(sys.argv[1:] if argv is None else argv)
     except Error as error:
-        print(error, file=sys.stderr)
+        colour.show(error, sys.stderr)
         return 2 if isinstance(error, opt_passes.UsageError) else 1
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

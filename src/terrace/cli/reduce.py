@@ -101,7 +101,7 @@ def _read(given: argparse.Namespace) -> "tuple[Case, api.Options]":
     from terrace.reduce import Case
     from terrace.signature import Signature
 
-    source, options = flags._request(given)  # pyright: ignore[reportPrivateUsage]
+    source, options = flags.request(given)
     module = source if isinstance(source, Module) else parse_file(Path(source))
     try:
         entry = api.choose_entry(module, options.entry)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from terrace.analysis.aliases import ARENA, CHOICES, LOOPS, Aliases
 from terrace.analysis.provenance import element_bytes
 from terrace.dialects import arith, func, memref
-from terrace.errors import Note, Remark
+from terrace.errors import Note, Remark, excerpts
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.attributes import UNIT
 from terrace.ir.types import I8, MemRefType
@@ -137,5 +137,23 @@ class ArenaPlan:
                     {"type": str(op.result.type), "bytes": byte_size(op.result.type), "kept_in": at}
                     for op, _, at in alive
                 ],
+                "peak_step": step,
+                "buffers": self._lifetimes(),
             },
         )
+
+    def _lifetimes(self) -> list[dict[str, str | int | None]]:
+        offsets = {b.op: offset for b, offset in zip(self.temporaries, self.offsets, strict=True)}
+        places = excerpts(buffer.op.location for buffer in self.buffers)
+        return [
+            {
+                "type": str(op.result.type),
+                "bytes": byte_size(op.result.type),
+                "kept_in": at,
+                "offset": offsets.get(op),
+                "first_step": life.first,
+                "last_step": life.last,
+                "line": places[op.location].line or None,
+            }
+            for op, life, at in self.buffers
+        ]
