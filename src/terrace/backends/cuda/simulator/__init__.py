@@ -16,6 +16,6 @@ from terrace.backends.cuda.simulator.memory import Memory
 
 __all__ = ["Conflicts", "Function", "Memory", "SimulationError"]
 
-_RULES = ("accesses", "arithmetic", "moves", "printf", "warps")
+_RULES = ("accesses", "arithmetic", "barriers", "bulk", "mbarriers", "moves", "printf", "warps")
 for _name in _RULES:
     importlib.import_module(f"{__name__}.{_name}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from terrace.backends.cuda.simulator.arithmetic import flushed
 from terrace.backends.cuda.simulator.decoding import TYPES, Decoder, DType, Run, rule
-from terrace.backends.cuda.simulator.hazards import Access, Array
+from terrace.backends.cuda.simulator.hazards import Access, Agent, Array
 from terrace.backends.cuda.simulator.lanes import WINDOWS, Copy, Lanes
 from terrace.backends.cuda.simulator.memory import WORDS
 
@@ -15,8 +15,8 @@ _EVICTIONS = ("L1::evict_first", "L1::evict_last", "L1::evict_normal", "L1::no_a
 
 
 def space_of(d: Decoder) -> str | None:
-    space = d.take(*WINDOWS, "shared::cta", "param")
-    return "shared" if space == "shared::cta" else space
+    space = d.take(*WINDOWS, "shared::cta", "shared::cluster")
+    return {"shared::cta": "shared", "shared::cluster": "cluster"}.get(space or "", space)
 
 
 def _shape(d: Decoder) -> tuple[DType, int]:
@@ -38,6 +38,13 @@ def gather(lanes: Lanes, space: str | None, access: Access, watched: bool = True
             return loaded
         values[chosen] = loaded
     return values
+
+
+def scatter(
+    lanes: Lanes, space: str | None, access: Access, words: Array, watched: bool = True
+) -> None:
+    for piece, part, chosen in lanes.split(space, access):
+        (piece.store if watched else piece.poke)(part, words if chosen is None else words[chosen])
 
 
 @rule("ld")
@@ -78,10 +85,7 @@ def store(d: Decoder) -> Run:
         for column, read in enumerate(reads):
             values[:, column] = lanes.pick(read(lanes), active)
         words = values.reshape(-1).view(WORDS[width])
-        for piece, part, chosen in lanes.split(space, lanes.access(address(lanes), width, active)):
-            (piece.store if watched else piece.poke)(
-                part, words if chosen is None else words[chosen]
-            )
+        scatter(lanes, space, lanes.access(address(lanes), width, active), words, watched)
 
     return run
 
@@ -215,13 +219,17 @@ def _commit(lanes: Lanes) -> None:
 
 def _wait(lanes: Lanes, pending: int) -> None:
     """Finish the running threads' copies, but for the latest groups. None finishes sooner."""
-    limits = np.where(lanes.running, lanes.committed - pending, 0)
+    finish_copies(lanes, np.where(lanes.running, lanes.committed - pending, 0))
+
+
+def finish_copies(lanes: Lanes, limits: Array, agent: Agent | None = None) -> None:
+    """Finish each lane's groups whose numbers are below its limit."""
     left: list[Copy] = []
     for copy in lanes.copies:
         done = copy.groups < limits[copy.access.lanes]
         if done.any():
             access = copy.access.only(done)
-            access = access._replace(stamps=lanes.stamps[access.lanes])
+            access = access._replace(stamps=lanes.stamps[access.lanes], agent=agent)
             lanes.shared.history.settle(access)
             lanes.shared.poke(access, copy.values[done])
         if not done.all():

@@ -111,6 +111,8 @@ _ON_FLOATS: dict[str, tuple[int, Function]] = {
 
 @rule(*_ON_INTEGERS, *_ON_FLOATS)
 def arithmetic(d: Decoder) -> Run:
+    if pair := d.take("f16x2", "bf16x2"):
+        return _on_floats(d, FLOATS[pair.removesuffix("x2")], in_pairs=True)
     dtype = d.type()
     if dtype in FLOATS.values():
         return _on_floats(d, dtype)
@@ -122,7 +124,7 @@ def arithmetic(d: Decoder) -> Run:
     return d.compute(function, dtype, [dtype] * count)
 
 
-def _on_floats(d: Decoder, dtype: DType) -> Run:
+def _on_floats(d: Decoder, dtype: DType, in_pairs: bool = False) -> Run:
     if d.name not in _ON_FLOATS:
         raise d.unknown()
     count, function = _ON_FLOATS[d.name]
@@ -135,6 +137,11 @@ def _on_floats(d: Decoder, dtype: DType) -> Run:
     def flushing(*values: Array) -> Array:
         return flushed(function(*map(flushed, values)))
 
+    def on_both(*words: Array) -> Array:
+        return function(*(each[:, None].view(dtype) for each in words)).view(_WORD)[:, 0]
+
+    if in_pairs:
+        return d.compute(on_both, _WORD, [_WORD] * count)
     flushes = dtype == np.float32 and d.take("ftz")
     return d.compute(flushing if flushes else function, dtype, [dtype] * count)
 

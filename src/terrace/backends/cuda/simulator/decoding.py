@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 import ml_dtypes
 import numpy as np
 
-from terrace.backends.cuda.simulator.hazards import Array
+from terrace.backends.cuda.simulator.hazards import WARP, Array
 from terrace.backends.cuda.simulator.lanes import Lanes
 from terrace.backends.cuda.simulator.memory import POISON, WORDS
-from terrace.backends.cuda.simulator.syntax import Instruction, Scope, Variable, bits_of
+from terrace.backends.cuda.simulator.syntax import Entry, Instruction, Scope, Variable, bits_of
 from terrace.errors import ParseError, UnsupportedError
 
 DType = np.dtype[Any]
@@ -34,13 +34,27 @@ FLOATS: dict[str, DType] = {
     "f64": np.dtype(np.float64),
 }
 TYPES: dict[str, DType] = INTEGERS | FLOATS | {"pred": np.dtype(bool)}
-_SPECIAL = re.compile(r"%(n?tid|n?ctaid)\.[xyz]|%laneid|%warpid|%dynamic_smem_size")
+_SPECIAL = re.compile(
+    r"%(n?tid|n?ctaid|n?clusterid|cluster_n?ctaid)\.[xyz]"
+    r"|%laneid|%warpid|%dynamic_smem_size|%cluster_n?ctarank"
+)
+_APART = re.compile(r"mbarrier|wgmma|setmaxnreg|mapa|fence|cluster|bulk|^bar.*arrive")
 
 
 class Jump(NamedTuple):
     """A branch, or without a target the end of a thread."""
 
     target: int | None
+
+
+class Wait(NamedTuple):
+    """An instruction at which threads wait for a barrier's state."""
+
+    passing: Read
+    """Lets those of the running lanes pass that can, and says which they are."""
+    why: Callable[[Lanes], str]
+    """What the running lanes wait for."""
+    may_give_up: bool = False
 
 
 class Meeting(NamedTuple):
@@ -50,9 +64,11 @@ class Meeting(NamedTuple):
     barrier: int | None = None
     members: Read | None = None
     """Which lanes of its warp each lane waits for, if not all."""
+    width: int = WARP
+    then: Wait | None = None
 
 
-Action = Run | Jump | Meeting
+Action = Run | Jump | Meeting | Wait
 RuleT = TypeVar("RuleT", bound=Callable[["Decoder"], Action])
 RULES: dict[str, Callable[["Decoder"], Action]] = {}
 
@@ -65,11 +81,22 @@ def rule(*names: str) -> Callable[[RuleT], RuleT]:
     return register
 
 
+def _parts_warps(instruction: Instruction) -> bool:
+    """Whether it synchronizes in another way than by a barrier of the whole block."""
+    opcode, operands = instruction.opcode, "".join(instruction.operands[:1])
+    is_barrier = opcode.startswith("bar") and "warp" not in opcode
+    is_partial = is_barrier and (len(instruction.operands) > 1 or not operands.isdigit())
+    return is_partial or bool(_APART.search(opcode))
+
+
 class Names:
     """Where a kernel's variables lie, and the slots of its registers."""
 
-    def __init__(self, addresses: Mapping[Variable, int]) -> None:
-        self.addresses = addresses
+    def __init__(self, entry: Entry, addresses: Mapping[Variable, int]) -> None:
+        self.addresses, self.directives = addresses, entry.directives
+        self.run_apart = any(map(_parts_warps, entry.instructions))
+        self.sums, self.factors = set[int](), set[int]()
+        """The slots that some `wgmma` takes as accumulators, and as A."""
         self.slots: dict[tuple[Scope | None, str], int] = {}
         self.initial: list[Array] = []
 
@@ -86,7 +113,11 @@ class Decoder:
 
     def __init__(self, instruction: Instruction, names: Names) -> None:
         self.instruction, self.names = instruction, names
-        self.name, *self.modifiers = instruction.opcode.split(".")
+        parts = instruction.opcode.split(".")
+        length = next((n for n in (3, 2) if ".".join(parts[:n]) in RULES), 1)
+        self.name, self.modifiers = ".".join(parts[:length]), parts[length:]
+        self.read, self.written = set[int](), set[int]()
+        """The slots that it touches."""
 
     def decode(self) -> Action:
         if self.name not in RULES:
@@ -161,6 +192,12 @@ class Decoder:
         if width != wanted and not (wider and 0 < wanted < width):
             raise self.invalid(f"the register {name} has the wrong size")
 
+    def slot(self, name: str, dtype: DType) -> int:
+        if (register := self.register(name)) is None:
+            raise self.invalid(f"there is no register {name}")
+        self._require_width(name, register[1], dtype, wider=False)
+        return register[0]
+
     def reader(self, operand: str, dtype: DType, wider: bool = False) -> Read:
         """With `wider`, a register may have more bits than the type, and gives its low ones."""
         if operand.startswith("!"):
@@ -171,6 +208,7 @@ class Decoder:
             return lambda _: constant
         slot, width = register
         self._require_width(name, width, dtype, wider)
+        self.read.add(slot)
         if width > dtype.itemsize:
             whole, low = WORDS[width], WORDS[dtype.itemsize]
             return lambda lanes: lanes.registers[slot].view(whole).astype(low).view(dtype)
@@ -202,6 +240,7 @@ class Decoder:
             raise self.invalid(f"there is no register {name}")
         slot, width = register
         self._require_width(name, width, dtype, wider)
+        self.written.add(slot)
 
         def write(lanes: Lanes, value: Array) -> None:
             if lanes.mask is not None:

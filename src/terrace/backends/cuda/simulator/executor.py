@@ -1,38 +1,27 @@
-"""Decodes a kernel once, and runs its blocks many at a time.
-
-Lanes that are at the same instruction run it together, and the earliest instruction goes first, so
-lanes that a branch parted meet again. Lanes that wait for others step aside. If all of them wait,
-that is a deadlock.
-"""
+"""Decodes a kernel once, and runs its blocks many at a time, or a cluster at a time."""
 
 import math
+import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from terrace.backends.cuda.simulator.decoding import (
-    TYPES,
-    Action,
-    Decoder,
-    Jump,
-    Meeting,
-    Names,
-    Read,
-)
+from terrace.backends.cuda.simulator.decoding import TYPES, Action, Decoder, Jump, Names, Read
 from terrace.backends.cuda.simulator.faults import Fault, SimulationError
-from terrace.backends.cuda.simulator.hazards import Access, Array, bank_conflicts
-from terrace.backends.cuda.simulator.lanes import WARP, Lanes, Launch, Sizes
+from terrace.backends.cuda.simulator.hazards import WARP, Access, Array, bank_conflicts
+from terrace.backends.cuda.simulator.lanes import Lanes, Launch, Sizes, coordinates
 from terrace.backends.cuda.simulator.memory import Memory, Reach, padded
+from terrace.backends.cuda.simulator.schedule import Schedule
 from terrace.backends.cuda.simulator.syntax import Instruction, Variable, parse
+from terrace.backends.cuda.simulator.warpgroups import watching_registers
 from terrace.errors import InputError
 from terrace.printing import write_out
 
 _MOST_LANES, _MOST_BYTES = 1 << 14, 1 << 23
 """Of the blocks that run together."""
-_PATIENCE = 1 << 10
-"""How many trips a loop takes before other lanes get a turn, in case it is waiting for them."""
+_MOST_IN_CLUSTER = 8
 _END = None, Jump(None)
 
 
@@ -42,6 +31,11 @@ class Conflicts(NamedTuple):
     instruction: Instruction
     requests: int
     conflicts: int
+
+
+def _decode(d: Decoder) -> tuple[Read | None, Action]:
+    guard = d.instruction.guard
+    return d.reader(guard, TYPES["pred"]) if guard else None, d.decode()
 
 
 class Function:
@@ -56,8 +50,15 @@ class Function:
         self._globals: list[tuple[int, int]] = []
         variables += [each for each in self.entry.variables if each.space != "param"]
         variables.sort(key=lambda variable: not variable.size)  # Dynamic shared memory goes last.
-        self._names = Names({v: self._place(v) for v in [*self.entry.parameters, *variables]})
-        self._code = [self._decode(each) for each in self.entry.instructions]
+        addresses = {each: self._place(each) for each in [*self.entry.parameters, *variables]}
+        self._names = Names(self.entry, addresses)
+        x, y, z, *_ = *self.entry.directives.get("reqnctapercluster", ()), 1, 1, 1
+        self.cluster: Sizes = x, y, z
+        decoders = [Decoder(each, self._names) for each in self.entry.instructions]
+        self._code = [
+            (guard, watching_registers(decoder, action))
+            for decoder, (guard, action) in zip(decoders, list(map(_decode, decoders)), strict=True)
+        ]
         self._code.append(_END)
         for position, (guard, action) in enumerate(self._code):
             # Lanes that end at once cost the others no masks.
@@ -75,10 +76,6 @@ class Function:
         self._globals.append((address, address + variable.size))
         return address
 
-    def _decode(self, instruction: Instruction) -> tuple[Read | None, Action]:
-        decoder, guard = Decoder(instruction, self._names), instruction.guard
-        return decoder.reader(guard, TYPES["pred"]) if guard else None, decoder.decode()
-
     def launch(
         self,
         grid: Sizes,
@@ -88,13 +85,15 @@ class Function:
         spans: Iterable[tuple[int, int]] | None = None,
         write: Callable[[str], object] = write_out,
         count_conflicts: bool = False,
+        seed: int | None = None,
     ) -> list[Conflicts]:
         """Run the kernel. If asked, give the bank conflicts of each instruction, in order.
 
         `shared_bytes` is the dynamic shared memory. `spans` are the starts and ends of the global
-        memory that the kernel may touch, if that is not all that is allocated.
+        memory that the kernel may touch, if that is not all that is allocated. With a `seed`,
+        warps take turns at random.
         """
-        self._check_block(block)
+        self._check_sizes(grid, block)
         requests, conflicts = Counter[int](), Counter[int]()
 
         def count(position: int, access: Access) -> None:
@@ -107,6 +106,8 @@ class Function:
         launch = Launch(
             grid,
             block,
+            self.cluster,
+            self._names.run_apart,
             self._pack(parameters),
             shared,
             shared_bytes,
@@ -115,15 +116,17 @@ class Function:
             write,
             on_shared,
         )
-        threads, blocks = padded(math.prod(block), WARP), range(math.prod(grid))
-        step = max(1, min(_MOST_LANES // threads, _MOST_BYTES // (shared + local * threads + 1)))
+        chance = None if seed is None else random.Random(seed)
         with np.errstate(all="ignore"):
-            for first in blocks[::step]:
-                self._run(Lanes(launch, blocks[first : first + step], list(self._names.initial)))
+            for blocks in _batches(launch):
+                self._run(Lanes(launch, blocks, list(self._names.initial)), chance)
         instructions = self.entry.instructions
         return [Conflicts(instructions[at], requests[at], conflicts[at]) for at in sorted(requests)]
 
-    def _check_block(self, block: Sizes) -> None:
+    def _check_sizes(self, grid: Sizes, block: Sizes) -> None:
+        if math.prod(self.cluster) > _MOST_IN_CLUSTER or np.remainder(grid, self.cluster).any():
+            message = f"{self.entry.name} cannot run a grid of {grid} in clusters of {self.cluster}"
+            raise InputError(message)
         required = self.entry.directives.get("reqntid", block)
         most = min(math.prod(self.entry.directives.get("maxntid", block)), 1024)
         if (*required, 1, 1)[:3] != block or not 0 < math.prod(block) <= most:
@@ -138,12 +141,14 @@ class Function:
             packed = packed.ljust(self._names.addresses[variable], b"\0") + value
         return packed
 
-    def _run(self, lanes: Lanes) -> None:
+    def _run(self, lanes: Lanes, chance: random.Random | None) -> None:
         for (scope, name), slot in self._names.slots.items():
             if scope is None:
                 lanes.registers[slot] = lanes.special(name)
         try:
-            _Schedule(self._code, lanes).run()
+            Schedule(self._code, lanes, chance).run()
+            lanes.position = -1
+            lanes.end()
         except Fault as fault:
             instruction = self.entry.instructions[lanes.position]
             message = f"{instruction.opcode} {fault.message}, in {lanes.describe(fault.lane)}"
@@ -152,104 +157,15 @@ class Function:
             raise error from None
 
 
-def _join(groups: dict[int, Array], position: int, mask: Array) -> None:
-    if mask.any():
-        groups[position] = groups[position] | mask if position in groups else mask
-
-
-class _Schedule:
-    """Which lanes are at which instruction. Each lane that is alive is in exactly one group."""
-
-    def __init__(self, code: Sequence[tuple[Read | None, Action]], lanes: Lanes) -> None:
-        self.code, self.lanes, self.trips = code, lanes, 0
-        self.ready: dict[int, Array] = {0: lanes.alive}
-        self.waiting: dict[int, Array] = {}
-        self.resting: dict[int, Array] = {}
-
-    def run(self) -> None:
-        while self.ready or self.waiting or self.resting:
-            if self.ready:
-                position = min(self.ready)
-                self._advance(position, self.ready.pop(position))
-                continue
-            for position in sorted(self.waiting):  # Those that they wait for may have ended.
-                self._meet(position)
-            for position, mask in self.resting.items():
-                _join(self.ready, position, mask)
-            self.resting.clear()
-            if not self.ready:
-                self.lanes.position = position = min(self.waiting)
-                message = "is in a deadlock: it waits for threads that wait elsewhere"
-                raise Fault("deadlock", message, int(self.waiting[position].argmax()))
-
-    def _advance(self, position: int, group: Array) -> None:
-        """Run a group until it parts, ends, has to wait, or reaches another group."""
-        lanes, code, ready = self.lanes, self.code, self.ready
-        whole = None if not (ready or self.waiting or self.resting) else group
-        while position not in ready:
-            guard, action = code[position]
-            mask = whole
-            if guard is not None:
-                holds = guard(lanes)
-                if not holds.all():
-                    mask = group & holds
-                    if not (count := np.count_nonzero(mask)):
-                        position += 1
-                        continue
-                    if count == np.count_nonzero(group):
-                        mask = whole
-            lanes.position, lanes.mask = position, mask
-            if callable(action):
-                action(lanes)
-                position += 1
-                continue
-            if whole is None and mask is None:  # Nobody is anywhere else.
-                if isinstance(action, Meeting):
-                    action.run(lanes)
-                    position += 1
-                    continue
-                if action.target is not None:
-                    position = action.target
-                    continue
-            taking = group if mask is None else mask
-            _join(ready, position + 1, group & ~taking)
-            if isinstance(action, Meeting):
-                _join(self.waiting, position, taking)
-                self._meet(position)
-            elif action.target is None:
-                lanes.alive = lanes.alive & ~taking
-            else:
-                self.trips += action.target <= position
-                tired = action.target <= position and self.trips % _PATIENCE == 0
-                _join(self.resting if tired else ready, action.target, taking)
-            return
-        _join(ready, position, group)
-
-    def _meet(self, position: int) -> None:
-        """Let go those at an instruction for whom nobody is missing."""
-        lanes, meeting = self.lanes, self.code[position][1]
-        if (here := self.waiting.get(position)) is None:
-            return
-        assert isinstance(meeting, Meeting)
-        places = [position]
-        if meeting.barrier is None:
-            missing = np.packbits(lanes.alive & ~here, bitorder="little").view("<u4").repeat(WARP)
-            going = (missing & meeting.members(lanes) if meeting.members else missing) == 0
-        else:
-            # Warps may reach one barrier by different instructions, but the threads of one may not.
-            places = [at for at in self.waiting if self._barrier(at) == meeting.barrier]
-            alive = lanes.alive.reshape(-1, WARP)
-            whole = [(self.waiting[at].reshape(-1, WARP) == alive).all(1) for at in places]
-            arrived = np.any(whole, 0).reshape(len(lanes.blocks), -1).all(1)
-            going = arrived.repeat(lanes.per_block)
-        for at in places:
-            mask = self.waiting.pop(at)
-            _join(self.waiting, at, mask & ~going)
-            if (mask := mask & going).any():
-                lanes.position, lanes.mask = at, mask
-                meeting.run(lanes)
-                _join(self.ready, at + 1, mask)
-
-    def _barrier(self, position: int) -> int | None:
-        action = self.code[position][1]
-        return action.barrier if isinstance(action, Meeting) else None
+def _batches(launch: Launch) -> Iterator[Array]:
+    """The numbers of the blocks that run together."""
+    blocks = np.arange(math.prod(launch.grid))
+    if launch.run_apart:
+        places = zip(coordinates(blocks, launch.grid), launch.cluster, strict=True)
+        by_cluster = np.lexsort([index // size for index, size in places])
+        yield from by_cluster.reshape(-1, math.prod(launch.cluster))
+        return
+    threads = padded(math.prod(launch.block), WARP)
+    size = launch.shared_size + launch.local_size * threads + 1
+    step = max(1, min(_MOST_LANES // threads, _MOST_BYTES // size))
+    yield from (blocks[first : first + step] for first in range(0, blocks.size, step))

@@ -4,7 +4,19 @@ from typing import Literal
 
 from terrace.errors import ExecutionError
 
-Kind = Literal["bounds", "alignment", "unwritten", "in flight", "race", "deadlock", "trap"]
+Kind = Literal[
+    "bounds",
+    "alignment",
+    "unwritten",
+    "in flight",
+    "race",
+    "deadlock",
+    "trap",
+    "phase",
+    "bytes",
+    "fence",
+    "swizzle",
+]
 
 
 class SimulationError(ExecutionError):

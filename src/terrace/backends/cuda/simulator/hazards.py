@@ -15,10 +15,20 @@ from terrace.backends.cuda.simulator.faults import Fault, Kind
 
 Array = NDArray[Any]
 
+WARP = 32
 BARRIER = 1 << 6
 """What a barrier adds to a stamp. Below it lies the warp."""
 BLOCK = 1 << 32
 _NEVER, _MANY_WARPS, _MANY_BLOCKS, _IN_FLIGHT = 0, BARRIER - 1, -1, -2
+
+
+class Agent(NamedTuple):
+    """The copy engine or the tensor cores, as `clocks` sees one piece of their work."""
+
+    actor: int
+    time: int
+    known: Array
+    kind: int
 
 
 class Access(NamedTuple):
@@ -28,9 +38,15 @@ class Access(NamedTuple):
     offsets: Array
     width: int
     stamps: Array
+    agent: Agent | None = None
+    """Who makes it on behalf of the lanes, if they do not make it themselves."""
 
     def only(self, chosen: Array) -> "Access":
-        return Access(self.lanes[chosen], self.offsets[chosen], self.width, self.stamps[chosen])
+        lanes, offsets, stamps = self.lanes[chosen], self.offsets[chosen], self.stamps[chosen]
+        return Access(lanes, offsets, self.width, stamps, self.agent)
+
+    def at(self, offsets: Array) -> "Access":
+        return Access(self.lanes, offsets, self.width, self.stamps, self.agent)
 
     def refuse(self, wrong: Array, kind: Kind, message: str) -> None:
         if wrong.any():

@@ -85,7 +85,7 @@ class Piece:
         self.poke(access, values)
 
 
-def _differ(left: Array, right: Array) -> Array:
+def differ(left: Array, right: Array) -> Array:
     if left.itemsize < 16:
         return left != right
     halves = left.view(np.uint64) != right.view(np.uint64)
@@ -121,9 +121,9 @@ class Watched(Piece):
         return self.peek(access)
 
     def store(self, access: Access, values: Array) -> None:
-        self.history.write(access, _differ(self.peek(access), values))
+        self.history.write(access, differ(self.peek(access), values))
         self.poke(access, values)
-        if (lost := _differ(self.peek(access), values)).any():
+        if (lost := differ(self.peek(access), values)).any():
             self.history.refuse_lost(access, lost)
 
 
@@ -167,5 +167,4 @@ class Reach:
         if index not in self._pieces:
             data = self._memory.view(start, self._ends[index] - start, rounded=True)
             self._pieces[index] = Watched(data, "global")
-        offsets = access.offsets - start // 16 * 16
-        return self._pieces[index], Access(access.lanes, offsets, access.width, access.stamps)
+        return self._pieces[index], access.at(access.offsets - start // 16 * 16)

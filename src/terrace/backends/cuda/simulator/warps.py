@@ -1,8 +1,8 @@
-"""Rules for control flow, and for what threads do together: barriers, shuffles and matrices."""
+"""Rules for control flow, and for what threads do together: shuffles and matrices."""
 
 import numpy as np
 
-from terrace.backends.cuda.simulator.accesses import gather, space_of
+from terrace.backends.cuda.simulator.accesses import gather, scatter, space_of
 from terrace.backends.cuda.simulator.decoding import (
     FLOATS,
     TYPES,
@@ -13,8 +13,9 @@ from terrace.backends.cuda.simulator.decoding import (
     rule,
 )
 from terrace.backends.cuda.simulator.faults import Fault
-from terrace.backends.cuda.simulator.hazards import BARRIER, Array
-from terrace.backends.cuda.simulator.lanes import WARP, Lanes
+from terrace.backends.cuda.simulator.hazards import WARP, Array
+from terrace.backends.cuda.simulator.lanes import Lanes
+from terrace.backends.cuda.simulator.memory import WORDS
 
 _WORD, _FLAG, _FLOAT = TYPES["u32"], TYPES["pred"], TYPES["f32"]
 
@@ -39,22 +40,20 @@ def trap(d: Decoder) -> Run:
     return run
 
 
-def _nothing(_: Lanes) -> None:
-    pass
-
-
-@rule("bar", "barrier")
-def barrier(d: Decoder) -> Meeting:
+@rule("elect")
+def elect(d: Decoder) -> Meeting:
+    """It chooses the first of the members."""
     d.need("sync")
-    if d.take("warp"):
-        return Meeting(_nothing, members=d.reader(d.operands(1)[0], _WORD))
-    d.take("cta")
-    d.take("aligned")
+    targets, members = d.operands(2)
+    target, _, flag = targets.partition("|")
+    write, write_flag = d.writer(target, _WORD), d.writer(flag, _FLAG)
 
     def run(lanes: Lanes) -> None:
-        lanes.stamps = lanes.stamps + BARRIER * lanes.running
+        first = lanes.running.reshape(-1, WARP).argmax(1).repeat(WARP)
+        write(lanes, first.astype(_WORD))
+        write_flag(lanes, lanes.all % WARP == first)
 
-    return Meeting(run, d.number(d.operands(1)[0]))
+    return Meeting(run, members=d.reader(members, _WORD))
 
 
 @rule("shfl")
@@ -96,25 +95,44 @@ def _whole_warps(lanes: Lanes) -> Array:
     return lanes.active
 
 
-@rule("ldmatrix")
-def load_matrices(d: Decoder) -> Meeting:
-    """Lanes 8i to 8i+7 point at the rows of matrix i. Each four lanes receive one row of each."""
+@rule("ldmatrix", "stmatrix")
+def move_matrices(d: Decoder) -> Meeting:
+    """Lanes 8i to 8i+7 point at the rows of matrix i. Each four lanes hold one row of each."""
     for modifier in ("sync", "aligned", "m8n8", "b16"):
         d.need(modifier)
     count, transposes, space = int(d.need("x1", "x2", "x4")[1]), d.take("trans"), space_of(d)
-    targets, source = d.operands(2)
-    writes, address = [d.writer(n, _WORD) for n in d.elements(targets, count)], d.address(source)
+    stores = d.name == "stmatrix"
+    registers, rows = d.operands(2)[:: -1 if stores else 1]
+    names, address = d.elements(registers, count), d.address(rows)
+    reads = [d.reader(name, _WORD) for name in names if stores]
+    writes = [d.writer(name, _WORD) for name in names if not stores]
+
+    def turned(words: Array) -> Array:
+        matrices = words.view(np.uint16).reshape(-1, count, 8, 8)
+        return (matrices.swapaxes(2, 3).copy() if transposes else matrices).reshape(-1, count, 64)
 
     def run(lanes: Lanes) -> None:
         active = _whole_warps(lanes)
         pointing = active.reshape(-1, WARP)[:, : 8 * count].reshape(-1)
-        rows = gather(lanes, space, lanes.access(address(lanes), 16, pointing))
-        matrices = rows.view(np.uint16).reshape(-1, count, 8, 8)
+        access = lanes.access(address(lanes), 16, pointing)
+        if stores:
+            held = np.stack(
+                [lanes.pick(read(lanes), active).reshape(-1, WARP) for read in reads], 1
+            )
+            scatter(lanes, space, access, turned(held).reshape(-1).view(WORDS[16]))
+            return
+        matrices = turned(gather(lanes, space, access)).view(_WORD)
         for index, write in enumerate(writes):
-            matrix = matrices[:, index].swapaxes(1, 2) if transposes else matrices[:, index]
-            write(lanes, lanes.spread(matrix.copy().reshape(-1).view(_WORD), active))
+            write(lanes, lanes.spread(matrices[:, index].flatten(), active))
 
     return Meeting(run)
+
+
+def widened(words: Array, element: str) -> Array:
+    """The numbers in some registers, as the tensor cores take them."""
+    if element == "tf32":
+        return (words & np.uint32(0xFFFFE000)).view(_FLOAT)
+    return words.view(FLOATS[element]).astype(_FLOAT)
 
 
 _DEPTHS = {"f16": {"m16n8k8": 1, "m16n8k16": 2}, "tf32": {"m16n8k4": 1, "m16n8k8": 2}}
@@ -139,11 +157,7 @@ def multiply_matrices(d: Decoder) -> Meeting:
 
     def run(lanes: Lanes) -> None:
         active = _whole_warps(lanes)
-        words = np.stack([lanes.pick(read(lanes), active) for read in reads])
-        if element == "tf32":
-            values = (words & np.uint32(0xFFFFE000)).view(_FLOAT)
-        else:
-            values = words.view(FLOATS[element]).astype(_FLOAT)
+        values = widened(np.stack([lanes.pick(read(lanes), active) for read in reads]), element)
         warps = active.size // WARP
         left = values[: 2 * depth].reshape(depth, 2, warps, 8, -1)
         right = values[2 * depth :].reshape(depth, 1, warps, 8, -1)
