@@ -1,0 +1,233 @@
+"""How the ops that have no lowering are written in terms of those that have.
+
+Most are PyTorch's own decompositions. Each one here returns `NotImplemented` to leave its op be.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from terrace.torch import internals, nodes, scalars
+from terrace.torch.lowering import is_supported
+
+Decomposition = Callable[..., Any]
+D = TypeVar("D", bound=Decomposition)
+
+aten: Any = torch.ops.aten
+
+_BORROWED = """
+    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional _euclidean_dist
+    _log_softmax _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _softmax addmv elu grid_sampler_2d hardtanh leaky_relu
+    linalg_vector_norm logsumexp native_batch_norm native_group_norm native_layer_norm
+    reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
+    replication_pad3d upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d upsample_trilinear3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d
+"""
+"""The ops outside PyTorch's core set of decompositions for which we take PyTorch's too."""
+
+_OWN: dict[Any, Decomposition] = {}
+
+
+@functools.cache
+def table() -> dict[Any, Decomposition]:
+    def is_wanted(op: Any) -> bool:
+        # Decomposed, a random op would draw other numbers. Attention draws none without dropout.
+        is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
+        return not is_random and not is_supported(op)
+
+    found = internals.decompositions([getattr(aten, name) for name in _BORROWED.split()])
+    return {op: each for op, each in found.items() if nodes.schema(op) and is_wanted(op)} | _OWN
+
+
+def _decomposes(*ops: Any) -> Callable[[D], D]:
+    def register(decomposition: D) -> D:
+        _OWN.update(dict.fromkeys(ops, decomposition))
+        return decomposition
+
+    return register
+
+
+def _is_real(*operands: Any) -> bool:
+    return not any(
+        x.is_complex() if isinstance(x, Tensor) else isinstance(x, complex) for x in operands
+    )
+
+
+def _wide(x: Tensor) -> Tensor:
+    return x.to(scalars.widened(x.dtype))
+
+
+def _real(x: Tensor) -> Tensor:
+    return x if x.is_floating_point() else x.to(torch.get_default_dtype())
+
+
+@_decomposes(aten.split_with_sizes.default)
+def split(x: Tensor, sizes: Sequence[int], dim: int = 0) -> list[Tensor]:
+    parts, start = list[Tensor](), 0
+    for size in sizes:
+        parts.append(aten.slice(x, dim, start, start + size))
+        start = start + size
+    return parts
+
+
+@_decomposes(aten.addmm.default)
+def addmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    product = _wide(x) @ _wide(y)
+    product = product if alpha == 1 else product * alpha
+    return (product if beta == 0 else product + (bias if beta == 1 else bias * beta)).to(x.dtype)
+
+
+@_decomposes(aten.index_put.default)
+def masked_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulate: bool = False) -> Any:
+    """`x[mask] = number` needs no count of the mask."""
+    mask = indices[-1]
+    if accumulate or value.ndim or mask is None or mask.dtype is not torch.bool:
+        return NotImplemented
+    if any(index is not None for index in indices[:-1]):
+        return NotImplemented
+    mask = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim - len(indices) + 1))
+    return aten.copy(x, torch.where(mask, value.to(x.dtype), x))
+
+
+@_decomposes(aten.reciprocal.default)
+def reciprocal(x: Tensor) -> Tensor:
+    return torch.div(1, x)
+
+
+@_decomposes(aten.isnan.default)
+def isnan(x: Tensor) -> Tensor:
+    return x != x
+
+
+@_decomposes(aten.isinf.default)
+def isinf(x: Tensor) -> Any:
+    return x.abs() == math.inf if _is_real(x) else NotImplemented
+
+
+@_decomposes(aten.sign.default)
+def sign(x: Tensor) -> Tensor:
+    return x.clone() if x.dtype is torch.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
+
+
+@_decomposes(aten.trunc.default)
+def trunc(x: Tensor) -> Tensor:
+    return torch.where(x < 0, x.ceil(), x.floor()) if x.is_floating_point() else x.clone()
+
+
+@_decomposes(aten.floor.default, aten.ceil.default, aten.round.default)
+def round_integers(x: Tensor) -> Any:
+    return NotImplemented if x.is_floating_point() else x.clone()
+
+
+@_decomposes(aten.exp2.default)
+def exp2(x: Tensor) -> Any:
+    return torch.pow(2.0, _real(x)) if _is_real(x) else NotImplemented
+
+
+@_decomposes(aten.pow.Tensor_Scalar)
+def power(x: Tensor, exponent: float) -> Any:
+    """The exponents for which PyTorch, too, calls no `pow`."""
+    if type(exponent) not in (int, float) or not _is_real(x):
+        return NotImplemented
+    dtype = torch.result_type(x, exponent)
+    forms: dict[float, Callable[[Tensor], Tensor]] = {
+        1: torch.clone,
+        2: lambda x: x * x,
+        3: lambda x: x * x * x,
+    }
+    if dtype.is_floating_point:
+        forms |= {0.5: torch.sqrt, -0.5: torch.rsqrt, -1: reciprocal, -2: lambda x: 1 / (x * x)}
+    return forms[exponent](_wide(x.to(dtype))).to(dtype) if exponent in forms else NotImplemented
+
+
+@_decomposes(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def divide(x: Tensor, y: Any, *, rounding_mode: str | None) -> Any:
+    if rounding_mode is None:
+        return x / y
+    dtype = torch.result_type(x, y)
+    if not dtype.is_floating_point:
+        return NotImplemented
+    if rounding_mode == "trunc":
+        return (x / y).trunc()
+    # `floor(x / y)` would make 1 // 0.1 ten, where Python and PyTorch give nine.
+    x, y = _wide(x.to(dtype)), _wide(y.to(dtype)) if isinstance(y, Tensor) else y
+    rest = torch.fmod(x, y)
+    quotient = (x - rest) / y - ((rest != 0) & ((rest < 0) != (y < 0))).to(x.dtype)
+    whole = quotient.floor()
+    whole = torch.where(quotient - whole > 0.5, whole + 1, whole)
+    return torch.where(torch.zeros_like(x) == y, x / y, whole).to(dtype)
+
+
+@_decomposes(aten.floor_divide.default)
+def floor_divide(x: Tensor, y: Any) -> Tensor:
+    return torch.div(x, y, rounding_mode="floor")
+
+
+@_decomposes(aten.clamp.default, aten.clamp.Tensor)
+def clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    for bound, choose in ((min, torch.maximum), (max, torch.minimum)):
+        if bound is not None:
+            dtype = torch.result_type(x, bound)
+            x = choose(
+                x, bound if isinstance(bound, Tensor) else x.new_full((), bound, dtype=dtype)
+            )
+    return x
+
+
+def _count(x: Tensor, dims: Sequence[int] | None) -> int:
+    return math.prod(x.shape[dim] for dim in dims) if dims and x.ndim else x.numel()
+
+
+@_decomposes(aten.mean.default, aten.mean.dim)
+def mean(
+    x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Tensor:
+    x = x.to(dtype or x.dtype)
+    return (_wide(x).sum(dim, keepdim) / _count(x, dim)).to(x.dtype)
+
+
+@_decomposes(aten.var_mean.correction)
+def var_mean(
+    x: Tensor, dim: Any = None, *, correction: float | None = None, keepdim: bool = False
+) -> Any:
+    if not _is_real(x):
+        return NotImplemented
+    centre = mean(_wide(x), dim, keepdim=True)
+    apart = _wide(x) - centre
+    freedom = torch.sym_max(0, _count(x, dim) - (1 if correction is None else correction))
+    variance = (apart * apart).sum(dim, keepdim) / freedom
+    return variance.to(x.dtype), centre.reshape(variance.shape).to(x.dtype)
+
+
+@_decomposes(aten.var.correction)
+def var(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    return var_mean(x, *arguments, **keywords)[0] if _is_real(x) else NotImplemented
+
+
+def _extreme(reduce: Decomposition, x: Tensor, dim: int, keepdim: bool = False) -> Any:
+    """The best value and its first position. A NaN beats all else."""
+    if not x.ndim:
+        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
+    best, count = reduce(x, dim, True), x.shape[dim]
+    positions = torch.arange(count, device=x.device).view(-1, *[1] * (x.ndim - 1 - dim % x.ndim))
+    first = torch.where((x == best) | (x != x), positions, count).amin(dim, keepdim)
+    return best if keepdim else best.squeeze(dim), first
+
+
+def _position(reduce: Decomposition, x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+    if dim is not None:
+        return _extreme(reduce, x, dim, keepdim)[1]
+    first = _extreme(reduce, x.reshape(-1), 0)[1]
+    return first.reshape([1] * x.ndim) if keepdim else first
+
+
+_OWN[aten.max.dim] = functools.partial(_extreme, torch.amax)
+_OWN[aten.min.dim] = functools.partial(_extreme, torch.amin)
+_OWN[aten.argmax.default] = functools.partial(_position, torch.amax)
+_OWN[aten.argmin.default] = functools.partial(_position, torch.amin)

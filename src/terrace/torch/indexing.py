@@ -1,0 +1,172 @@
+"""Rules for the ops that read or write where a tensor of indices says.
+
+They check no index themselves: the compiler guards each access that it cannot prove safe.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx import Node
+
+from terrace.dialects import arith, linalg, tensor
+from terrace.dialects.mixed import Index, Slice, static_part
+from terrace.ir import AnyValue, Builder
+from terrace.ir.types import RankedTensorType
+from terrace.torch import nodes, scalars
+from terrace.torch.function import Function, spread
+from terrace.torch.nodes import ELEMENTS, Expr
+from terrace.torch.rules import rule
+from terrace.torch.shapes import from_start, reshape
+from terrace.transforms.decompose.building import Values, as_index, nest
+from terrace.transforms.structured import build
+
+Indices = Sequence[Node | None]
+
+
+class Selection(NamedTuple):
+    """What `x[indices]` picks."""
+
+    shape: list[Expr]
+    picked: range
+    """The dimensions of the selection that the tensors of indices span."""
+    indices: dict[int, Node]
+    """The tensor of indices of each dimension of `x` that has one."""
+    kept: dict[int, int]
+    """The dimension of the selection that each other dimension of `x` becomes."""
+
+
+def _select(x: Node, given: Indices) -> Selection:
+    indices = {dim: index for dim, index in enumerate(given) if index is not None}
+    spanned: list[Expr] = [1] * max(map(nodes.rank, indices.values()))
+    for index in indices.values():
+        for dim, size in enumerate(nodes.shape(index), -nodes.rank(index)):
+            spanned[dim] = spanned[dim] if size == 1 else size
+    are_adjacent = max(indices) - min(indices) < len(indices)
+    first = min(indices) if are_adjacent else 0
+    others = [dim for dim in range(nodes.rank(x)) if dim not in indices]
+    shape = [nodes.shape(x)[dim] for dim in others]
+    shape[first:first] = spanned
+    kept = {dim: i if i < first else i + len(spanned) for i, dim in enumerate(others)}
+    return Selection(shape, range(first, first + len(spanned)), indices, kept)
+
+
+def _masks(_node: Node, _x: Node, indices: Indices, *_: Any) -> str | None:
+    kinds = {nodes.dtype(index) for index in indices if index is not None}
+    return None if kinds and kinds <= {torch.int64, torch.int32} else "with a mask"
+
+
+def _read(f: Function, x: Node, selection: Selection, wraps: bool) -> AnyValue:
+    source, extents, rank = f.tensor(x), f.sizes(x), len(selection.shape)
+    inputs = [spread(f.tensor(i), rank, selection.picked) for i in selection.indices.values()]
+
+    def element(b: Builder, indices: Values) -> AnyValue:
+        at = {dim: b.add(linalg.LoopIndex(loop)).result for dim, loop in selection.kept.items()}
+        for dim, index in zip(selection.indices, indices, strict=True):
+            index = as_index(b, index)
+            at[dim] = from_start(b, index, extents[dim]) if wraps else index
+        return b.add(tensor.Extract(source, [at[dim] for dim in sorted(at)])).result
+
+    sizes = [f.expressions.index(size) for size in selection.shape]
+    return f.generate(sizes, ELEMENTS[nodes.dtype(x)], inputs, element)
+
+
+@rule("index.Tensor _unsafe_index.Tensor", unless=_masks)
+def index(f: Function, node: Node, x: Node, indices: Indices) -> AnyValue:
+    return _read(f, x, _select(x, indices), wraps=True)
+
+
+@rule("embedding")
+def embedding(f: Function, node: Node, table: Node, indices: Node, *_: Any) -> AnyValue:
+    return _read(f, table, _select(table, [indices]), wraps=False)
+
+
+def _scalars(node: Node, x: Node, _dim: int, indices: Node, *_: Any) -> str | None:
+    is_row = nodes.op_name(node.target) == "aten.index_select"
+    return None if nodes.rank(x) and (is_row or nodes.rank(indices)) else "on a tensor of rank 0"
+
+
+@rule("index_select", unless=_scalars)
+def index_select(f: Function, node: Node, x: Node, dim: int, indices: Node) -> AnyValue:
+    selection = _select(x, [*[None] * (dim % nodes.rank(x)), indices])
+    found = _read(f, x, selection, wraps=False)
+    return found if nodes.rank(indices) else reshape(f, found, selection.shape, nodes.shape(node))
+
+
+@rule("gather", unless=_scalars)
+def gather(f: Function, node: Node, x: Node, dim: int, indices: Node, *_: Any) -> AnyValue:
+    source = f.tensor(x)
+
+    def element(b: Builder, xs: Values) -> AnyValue:
+        at: list[AnyValue] = [b.add(linalg.LoopIndex(i)).result for i in range(nodes.rank(x))]
+        at[dim] = as_index(b, xs[0])
+        return b.add(tensor.Extract(source, at)).result
+
+    inputs = [build.whole(f.tensor(indices))]
+    return f.generate(f.sizes(node), ELEMENTS[nodes.dtype(x)], inputs, element)
+
+
+@rule("index_put _unsafe_index_put", unless=_masks)
+def index_put(
+    f: Function, node: Node, x: Node, indices: Indices, values: Node, accumulate: bool
+) -> AnyValue:
+    """One write for each point of the indices, in order, so that `x` is updated in place."""
+    selection, extents, dtype = _select(x, indices), f.sizes(x), nodes.dtype(x)
+    sizes = [f.expressions.index(size) for size in selection.shape]
+    if 0 in sizes:
+        return f.tensor(x)
+    updates = f.broadcast(f.operand(values, dtype), sizes)
+    by_element = accumulate or not selection.kept
+    loops = range(len(sizes)) if by_element else selection.picked
+
+    def write(b: Builder, counters: list[AnyValue], carried: Values) -> Values:
+        point = dict(zip(loops, counters, strict=True))
+        at = {dim: point[loop] for dim, loop in selection.kept.items() if by_element}
+        for dim, each in selection.indices.items():
+            found = _element(b, f.tensor(each), [point[loop] for loop in selection.picked])
+            at[dim] = from_start(b, as_index(b, found), extents[dim])
+        if by_element:
+            new, where = _element(b, updates, counters), [at[dim] for dim in sorted(at)]
+            return [_insert(b, new, carried[0], where, dtype if accumulate else None)]
+        shape = static_part(sizes[loop] for loop in selection.kept.values())
+        part = b.add(tensor.ExtractSlice.of(updates, _box(point, sizes), shape)).result
+        return [b.add(tensor.InsertSlice(part, carried[0], *_box(at, extents).fields())).result]
+
+    return nest(f.b, [sizes[loop] for loop in loops], [f.tensor(x)], write)[0]
+
+
+@rule("scatter.src scatter.value scatter_add", unless=_scalars)
+def scatter(f: Function, node: Node, x: Node, dim: int, indices: Node, values: Any) -> AnyValue:
+    if 0 in nodes.shape(indices):
+        return f.tensor(x)
+    dtype, adds = nodes.dtype(x), nodes.op_name(node.target) == "aten.scatter_add"
+    updates = f.operand(values, dtype)
+
+    def write(b: Builder, point: list[AnyValue], carried: Values) -> Values:
+        where = list(point)
+        where[dim] = as_index(b, _element(b, f.tensor(indices), point))
+        return [_insert(b, _element(b, updates, point), carried[0], where, dtype if adds else None)]
+
+    return nest(f.b, f.sizes(indices), [f.tensor(x)], write)[0]
+
+
+def _element(b: Builder, value: AnyValue, point: Values) -> AnyValue:
+    """The element at a point of a shape that the tensor is broadcast to."""
+    shape = value.typed(RankedTensorType).type.shape
+    pairs = zip(shape, point[len(point) - len(shape) :], strict=True)
+    at = [arith.constant(b, 0) if size == 1 else i for size, i in pairs]
+    return b.add(tensor.Extract(value, at)).result
+
+
+def _insert(
+    b: Builder, new: AnyValue, into: AnyValue, at: Values, adding: torch.dtype | None
+) -> AnyValue:
+    if adding is not None:
+        new = scalars.add(b, b.add(tensor.Extract(into, at)).result, new, adding)
+    return b.add(tensor.Insert(new, into, at)).result
+
+
+def _box(fixed: dict[int, AnyValue], sizes: Sequence[Index]) -> Slice:
+    """All of a tensor, except that some dimensions are fixed at one index."""
+    offsets = [fixed.get(dim, 0) for dim in range(len(sizes))]
+    return Slice.dense(offsets, [1 if dim in fixed else n for dim, n in enumerate(sizes)])
