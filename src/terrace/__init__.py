@@ -21,6 +21,7 @@ from terrace.version import VERSION
 if TYPE_CHECKING:
     from terrace.api import compile, parse
     from terrace.dialects.builtin import Module
+    from terrace.loading import load
     from terrace.program import Program
 
 __version__ = VERSION
@@ -35,10 +36,17 @@ __all__ = [
     "Program",
     "UnsupportedError",
     "compile",
+    "load",
     "parse",
 ]
 
-_HOMES = {"compile": "api", "parse": "api", "Program": "program", "Module": "dialects.builtin"}
+_HOMES = {
+    "compile": "api",
+    "parse": "api",
+    "load": "loading",
+    "Program": "program",
+    "Module": "dialects.builtin",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -14,10 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrace.dialects import func
-from terrace.errors import InputError, Location, UnsupportedError
+from terrace.errors import InputError, Location, UnsupportedError, excerpts
 from terrace.ir.types import (
     BF16,
     DYNAMIC,
+    F32,
+    F64,
+    I32,
+    I64,
+    INDEX,
     BufferType,
     IntegerType,
     MemRefType,
@@ -29,6 +34,9 @@ from terrace.ir.types import (
 )
 
 Array = NDArray[Any]
+_PLAINEST = 1 << 31
+"""A smaller number is within the range of every common type."""
+_NUMPY, _NUMBER = (np.ndarray, np.generic), (int, float, complex)
 
 
 class Parameter:
@@ -39,10 +47,16 @@ class Parameter:
     ) -> None:
         self.index, self.type, self.title, self.location = index, type, title, location
         self.dtype = _dtype(type, self.title, self.location)
+        self._plain_numbers = (
+            (int,) if type in (I32, I64, INDEX) else (float,) * (type in (F32, F64))
+        )
         self.is_donated, self.is_buffer = donated, isinstance(type, BufferType)
         self.shape: tuple[int, ...] | None = None  # Any rank will do.
         if isinstance(type, ShapedType) or element_type(type) is type:
             self.shape = type.shape if isinstance(type, ShapedType) else ()
+        fixed = [dim for dim, size in enumerate(self.shape or ()) if size != DYNAMIC]
+        self._fixed = operator.itemgetter(*fixed) if fixed else len
+        """Picks the sizes that the type fixes out of a shape."""
         self.strides: tuple[int, ...] | None = None  # Row-major.
         if isinstance(type, MemRefType) and type.layout is not None:
             self.strides = type.strided.strides
@@ -52,9 +66,9 @@ class Parameter:
 
     def view(self, given: object) -> Array:
         """`given` as an array of the right shape and kind, in whatever layout and byte order."""
-        if isinstance(given, np.ndarray | np.generic):
+        if isinstance(given, _NUMPY):
             array = np.asarray(cast("Array", given))
-        elif isinstance(given, bool | int | float | complex) and self.shape == ():
+        elif isinstance(given, _NUMBER) and self.shape == ():
             return self._number(given)
         elif hasattr(given, "__dlpack__"):
             array = self._from_dlpack(given)
@@ -63,17 +77,17 @@ class Parameter:
                 f"got a Python {type(given).__name__}",
                 f"pass an array, such as numpy.asarray(x, dtype={self.dtype.name!r})",
             )
-        if self.shape is not None and (
-            array.ndim != len(self.shape)
-            or any(
-                want not in (DYNAMIC, n) for want, n in zip(self.shape, array.shape, strict=True)
-            )
-        ):
+        if not self._fits(array.shape):
             wanted = str(self.shape).replace(str(DYNAMIC), "any")
             raise self.error(
                 f"got an array of shape {array.shape}", f"pass an array of shape {wanted}"
             )
-        return self._typed(array)
+        return array if array.dtype is self.dtype else self._typed(array)
+
+    def _fits(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None or self.shape == shape:
+            return True
+        return len(shape) == len(self.shape) and self._fixed(shape) == self._fixed(self.shape)
 
     def _typed(self, array: Array) -> Array:
         dtype, element = array.dtype, element_type(self.type)
@@ -89,6 +103,8 @@ class Parameter:
         raise self.error(f"got an array of {dtype}", f"convert it with x.astype({name})")
 
     def _number(self, number: complex) -> Array:
+        if type(number) in self._plain_numbers and abs(number) < _PLAINEST:
+            return np.array(number, self.dtype)
         element = element_type(self.type)
         if self.dtype.kind in "biu":
             if not isinstance(number, int):
@@ -173,7 +189,8 @@ class Signature:
     """What the entry function takes and returns."""
 
     def __init__(self, function: func.Func, donate: Sequence[int] = ()) -> None:
-        self.name, self.location = function.sym_name, function.location
+        self.name = function.sym_name
+        self.location = excerpts([function.location])[function.location]  # Not the whole file.
         self.type = function.function_type
         tensors = [i for i, type in enumerate(self.type.inputs) if isinstance(type, TensorType)]
         for index in donate:
@@ -189,8 +206,10 @@ class Signature:
             )
             for index, type in enumerate(self.type.inputs)
         ]
-        for index, type in enumerate(self.type.results):
-            _dtype(type, f"result {index} of @{self.name}", self.location)
+        self.results = [
+            Parameter(index, type, f"result {index} of @{self.name}", self.location)
+            for index, type in enumerate(self.type.results)
+        ]
         self._written = [p for p in self.parameters if p.is_donated or p.is_buffer]
 
     def __str__(self) -> str:
@@ -209,8 +228,14 @@ class Signature:
         copies: list[StandIn] = []
         for p in self.parameters:
             array = given = arguments[p.index]
-            if type(given) is not np.ndarray or array.shape != p.shape or array.dtype != p.dtype:
+            if (
+                type(given) is not np.ndarray
+                or array.shape != p.shape
+                or array.dtype is not p.dtype
+            ):
                 arrays[p.index] = array = p.view(given)
+            if p.strides is None and array.flags.carray and array.dtype is p.dtype:
+                continue
             if not p.accepts(array):
                 arrays[p.index] = p.copy(array)
                 if p.is_buffer:

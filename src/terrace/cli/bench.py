@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from terrace.cli import flags
+from terrace.cli import files, flags
 
 if TYPE_CHECKING:
     from terrace.api import Compilation
@@ -22,6 +22,7 @@ def register(commands: flags.Commands) -> None:
     summary = "time a program's compilation, its calls and each kernel"
     parser = flags.command(commands, "bench", summary, _EXAMPLES, execute)
     flags.add_calling(parser)
+    files.accept_saved(parser)
     parser.add_argument(
         "--seconds",
         type=flags.at_least(0, float),
@@ -42,17 +43,20 @@ def execute(options: argparse.Namespace) -> None:
     from terrace.cli import arrays
     from terrace.cli.progress import interruptible, progress
     from terrace.profile.work import WorkCounter
+    from terrace.program import Program
 
-    start = time.perf_counter()
+    start, is_saved, counter = time.perf_counter(), files.is_saved(options), WorkCounter()
     with progress("reading"):
-        compilation = flags.prepare(options)
+        if not is_saved:
+            options.target = options.target or "cpu"
+        found = files.recall(options) if is_saved else flags.prepare(options)
     reading = time.perf_counter() - start
-    with arrays.inputs(compilation.signature, options) as arguments:
+    with arrays.inputs(found.signature, options) as arguments:
         start = time.perf_counter()
         with progress("compiling") as shown:
-            compilation.lower([shown, counter := WorkCounter()])
-            program = compilation.link()
-        print(f"compile     {_duration(reading + time.perf_counter() - start)}", flush=True)
+            program = found if isinstance(found, Program) else found.finish([shown, counter])
+        title = "load" if program is found else "compile"
+        print(f"{title:12}{_duration(reading + time.perf_counter() - start)}", flush=True)
         written = [p for p in program.signature.parameters if p.is_donated or p.is_buffer]
         originals = [(arguments[p.index], arguments[p.index].copy()) for p in written]
 
@@ -69,7 +73,18 @@ def execute(options: argparse.Namespace) -> None:
             print(f"median      {_duration(statistics.median(times))} (of {len(times)} calls)")
         print(f"fastest     {_duration(min(times))}", flush=True)
         if options.target == "cpu":
-            _profile(compilation, counter.work, timed_call, options.seconds / 2)
+            if isinstance(found, Program):  # A profile takes a build of its own.
+                with progress("compiling") as shown:
+                    (found := _again(found, options)).lower([shown, counter])
+            _profile(found, counter.work, timed_call, options.seconds / 2)
+
+
+def _again(program: "Program", given: argparse.Namespace) -> "Compilation":
+    from terrace import api
+
+    assert program.origin
+    keywords = program.origin.contents.keywords
+    return api.prepare(given.file, api.Options(**keywords, threads=given.threads))
 
 
 def _turns(seconds: float) -> Iterator[None]:

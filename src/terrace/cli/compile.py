@@ -1,4 +1,4 @@
-"""`terrace compile`: write each kernel's code to a file."""
+"""`terrace compile`: save a program, or write each kernel's code to a file."""
 
 import argparse
 import re
@@ -6,14 +6,15 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from terrace.cli import flags
+from terrace.cli import files, flags
 from terrace.errors import InputError
 
 if TYPE_CHECKING:
     from terrace.api import Compilation
     from terrace.ir.pipeline import Observer
 
-_EXAMPLES = """terrace compile model.mlir -o kernels
+_EXAMPLES = """terrace compile model.mlir -o model.terrace
+terrace compile model.mlir -o kernels
 terrace compile model.mlir --emit asm --arch neon -o kernels
 terrace compile model.mlir --target cuda --arch sm_80 --emit cubin -o kernels"""
 _SUFFIXES = {"llvm": ".ll", "asm": ".s", "ptx": ".ptx", "cubin": ".cubin"}
@@ -21,11 +22,13 @@ _LONGEST_NAME = 100
 
 
 def register(commands: flags.Commands) -> None:
-    summary = "write the code of a program's kernels, one file for each"
+    summary = "save a compiled program, or write the code of its kernels"
     parser = flags.command(commands, "compile", summary, _EXAMPLES, execute)
     add = parser.add_argument
     add("--emit", choices=_SUFFIXES, help="llvm (the default) or asm; for cuda, ptx or cubin")
-    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    where = "NAME.terrace for a saved program; any other is a folder, for one file a kernel"
+    add("-o", "--output", type=Path, required=True, metavar="PATH", help=where)
+    files.accept_saved(parser)
 
 
 def file_stems(names: list[str]) -> list[str]:
@@ -71,9 +74,37 @@ def _for_gpu(compilation: "Compilation", emit: str, shown: "Observer") -> dict[s
 
 
 def execute(options: argparse.Namespace) -> None:
-    from terrace.cli.files import replacing
+    from terrace.backends.saved.file import SUFFIX
+
+    if options.output.name.endswith(SUFFIX):
+        _save(options)
+    else:
+        _write_kernels(options)
+
+
+def _save(options: argparse.Namespace) -> None:
+    from terrace.cli.progress import progress
+    from terrace.program import Program
+
+    if options.emit:
+        raise InputError(
+            f"--emit writes into a folder, and {options.output} names a saved program",
+            fix="leave out --emit, or give -o another name",
+        )
+    files.require_writable(options.output)
+    with progress("reading") as shown:
+        found = files.recall(options)
+        if not isinstance(found, Program):
+            found.lower([shown])
+        shown.say("saving")
+        found.save(options.output)
+    print(options.output)
+
+
+def _write_kernels(options: argparse.Namespace) -> None:
     from terrace.cli.progress import progress
 
+    options.target = options.target or "cpu"
     if options.target == "reference":
         raise InputError("the reference target interprets, and has no code", fix="use --target cpu")
     generate, kinds = (
@@ -94,7 +125,7 @@ def execute(options: argparse.Namespace) -> None:
         raise InputError(message, fix="choose another place") from None
     for stem, code in zip(file_stems(list(kernels)), kernels.values(), strict=True):
         path = folder / (stem + _SUFFIXES[emit])
-        with replacing(path) as stream:
+        with files.replacing(path) as stream:
             stream.write(code)
         print(path)
     if not kernels:

@@ -1,40 +1,45 @@
-"""Writing a file so that a failure leaves what was there before."""
+"""The file that a command reads, which may be a saved program, and those that it writes."""
 
+import argparse
 import os
-from collections.abc import Generator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING
 
-from terrace.errors import InputError
+from terrace.cli import flags
+from terrace.files import replacing, require_writable
 
+if TYPE_CHECKING:
+    from terrace.api import Compilation
+    from terrace.program import Program
 
-def require_writable(path: Path) -> None:
-    """Fail now, and not after the work whose results go there."""
-    if os.path.isdir(path):
-        raise InputError(f"cannot write {path}: it is a folder", fix="name a file")
-    if not os.path.isdir(path.parent):
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}", fix="create it")
+__all__ = ["accept_saved", "is_saved", "recall", "replacing", "require_writable"]
 
 
-@contextmanager
-def replacing(path: Path) -> Generator[BinaryIO]:
-    real = Path(os.path.realpath(path))
-    draft = real.with_name(f".terrace-{os.getpid()}.tmp")
-    try:
-        if path.exists() and not path.is_file():  # A pipe or a device must stay what it is.
-            with path.open("wb") as stream:
-                yield stream
-            return
-        with draft.open("wb") as stream:
-            yield stream
-        if real.exists():
-            draft.chmod(real.stat().st_mode)
-        draft.replace(real)
-    except OSError as error:
-        raise InputError(
-            f"cannot write {path}: {error.strerror or error}", fix="choose another place"
-        ) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+def accept_saved(parser: argparse.ArgumentParser) -> None:
+    """Leave the target open, since a saved program has its own. `recall` settles it."""
+    parser.set_defaults(target=None)
+
+
+def is_saved(given: argparse.Namespace) -> bool:
+    """A pipe can be read only once, so it is not looked into."""
+    from terrace.backends.saved import file
+    from terrace.ir.syntax import read_file
+
+    is_file = given.file != "-" and os.path.isfile(given.file)
+    return is_file and file.is_saved(read_file(given.file), given.file)
+
+
+def recall(given: argparse.Namespace) -> "Compilation | Program":
+    """`flags.recall`, except that a saved program's own options stand where no flag was given."""
+    from terrace import loading
+    from terrace.backends.saved import contents, file
+    from terrace.program import Program
+
+    if not is_saved(given):
+        given.target = given.target or "cpu"
+        return flags.recall(given)
+    keywords = {
+        name: getattr(given, name, None) or None for name in [*contents.KEYWORDS, "threads"]
+    }
+    found = loading.recall(file.read(given.file), given.file, keywords)
+    given.target = found.target if isinstance(found, Program) else found.options.target
+    return found

@@ -3,17 +3,18 @@
 import argparse
 from pathlib import Path
 
-from terrace.cli import flags
+from terrace.cli import files, flags
 from terrace.errors import Error
 
 _EXAMPLES = """terrace run model.mlir
-terrace run model.mlir --inputs in.npz --output out.npz
+terrace run model.terrace --inputs in.npz --output out.npz
 terrace run model.mlir --inputs data.npz --expect data.npz --target reference"""
 
 
 def register(commands: flags.Commands) -> None:
     parser = flags.command(commands, "run", "compile a program and run it", _EXAMPLES, execute)
     flags.add_calling(parser)
+    files.accept_saved(parser)
     add = parser.add_argument
     add("-o", "--output", type=Path, metavar="Y.npz", help="save arrays result0, result1, ...")
     add("--expect", type=Path, metavar="Z.npz", help="fail unless the results match these")
@@ -21,7 +22,7 @@ def register(commands: flags.Commands) -> None:
 
 
 def execute(options: argparse.Namespace) -> None:
-    from terrace.cli import arrays, files
+    from terrace.cli import arrays
     from terrace.cli.progress import interruptible, progress
     from terrace.comparison import difference
     from terrace.program import Program
@@ -29,7 +30,7 @@ def execute(options: argparse.Namespace) -> None:
     if options.output:
         files.require_writable(options.output)
     with progress("reading"):
-        found = flags.recall(options)
+        found = files.recall(options)
     signature = found.signature
     expected = []
     if options.expect:

@@ -1,8 +1,7 @@
 """A compiled program as plain data, which holds no IR and no address."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from terrace.errors import Location
@@ -20,10 +19,11 @@ class Image(NamedTuple):
     """Of the entry, on buffers."""
     location: Location
     objects: list[bytes]
-    globals: list[NDArray[np.uint8]]
+    globals: list[NDArray[Any]]
     """Aligned memory, which a program that is loaded from this image takes as its own."""
-    mutable: list[int]
-    """The numbers of the globals that the program may write."""
+    mutable: dict[int, NDArray[Any]]
+    """Each global that the program may write, by number: the bytes that it starts with, or one
+    element that fills it."""
     table: list[int]
     addresses: list[int]
     """The slots of the table that hold the number of a global, to be replaced by its address."""

@@ -17,16 +17,14 @@ from terrace.backends.cpu.emit import host_text
 from terrace.backends.cpu.emit.emitter import Kernel
 from terrace.backends.cpu.emit.gpu import scratch, task_symbol
 from terrace.backends.cpu.emit.unit import Unit, uniform_float
-from terrace.backends.cpu.executable import Executable
 from terrace.backends.cpu.image import Fault, Image
 from terrace.dialects import arith, cf, func, gpu, memref
-from terrace.errors import InputError, Location, UnsupportedError, excerpts
+from terrace.errors import Location, UnsupportedError, excerpts
 from terrace.ir import Operation
-from terrace.ir.attributes import Elements
+from terrace.ir.attributes import Elements, scalar_array
 from terrace.ir.pipeline import Context
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import VectorType, dtype_of
-from terrace.target import host
 
 
 class Layout:
@@ -67,11 +65,6 @@ class Layout:
     ) -> tuple[Image, list[callbacks.Handler]]:
         """The program, and the Python functions that its table numbers."""
         target = self.context.target
-        if not target.runs_on(host()):
-            raise InputError(
-                f"this machine lacks instructions that code for {target.cpu} uses",
-                fix="leave out the architecture, to compile for this machine",
-            )
         objects = [*jit.compile_objects([self.host_text()], target), *self.objects]
         table, addresses = list[int](), list[int]()
         handlers, arrays = list[callbacks.Handler](), _Globals()
@@ -97,26 +90,12 @@ class Layout:
         return Image(type, location, objects, *memory, table, addresses, faults), handlers
 
 
-def link(
-    module: Operation,
-    context: Context,
-    threads: int | None,
-    externals: Mapping[str, Callable[..., Any]],
-    keep: Callable[[Image], None] | None = None,
-) -> Executable:
-    """`keep` is shown the image before it runs, unless it needs Python functions."""
-    image, handlers = Layout(module, context).image(externals)
-    if keep and not handlers:
-        keep(image)
-    return Executable(image, threads, handlers)
-
-
 class _Globals:
     """The memory of each global. Copies of one constant in several modules share theirs."""
 
     def __init__(self) -> None:
-        self.contents: list[NDArray[np.uint8]] = []
-        self.mutable: list[int] = []
+        self.contents: list[NDArray[Any]] = []
+        self.mutable: dict[int, NDArray[Any]] = {}
         self._numbers: dict[object, int] = {}
 
     def number(self, op: memref.Global) -> int:
@@ -130,9 +109,15 @@ class _Globals:
         if key not in self._numbers:
             self._numbers[key] = len(self.contents)
             if not op.constant:
-                self.mutable.append(len(self.contents))
-            self.contents.append(_contents(op).reshape(-1).view(np.uint8))
+                self.mutable[len(self.contents)] = _initial(op)
+            self.contents.append(_contents(op))
         return self._numbers[key]
+
+
+def _initial(op: memref.Global) -> NDArray[Any]:
+    if not isinstance(given := op.initial_value, Elements):
+        return np.zeros(1, np.uint8)
+    return scalar_array(given.splat) if given.splat else np.array(given.array(), order="C")
 
 
 def _contents(op: memref.Global) -> NDArray[Any]:

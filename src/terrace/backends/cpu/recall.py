@@ -6,16 +6,15 @@ A program that calls back into Python, to print or for an external function, is 
 import hashlib
 import mmap
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from terrace import system
 from terrace.backends import cache
-from terrace.backends.cpu import jit, stored
-from terrace.backends.cpu.image import Image
-from terrace.ir.syntax.resources import Bytes
-from terrace.signature import Signature
+from terrace.backends.cpu import jit
+from terrace.backends.saved.contents import Contents
+from terrace.backends.saved.file import Bytes
 from terrace.target import CpuTarget, host
 
 _WINDOW = 1 << 24
@@ -31,11 +30,11 @@ class Entry:
         code = repr(target), *jit.identity(target)
         self._key = cache.key("program", self._digest, choices, *code, *machine)
 
-    def get(self, file: str, donate: Sequence[int]) -> tuple[Signature, Image] | None:
-        payload = cache.default().view(self._key)
-        return None if payload is None else stored.unpack(payload, file, donate)
+    def get(self) -> memoryview | None:
+        """The payload, which is that of a saved program."""
+        return cache.default().view(self._key)
 
-    def keeper(self, signature: Signature) -> Callable[[Image], None]:
+    def keeper(self) -> Callable[[Contents], None]:
         """What stores the program. Ask for it right after parsing.
 
         The file is mapped, so a writer may have changed it between hashing and parsing. It is
@@ -48,11 +47,11 @@ class Entry:
         else:
             hasher.run()
 
-        def keep(image: Image) -> None:
+        def keep(contents: Contents) -> None:
             if hasher.is_alive():
                 hasher.join()
             if again == [self._digest]:
-                cache.default().put(self._key, *stored.pack(signature, image))
+                cache.default().put(self._key, *contents.pieces())
 
         return keep
 

@@ -1,97 +1,88 @@
-"""A compiled program as bytes, which are read back without running any of them.
+"""A program's native code in a payload, and whether this process may run it.
 
-    the length of the description (8 bytes), the description (JSON), then objects and globals
-
-Each object and global starts at a multiple of 64 bytes, so constants are used where they lie.
-Whoever keeps these bytes guards them with a checksum, and knows which machine they are for.
+Only the very compiler that wrote this part reads it, so its form may change with any commit.
 """
 
-import json
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from terrace import system
+from terrace.backends import cache
+from terrace.backends.cpu import abi, jit
 from terrace.backends.cpu.image import Fault, Image
+from terrace.backends.saved.blocks import Reader, Writer, location_at, place_of
 from terrace.dialects import func
-from terrace.errors import Location, Source
 from terrace.ir.syntax import parse_text
 from terrace.signature import Signature
-
-FORMAT = 1
-_LENGTH = 8
+from terrace.target import CpuTarget
 
 
-def pack(signature: Signature, image: Image) -> list[memoryview]:
-    """The bytes, in pieces that copy no weights. The image must not have run yet."""
-    pieces, end = list[memoryview](), 0
+class Native(NamedTuple):
+    target: CpuTarget
+    signature: Signature
+    image: Image
 
-    def place(data: memoryview) -> tuple[int, int]:
-        nonlocal end
-        start, padding = end, -data.nbytes % system.ALIGNMENT
-        pieces.extend([data, memoryview(bytes(padding))])
-        end += data.nbytes + padding
-        return start, data.nbytes
-
-    mutable = set(image.mutable)
-    description = {
-        "format": FORMAT,
-        "name": signature.name,
-        "types": [str(signature.type), str(image.type)],
-        "location": _place(image.location),
-        "objects": [place(memoryview(code)) for code in dict.fromkeys(image.objects)],
-        "globals": [
-            (None, data.size) if number in mutable and not data.any() else place(data.data)
-            for number, data in enumerate(image.globals)
-        ],
-        "mutable": image.mutable,
-        "table": image.table,
-        "addresses": image.addresses,
-        "faults": [(f.message, _place(f.location), f.fix) for f in image.faults],
-    }
-    text = json.dumps(description).encode()
-    text += b" " * (-(_LENGTH + len(text)) % system.ALIGNMENT)
-    return [memoryview(len(text).to_bytes(_LENGTH, "little") + text), *pieces]
+    def describe(self, writer: Writer, file: str) -> dict[str, Any]:
+        """Mutable globals are stored as they were before the first call."""
+        image = self.image
+        return {
+            "compiler": _compiler(self.target),
+            "target": dataclasses.asdict(self.target),
+            "name": self.signature.name,
+            "types": [str(self.signature.type), str(image.type)],
+            "location": place_of(image.location, file),
+            "objects": [writer.place(code) for code in dict.fromkeys(image.objects)],
+            "globals": [
+                (writer.place(image.mutable.get(n, data)), data.nbytes, n in image.mutable)
+                for n, data in enumerate(image.globals)
+            ],
+            "table": image.table,
+            "addresses": image.addresses,
+            "faults": [(f.message, place_of(f.location, file), f.fix) for f in image.faults],
+        }
 
 
-def unpack(data: memoryview, file: str, donate: Sequence[int]) -> tuple[Signature, Image]:
-    """What `pack` was given, with its places in `file`. Mutable globals are fresh copies."""
-    start = _LENGTH + int.from_bytes(data[:_LENGTH], "little")
-    description = json.loads(bytes(data[_LENGTH:start]))
-    assert description["format"] == FORMAT
-    memory, mutable = np.frombuffer(data, np.uint8)[start:], set(description["mutable"])
+def _compiler(target: CpuTarget) -> str:
+    """Names terrace's own code, LLVM, the instructions, and where an array object has its data."""
+    return cache.key("native", *jit.identity(target), str(abi.ARRAY_DATA))
 
-    def contents(number: int, at: int | None, size: int) -> NDArray[np.uint8]:
-        if at is not None and number not in mutable:
-            return memory[at : at + size]
-        copy = system.allocate(size)
-        copy[...] = 0 if at is None else memory[at : at + size]
-        return copy
 
+def suits(description: dict[str, Any] | None, target: CpuTarget, threads: int | None) -> bool:
+    """Whether the code is this compiler's, for `target`, with tasks for enough threads."""
+    if description is None or description["compiler"] != _compiler(target):
+        return False
+    return description["target"]["cores"] >= min(target.cores, threads or target.cores)
+
+
+def restore(reader: Reader, file: str, donate: Sequence[int]) -> Native:
+    """What was described, with its places in `file`. Mutable globals get fresh memory."""
+    description = reader.description["native"]
+    globals, mutable = list[NDArray[Any]](), dict[int, NDArray[Any]]()
+    for number, (place, size, is_mutable) in enumerate(description["globals"]):
+        globals.append(block := reader.block(place))
+        if is_mutable:
+            globals[number], mutable[number] = system.allocate(size), block
+            if block.any():
+                globals[number].reshape(-1, block.size)[...] = block
+            else:
+                globals[number].fill(0)
     types = enumerate(description["types"])
     declared = parse_text("\n".join(f"func.func private @f{i}{type}" for i, type in types))
     entry, lowered = declared.find(func.Func)
-    entry.sym_name, entry.location = description["name"], _location(description["location"], file)
+    entry.sym_name = description["name"]
+    entry.location = location_at(description["location"], file)
     image = Image(
         lowered.function_type,
         entry.location,
-        [memory[at : at + size].tobytes() for at, size in description["objects"]],
-        [contents(number, *each) for number, each in enumerate(description["globals"])],
-        description["mutable"],
-        description["table"],
+        [reader.block(place).tobytes() for place in description["objects"]],
+        globals,
+        mutable,
+        np.array(description["table"], np.uint64).tolist(),
         description["addresses"],
-        [Fault(text, _location(at, file), fix) for text, at, fix in description["faults"]],
+        [Fault(text, location_at(at, file), fix) for text, at, fix in description["faults"]],
     )
-    return Signature(entry, donate), image
-
-
-def _place(excerpt: Location) -> list[Any] | None:
-    if (source := excerpt.source) is None:
-        return None
-    return [source.text, source.first_line, source.first_column, excerpt.offset, excerpt.written]
-
-
-def _location(place: list[Any] | None, file: str) -> Location:
-    return Location() if place is None else Location(Source(file, *place[:3]), *place[3:])
+    return Native(CpuTarget(**description["target"]), Signature(entry, donate), image)

@@ -1,10 +1,11 @@
 """Rules for allocating, releasing and copying buffers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
+from terrace.backends.cpu.abi import ARRAY_DATA, TAKEN
 from terrace.backends.cpu.emit import values
-from terrace.backends.cpu.emit.code import POINTER, Code, Index, Reg, word
+from terrace.backends.cpu.emit.code import POINTER, WORD, Code, Index, Reg, word
 from terrace.backends.cpu.emit.emitter import CALL, Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
 from terrace.dialects import bufferization, func, gpu, memref
@@ -46,9 +47,17 @@ def placed(code: Code, type: MemRefType, base: Reg, sizes: Sequence[Index]) -> B
 
 
 def allocate(
-    e: Emitter, site: Operation, element: Type, sizes: Sequence[Index], alignment: int = 1
+    e: Emitter,
+    site: Operation,
+    element: Type,
+    sizes: Sequence[Index],
+    alignment: int = 1,
+    offer: int | None = None,
 ) -> Reg:
-    """Memory that lasts until it is released or the call ends. A negative size is a fault."""
+    """Memory that lasts until it is released or the call ends. A negative size is a fault.
+
+    `offer` is the word of the call that may name an array to use instead (see `boundary`).
+    """
     code = e.code
     fixed = code.product([values.size_of(element), *(n for n in sizes if isinstance(n, int))])
     total = word(min(fixed, 2**64 - 1) if isinstance(fixed, int) else fixed)
@@ -57,9 +66,29 @@ def allocate(
         wide = code.op("mul", code.cast("zext", total, "i128"), code.cast("zext", size, "i128"))
         total = code.cast("trunc", code.intrinsic("umin", wide, wide.kind.all(2**64 - 1)), "i64")
     code.definitions["declare noalias align 64 ptr @terrace_allocate(ptr, i64, i64)"] = None
-    pointer = code.call(POINTER, "terrace_allocate", CALL, total, word(max(alignment, ALIGNMENT)))
-    e.require(code.compare("ne", pointer, POINTER.zero), e.site(site))
-    return pointer
+
+    def fresh() -> Reg:
+        aligned = word(max(alignment, ALIGNMENT))
+        pointer = code.call(POINTER, "terrace_allocate", CALL, total, aligned)
+        e.require(code.compare("ne", pointer, POINTER.zero), e.site(site))
+        return pointer
+
+    return fresh() if offer is None else _offered(code, offer, total, fresh)
+
+
+def _offered(code: Code, offer: int, size: Reg, fresh: Callable[[], Reg]) -> Reg:
+    """The data of the offered array, if there is one of just that size."""
+    at = code.offset(CALL, offer)
+    array, held = code.load(POINTER, at), code.load(WORD, code.offset(at, 1))
+    fits = code.op("and", code.compare("eq", held, size), code.compare("ne", held, 0))
+    take, decline, done = code.label(), code.label(), code.label([POINTER])
+    code.branch(fits, (take, ()), (decline, ()))
+    code.enter(take)
+    code.store(word(TAKEN), at)
+    code.jump(done, [code.load(POINTER, code.offset(array, ARRAY_DATA))])
+    code.enter(decline)
+    code.jump(done, [fresh()])
+    return code.enter(done)[0]
 
 
 def release(code: Code, pointer: Reg) -> None:
@@ -77,7 +106,7 @@ def allocation(e: Emitter, op: memref.Allocation | gpu.Alloc) -> None:
         base = code.stack(max(footprint(type), 1), alignment)
     else:
         extent = sizes if type.layout is None else [_span(code, sizes, type.strided)]
-        base = allocate(e, op, type.element, extent, alignment)
+        base = allocate(e, op, type.element, extent, alignment, e.module.offers.get(op))
         if is_scoped and op.block and not op.block.terminator.successors:
             e.cleanups.setdefault(op.block, []).append(lambda: release(code, base))
     e.bind(op.values[0], placed(code, type, base, sizes))

@@ -9,10 +9,16 @@ description: the address of its first element, its rank, sizes, strides and offs
 takes one array for each argument from `CallWord.ARGUMENTS` on. After them it leaves, for each
 result, the allocation that it lies in (or null) and its description. Those allocations are then
 the caller's. All others are released, also after a fault, whose site is returned.
+
+A result's first two words may offer it an array: its address, and its size in bytes or else 0. A
+result that is the whole of an allocation of that size is then computed there, and says `TAKEN`.
 """
 
 from collections.abc import Mapping
+from itertools import accumulate
 
+from terrace.backends.cpu import abi
+from terrace.backends.cpu.abi import ENTRY, description_words, dimensions
 from terrace.backends.cpu.emit import values
 from terrace.backends.cpu.emit.allocation import allocate
 from terrace.backends.cpu.emit.code import INT, POINTER, WORD, Code, Index, Reg, word
@@ -29,9 +35,9 @@ from terrace.backends.cpu.emit.emitter import (
     rule,
 )
 from terrace.backends.cpu.emit.unit import Unit
-from terrace.backends.cpu.emit.values import MAX_RANK, Buffer
-from terrace.dialects import func, gpu, vector
-from terrace.ir import Operation
+from terrace.backends.cpu.emit.values import Buffer
+from terrace.dialects import func, gpu, memref, vector
+from terrace.ir import AnyValue, Operation
 from terrace.ir.types import (
     BufferType,
     MemRefType,
@@ -42,32 +48,16 @@ from terrace.ir.types import (
 )
 from terrace.target import CpuTarget
 
-ENTRY = "terrace_entry"
-
-# NumPy's C interface fixes these words of an array object, which follow those of any object.
-_DATA, _RANK, _SIZES, _STRIDES = (object.__basicsize__ // 8 + field for field in range(4))
-
-
-def dimensions(type: Type) -> int:
-    """How many sizes, and how many strides, the description of such a value has."""
-    if isinstance(type, UnrankedMemRefType):
-        return MAX_RANK
-    return type.rank if isinstance(type, ShapedType) else 0
-
-
-def description_words(type: Type) -> int:
-    return 3 + 2 * dimensions(type)
-
 
 def _receive(code: Code, type: Type, at: Reg) -> list[Reg]:
     """The value of the array whose address is stored at `at`."""
     array = code.load(POINTER, at)
-    data = code.load(POINTER, code.offset(array, _DATA))
+    data = code.load(POINTER, code.offset(array, abi.ARRAY_DATA))
     if not isinstance(type, BufferType):
         return values.load(code, type, data)
     rank = None
     if isinstance(type, UnrankedMemRefType):
-        rank = code.cast("sext", code.load(INT, code.offset(array, _RANK)), "i64")
+        rank = code.cast("sext", code.load(INT, code.offset(array, abi.ARRAY_RANK)), "i64")
 
     def numbers(field: int) -> list[Reg]:
         first, found = code.load(POINTER, code.offset(array, field)), list[Reg]()
@@ -79,10 +69,12 @@ def _receive(code: Code, type: Type, at: Reg) -> list[Reg]:
             found.append(code.load(WORD, at))
         return found
 
-    sizes: list[Index] = [*numbers(_SIZES)]
+    sizes: list[Index] = [*numbers(abi.ARRAY_SIZES)]
     strides = values.row_major(code, sizes)
     if isinstance(type, MemRefType) and type.layout is not None:
-        strides = [code.op("sdiv", n, values.size_of(type.element)) for n in numbers(_STRIDES)]
+        strides = [
+            code.op("sdiv", n, values.size_of(type.element)) for n in numbers(abi.ARRAY_STRIDES)
+        ]
     return Buffer(type.element, data, 0, sizes, list(strides), rank).pack(type)
 
 
@@ -133,8 +125,37 @@ def host_text(
     strict: bool,
     timers: int | None = None,
 ) -> str:
-    module = Module(unit, target, strict, kernels, timers)
+    module = Module(unit, target, strict, kernels, timers, _offers(unit, entry))
     return module.text([*module.functions(is_host=True), _entry(module, entry)])
+
+
+def _result_words(function: func.Func) -> list[int]:
+    """The first of each result's words in the call."""
+    type = function.function_type
+    lengths = [1 + description_words(each) for each in type.results]
+    return [*accumulate(lengths, initial=CallWord.ARGUMENTS + len(type.inputs))][:-1]
+
+
+def _offers(unit: Unit, entry: func.Func) -> dict[Operation, int]:
+    """The allocations that a call makes just once, and returns whole."""
+    body, offers = entry.body, dict[Operation, int]()
+    if len(body.blocks) == 1 and not any(entry in called for called in unit.callees.values()):
+        for value, position in zip(
+            body.entry.terminator.operands, _result_words(entry), strict=True
+        ):
+            if (op := _whole_allocation(value)) and op.block is body.entry:
+                offers.setdefault(op, position)
+    return offers
+
+
+def _whole_allocation(value: AnyValue) -> memref.Alloc | None:
+    while isinstance(op := value.owner, memref.Cast | memref.CollapseShape | memref.ExpandShape):
+        value = op.operands[0]
+    if not isinstance(op, memref.Alloc) or value.typed(MemRefType).type.layout is not None:
+        return None
+    # An array is aligned only as its elements are, which a program must not be able to tell.
+    looks = memref.ExtractAlignedPointerAsIndex, memref.AssumeAlignment
+    return None if any(isinstance(user, looks) for user in value.users) else op
 
 
 def _entry(module: Module, function: func.Func) -> str:
@@ -155,17 +176,19 @@ def _entry(module: Module, function: func.Func) -> str:
     ]
     returned = iter(e.call(function, arguments))
     buffers: list[Buffer] = []
-    for each in type.results:
+    positions = _result_words(function)
+    for each, position in zip(type.results, positions, strict=True):
         registers = [next(returned) for _ in values.kinds(each)]
         if isinstance(each, BufferType):
             buffers.append(Buffer.unpack(code, each, registers))
         else:
-            buffers.append(_spill(code, each, registers, allocate(e, function, each, ())))
-    at = code.offset(CALL, CallWord.ARGUMENTS + len(type.inputs))
-    for each, buffer in zip(type.results, buffers, strict=True):
-        code.store(code.call(POINTER, "terrace_keep", CALL, buffer.base(code)), at)
+            memory = allocate(e, function, each, (), offer=position)
+            buffers.append(_spill(code, each, registers, memory))
+    for position, buffer in zip(positions, buffers, strict=True):
+        at = code.offset(CALL, position)
+        with code.when(code.compare("ne", code.load(WORD, at), abi.TAKEN)):
+            code.store(code.call(POINTER, "terrace_keep", CALL, buffer.base(code)), at)
         _describe(code, buffer, code.offset(at, 1))
-        at = code.offset(at, 1 + description_words(each))
 
     def finish(status: Reg) -> Reg:
         code.do(f"call void @terrace_finish({CALL})")

@@ -75,6 +75,8 @@ class Module:
     kernels: Mapping[tuple[str, ...], Kernel] = field(default_factory=dict[tuple[str, ...], Kernel])
     timers: int | None = None
     """For a profile, the slot of an array with the nanoseconds and the count of each launch."""
+    offers: Mapping[Operation, int] = field(default_factory=dict[Operation, int])
+    """The allocations that are results, each with the word of the call that may offer an array."""
     definitions: dict[str, None] = field(default_factory=dict[str, None])
 
     def address(self, function: func.FunctionLike) -> Reg:

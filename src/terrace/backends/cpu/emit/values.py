@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrace.backends.cpu.abi import MAX_RANK
 from terrace.backends.cpu.emit.code import POINTER, WORD, Code, Index, Kind, Reg, known, word
 from terrace.backends.cpu.emit.lanes import pieces
 from terrace.errors import UnsupportedError
@@ -40,7 +41,6 @@ from terrace.ir.types import (
     element_type,
 )
 
-MAX_RANK = 8
 _MAX_LANES, _MAX_ELEMENTS = 4096, 65536
 _ELEMENTS: dict[Type, str] = {INDEX: "i64", F16: "i16", BF16: "i16", F32: "float", F64: "double"}
 
