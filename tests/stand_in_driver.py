@@ -4,6 +4,7 @@ It has the real bindings' types, and holds its caller to the driver API's docume
 a stream happens only when somebody waits for it, so a missing wait gives a wrong result.
 """
 
+import contextlib
 import ctypes
 import itertools
 import math
@@ -15,8 +16,14 @@ from cuda.bindings import driver as real
 from terrace.backends.cuda import ptxas
 from terrace.backends.cuda.runtime import bindings
 from terrace.backends.cuda.simulator import Function, Memory, SimulationError
+from terrace.backends.cuda.tensor_maps import TensorMap
 
 CONTEXT = 0xC0
+MULTIPROCESSORS = 3
+_NEED_CONTEXT = tuple(
+    f"cu{stem}"
+    for stem in ["Mem", "Module", "Launch", "Stream", "GraphLaunch", "Tensor", "Occupancy", "Event"]
+)
 
 
 class Refusal(Exception):
@@ -33,7 +40,10 @@ def host(pointer, size):
 
 
 class StandIn:
-    """`calls` counts calls by name. `failures` gives the status that a function must return."""
+    """`calls` counts calls by name. `failures` gives the status that a function must return.
+
+    Its clock advances by `duration(function, grid)` milliseconds with each kernel that it runs.
+    """
 
     def __init__(self, capability=(8, 0), shared=163 << 10, capacity=1 << 30):
         self.capability, self.shared, self.capacity = capability, shared, capacity
@@ -41,6 +51,7 @@ class StandIn:
         self.contexts, self.retained, self.uploaded = [], 0, 0
         self.objects, self.sources, self.limits = {}, {}, {}
         self.queues, self.streams = defaultdict(list), set()
+        self.grids, self.clock, self.duration = [], 0.0, lambda function, grid: 1.0
         self._handles = itertools.count(0x1000, 0x10)
 
     def install(self, patch):
@@ -66,7 +77,7 @@ class StandIn:
             self.calls[name] += 1
             try:
                 require(name not in self.failures, self.failures.get(name))
-                if name.startswith(("cuMem", "cuModule", "cuLaunch", "cuStream", "cuGraphLaunch")):
+                if name.startswith(_NEED_CONTEXT):
                     require(self.contexts, "INVALID_CONTEXT")
                 result = method(self, *arguments)
             except Refusal as refusal:
@@ -93,7 +104,11 @@ class StandIn:
         return real.CUdevice(0)
 
     def _cuDeviceGetAttribute(self, which, device):
-        return {75: self.capability[0], 76: self.capability[1], 97: self.shared}[which.value]
+        major, minor = self.capability
+        return {16: MULTIPROCESSORS, 75: major, 76: minor, 97: self.shared}[which.value]
+
+    def _cuDeviceGetName(self, length, device):
+        return b"Stand-in".ljust(length, b"\0")
 
     def _cuDevicePrimaryCtxRetain(self, device):
         self.retained += 1
@@ -158,15 +173,64 @@ class StandIn:
         require(which.value == 8 and value <= self.shared)
         self.limits[int(function)] = value
 
+    def _cuTensorMapEncodeTiled(self, *arguments):
+        with contextlib.suppress(RuntimeError):  # It checks types before it misses the driver.
+            real.cuTensorMapEncodeTiled(*arguments)
+        type, rank, address, *lists, interleave, swizzle, _, fill = arguments
+        sizes, strides, box, steps = (tuple(map(int, each)) for each in lists)
+        element, span = int(type.name.rpartition("UINT")[2]) // 8, (0, 32, 64, 128)[swizzle.value]
+        require(self.capability >= (9, 0), "NOT_SUPPORTED")
+        require(1 <= rank <= 5 and len(sizes) == len(box) == len(strides) + 1 == rank)
+        require(address % 16 == 0 and all(0 < size <= 2**32 for size in sizes))
+        require(all(stride % 16 == 0 and stride < 2**40 for stride in strides))
+        require(all(0 < size <= 256 for size in box) and box[0] * element % 16 == 0)
+        require(not span or box[0] * element <= span)
+        assert steps == (1,) * rank and interleave.value == fill.value == 0, "not simulated"
+        encoded, packed = real.CUtensorMap(), TensorMap(address, element, sizes, strides, box, span)
+        ctypes.memmove(encoded.getPtr(), packed.packed(), 128)
+        return encoded
+
+    def _cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
+        return int(shared <= self.limits.get(int(function), 48 << 10))
+
+    def _cuOccupancyMaxActiveClusters(self, function, config):
+        size, shared = math.prod(self.objects[int(function)].cluster), config.sharedMemBytes
+        require(size > 1 and config.gridDimX % size == 0, "INVALID_CLUSTER_SIZE")
+        fits = self._cuOccupancyMaxActiveBlocksPerMultiprocessor(function, config.blockDimX, shared)
+        return fits * MULTIPROCESSORS // size
+
+    def _cuEventCreate(self, flags):
+        require(flags == 0)
+        return self._new(real.CUevent, None)
+
+    def _cuEventRecord(self, event, stream):
+        self.objects[int(event)] = None
+        self._queue(stream, lambda: self.objects.update({int(event): self.clock}))
+
+    def _cuEventElapsedTime(self, start, end):
+        start, end = self.objects[int(start)], self.objects[int(end)]
+        require(None not in (start, end), "NOT_READY")
+        return end - start
+
+    def _cuEventDestroy(self, event):
+        del self.objects[int(event)]
+
     def _kernel(self, handle, grid, block, shared, parameters):
         """Parameters are copied now, each with the size that the kernel declares."""
         function = self.objects[int(handle)]
         require(min(*grid, *block) > 0 and math.prod(block) <= 1024 and max(grid[1:]) < 1 << 16)
         require(shared <= self.limits.get(int(handle), 48 << 10))
+        require(grid[0] % function.cluster[0] == 0, "INVALID_CLUSTER_SIZE")
         sizes = [parameter.size for parameter in function.entry.parameters]
         pointers = (ctypes.c_void_p * len(sizes)).from_address(parameters)
         values = [ctypes.string_at(*pair) for pair in zip(pointers, sizes, strict=True)]
-        return lambda: function.launch(grid, block, values, shared)
+
+        def run():
+            self.grids.append(grid)
+            self.clock += self.duration(function, grid)
+            function.launch(grid, block, values, shared)
+
+        return run
 
     def _cuLaunchKernel(self, function, *arguments):
         *sizes, shared, stream, parameters, extra = arguments

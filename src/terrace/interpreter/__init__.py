@@ -13,7 +13,7 @@ __all__ = ["Interpreter", "evaluate", "run"]
 
 _RULES = (
     "accesses affine arith bufferization control gpu linalg memref tensor tm_tensor"
-    " nvgpu transfers vector"
+    " nvgpu nvvm tma transfers vector"
     " reductions views whole"
 )
 for _name in _RULES.split():

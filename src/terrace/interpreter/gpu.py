@@ -1,18 +1,19 @@
-"""Rules for launches. Blocks run in turn, and so do a block's threads between barriers."""
+"""Rules for launches. Clusters run in turn, and so do a cluster's threads between barriers."""
 
 import itertools
+import math
+import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from terrace.dialects import func, gpu
+from terrace.dialects import func, gpu, nvgpu, nvvm
 from terrace.errors import UnsupportedError
-from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer, allocate
 from terrace.interpreter.memref import free
+from terrace.interpreter.threads import WARP, Block, Thread, in_step, thread_of
 from terrace.interpreter.values import Shape, Trap, checked_shape, fill_in, observed, require_equal
 from terrace.ir import AnyValue, Operation, Region
 from terrace.ir.types import DYNAMIC, I8, MemRefType
@@ -20,47 +21,12 @@ from terrace.printing import printf_text
 
 TOKEN = object()
 """Everything happens at once, so an asynchronous op's token says nothing."""
-_WARP = 32
+_WAITING = gpu.Barrier, gpu.Shuffle, func.Call, nvvm.Signal, nvgpu.MBarrierTryWaitParity
 
 
-@dataclass
-class Thread:
-    """Where in a launch a frame runs. `places` is by the name of the op that asks."""
-
-    places: dict[str, Shape]
-    dynamic_memory: Buffer
-    """The block's dynamic shared memory."""
-    wait: Callable[[], None] = lambda: None
-    """Lets the block's other threads run."""
-    at_barrier: bool = False
-    warp: "Sequence[Thread]" = ()
-    lane: int = 0
-    offered: dict[Operation, list[Any]] = field(default_factory=dict[Operation, list[Any]])
-    """What it has handed to each shuffle so far."""
-    copies: list[list[tuple[Buffer, Any, Any]]] = field(default_factory=lambda: [[]])
-    """Its asynchronous copies in flight, by group. The last group is still open."""
-
-
-def _in_step(threads: Sequence[Thread], run: Callable[[Thread], None]) -> None:
-    """Run each thread up to its next barrier, in turn, until all have finished."""
-    waiting: list[Coroutine] = []
-    try:
-        for thread in threads:
-            waiting.append(Coroutine(lambda thread=thread: run(thread)))
-            thread.wait = waiting[-1].pause
-        alive = list(zip(threads, waiting, strict=True))
-        while alive:
-            for thread, coroutine in [pair for pair in alive if not pair[0].at_barrier] or alive:
-                thread.at_barrier = False
-                coroutine.resume()
-            alive = [pair for pair in alive if not pair[1].is_done]
-    finally:
-        for coroutine in waiting:
-            coroutine.abandon()
-
-
-def _coordinates(sizes: Shape) -> list[Shape]:
-    return [point[::-1] for point in itertools.product(*map(range, sizes[::-1]))]
+def _coordinates(sizes: Shape, steps: Shape = (1, 1, 1)) -> list[Shape]:
+    ranges = [range(0, size, step) for size, step in zip(sizes, steps, strict=True)]
+    return [point[::-1] for point in itertools.product(*ranges[::-1])]
 
 
 def _attributions(arguments: Sequence[AnyValue], op: Operation) -> list[Buffer]:
@@ -86,25 +52,36 @@ def _launch(
     body: Region = owner.body
     attributions, split = body.entry.arguments[count:], owner.workgroup_attributions
     captured = {value: frame.values[value] for value in owner.captures()}
-    may_wait = any(isinstance(i, gpu.Barrier | gpu.Shuffle | func.Call) for i in owner.walk())
-    shared: list[Buffer] = []
+    may_wait = any(isinstance(each, _WAITING) for each in owner.walk())
+    if 0 in cluster or any(size % part for size, part in zip(grid, cluster, strict=True)):
+        raise Trap(f"has a grid of {grid}, which clusters of {cluster} do not fill")
 
     def run(thread: Thread) -> None:
         inner = Frame(frame.machine, thread)
         inner.values.update(captured.items())
         private = _attributions(attributions[split:], owner)
-        inner.run_scope(body, [*arguments(thread), *shared, *private])
+        inner.run_scope(body, [*arguments(thread), *thread.block.shared[:-1], *private])
+        for action in thread.at_end:
+            action()
+        thread.block.alive -= 1
 
-    for block_id in _coordinates(grid):
-        shared[:] = _attributions(attributions[:split], owner)
+    def threads_of(block_id: Shape, blocks: list[Block]) -> list[Thread]:
         memory = allocate(MemRefType((DYNAMIC,), I8), dynamic_size, "stack", op)
+        shared = [*_attributions(attributions[:split], owner), memory]
+        blocks.append(Block(shared, blocks, math.prod(block)))
         places = (_places(grid, block, cluster, block_id, t) for t in _coordinates(block))
-        threads = [Thread(place, memory) for place in places]
-        for number, thread in enumerate(threads):
-            thread.lane = number % _WARP
-            thread.warp = threads[number - thread.lane :][:_WARP]
+        threads = [Thread(place, blocks[-1], number) for number, place in enumerate(places)]
+        for thread in threads:
+            first = thread.number // WARP * WARP
+            thread.warp = threads[first : first + WARP]
+        return threads
+
+    for corner in _coordinates(grid, cluster):
+        blocks, threads = list[Block](), list[Thread]()
+        for step in _coordinates(cluster):
+            threads += threads_of(tuple(map(operator.add, corner, step)), blocks)
         if may_wait and len(threads) > 1:
-            _in_step(threads, run)
+            in_step(threads, run)
         else:
             for thread in threads:
                 run(thread)
@@ -152,12 +129,6 @@ def launch_func(op: gpu.LaunchFunc) -> Run:
     return run
 
 
-def thread_of(frame: Frame) -> Thread:
-    if frame.thread is None:
-        raise Trap("runs outside a launch")
-    return frame.thread
-
-
 @rule(gpu.Coordinate)
 def coordinate(op: gpu.Coordinate) -> Run:
     name, axis = op.name.removeprefix("gpu."), "xyz".index(op.dimension)
@@ -171,8 +142,8 @@ def coordinate(op: gpu.Coordinate) -> Run:
 @rule(gpu.Barrier)
 def barrier(op: gpu.Barrier) -> Run:
     def run(frame: Frame) -> Any:
-        thread_of(frame).at_barrier = True
-        return thread_of(frame).wait()
+        me = thread_of(frame)
+        me.meet(0, lambda: me.block.alive)
 
     return run
 
@@ -183,7 +154,8 @@ def shuffle(op: gpu.Shuffle) -> Run:
         me, by = thread_of(frame), int(observed(offset))
         (mine := me.offered.setdefault(op, [])).append(value)
         me.wait()
-        lane = {"xor": me.lane ^ by, "up": me.lane - by, "down": me.lane + by, "idx": by}[op.mode]
+        own = me.number % WARP
+        lane = {"xor": own ^ by, "up": own - by, "down": own + by, "idx": by}[op.mode]
         if not 0 <= lane < min(observed(width), len(me.warp)):
             return [value, np.bool_(False)]
         if len(theirs := me.warp[lane].offered.get(op, [])) < len(mine):
@@ -196,7 +168,7 @@ def shuffle(op: gpu.Shuffle) -> Run:
 @rule(gpu.DynamicSharedMemory)
 def dynamic_shared_memory(op: gpu.DynamicSharedMemory) -> Run:
     def run(frame: Frame) -> Any:
-        return thread_of(frame).dynamic_memory
+        return thread_of(frame).block.shared[-1]
 
     return run
 

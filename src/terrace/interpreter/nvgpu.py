@@ -6,9 +6,10 @@ import numpy as np
 
 from terrace.dialects import nvgpu
 from terrace.interpreter.accesses import block
-from terrace.interpreter.gpu import TOKEN, thread_of
+from terrace.interpreter.gpu import TOKEN
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer
+from terrace.interpreter.threads import thread_of
 from terrace.interpreter.values import Trap, take, updated
 from terrace.ir.types import VectorType
 

@@ -42,11 +42,11 @@ class Driver:
             raise UnsupportedError(f"the CUDA driver does not start: {status.name}", fix=_NO_GPU)
         has_context = int(self.call("cuCtxGetCurrent"))
         self.device = self.call("cuCtxGetDevice") if has_context else self.call("cuDeviceGet", 0)
-        major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
-        self.capability: int = 10 * major + self._attribute("COMPUTE_CAPABILITY_MINOR")
-        self.shared_bytes: int = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        major = self.attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.capability: int = 10 * major + self.attribute("COMPUTE_CAPABILITY_MINOR")
+        self.shared_bytes: int = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
 
-    def _attribute(self, name: str) -> int:
+    def attribute(self, name: str) -> int:
         which = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return self.call("cuDeviceGetAttribute", which, self.device)
 
@@ -64,9 +64,12 @@ class Driver:
 
 
 def local_gpu() -> GpuTarget | None:
-    """The latest architecture that this machine's GPU runs, if it has one."""
+    """The architecture that suits this machine's GPU best, if it has one."""
     try:
         driver = Driver()
     except UnsupportedError:
         return None
-    return next(filter(driver.runs, reversed(GPUS.values())), None)
+    # Later chips have dropped the instructions of warp groups.
+    usable = [each for each in GPUS.values() if driver.capability == 90 or not each.has_warp_groups]
+    usable.sort(key=lambda target: target.shared_bytes)
+    return next(filter(driver.runs, reversed(usable)), None)

@@ -6,10 +6,13 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from terrace.backends.cuda.binary import Kernel
+from terrace.backends.cuda.tensor_maps import SIZE, TensorMap
 from terrace.errors import ExecutionError, Location, Note
 from terrace.signature import Array
 
 Sizes = tuple[int, int, int]
+_SIMULATED_BLOCKS = 4
+"""How many the simulator holds at once: so few that persistent blocks loop, even in small runs."""
 
 
 class Launch(NamedTuple):
@@ -21,6 +24,17 @@ class Launch(NamedTuple):
     spans: tuple[tuple[int, int], ...]
     """Where the memory that it was given starts and ends."""
     location: Location
+    maps: tuple[TensorMap | None, ...] = ()
+    """They follow the parameters. An empty array has none."""
+
+    def encoded(self, encode: Callable[[TensorMap], bytes]) -> list[bytes]:
+        """All that the kernel takes."""
+        return [*self.parameters, *(encode(map) if map else bytes(SIZE) for map in self.maps)]
+
+    def resident(self, clusters: int) -> Sizes:
+        """A persistent kernel's grid on a device that holds so many of its clusters at once."""
+        x, y, z = self.grid
+        return min(x, max(clusters // (y * z), 1) * self.kernel.cluster), y, z
 
 
 Graph = Callable[[Sequence[Launch]], None]
@@ -88,10 +102,11 @@ class Simulated:
         kernel = launch.kernel
         if kernel.ptx not in self._functions:
             self._functions[kernel.ptx] = simulator.Function(kernel.ptx, kernel.entry, self.memory)
+        function, parameters = self._functions[kernel.ptx], launch.encoded(TensorMap.packed)
+        clusters = _SIMULATED_BLOCKS // kernel.cluster
+        grid = launch.resident(clusters) if kernel.persistent else launch.grid
         try:
-            self._functions[kernel.ptx].launch(
-                launch.grid, launch.block, launch.parameters, launch.shared_bytes, launch.spans
-            )
+            function.launch(grid, launch.block, parameters, launch.shared_bytes, launch.spans)
         except simulator.SimulationError as error:
             raise ExecutionError(
                 error.message,

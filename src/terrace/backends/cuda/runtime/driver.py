@@ -7,32 +7,31 @@ whole call has passed without needing it.
 
 import contextlib
 import ctypes
+import math
 import threading
 import weakref
 from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
-from terrace.backends.cuda import ptxas
+from terrace.backends.cuda import ptxas, tensor_maps
 from terrace.backends.cuda.binary import Kernel
 from terrace.backends.cuda.runtime.bindings import Driver
-from terrace.backends.cuda.runtime.device import Graph, Launch
+from terrace.backends.cuda.runtime.device import Graph, Launch, Sizes
 from terrace.errors import ExecutionError, UnsupportedError
 from terrace.signature import Array
 from terrace.target import GpuTarget
 
 _SHARED_WITHOUT_ASKING = 48 << 10
+_UNSIGNED = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
 class _Parameters:
     """A launch's `void **kernelParams`. The driver copies the values before its call returns."""
 
     def __init__(self, values: Sequence[bytes]) -> None:
-        self._values = (ctypes.c_uint64 * len(values))(
-            *(int.from_bytes(v, "little") for v in values)
-        )
-        first = ctypes.addressof(self._values)
-        self._pointers = (ctypes.c_void_p * len(values))(*range(first, first + 8 * len(values), 8))
+        self._values = [ctypes.create_string_buffer(value, len(value)) for value in values]
+        self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._values))
         self.address = ctypes.addressof(self._pointers)
 
 
@@ -46,6 +45,12 @@ class Gpu:
                 f" memory a block, and cannot run code for {target.arch}",
                 fix="leave out the architecture; terrace needs sm_80 or later",
             )
+        entries = {kernel.ptx: kernel.entry for kernel in kernels}
+        if driver.capability != 90 and any("\n.target sm_90a\n" in ptx for ptx in entries):
+            raise UnsupportedError(
+                f"this GPU is an sm_{driver.capability}, and only an sm_90 has wgmma",
+                fix="leave out the architecture",
+            )
         self.ordinal: int | None = int(driver.device)
         self._context = self._call("cuDevicePrimaryCtxRetain", driver.device)
         self._turn, self._depth, self._stream = threading.RLock(), 0, 0
@@ -56,10 +61,11 @@ class Gpu:
         """What `free` was given. It may run at any moment, so it does no more than queue."""
         self._functions: dict[str, Any] = {}
         self._shared_limits: dict[str, int] = {}
+        self._resident: dict[tuple[str, Sizes, int], int] = {}
         modules: list[Any] = []
         weakref.finalize(self, _close, driver, self._context, self._sizes, modules).atexit = False
         with self.using(None):
-            for ptx, entry in {kernel.ptx: kernel.entry for kernel in kernels}.items():
+            for ptx, entry in entries.items():
                 code = ptxas.assemble(ptx, f"sm_{driver.capability}").code
                 modules.append(self._call("cuModuleLoadData", code, doing="loading a kernel"))
                 self._functions[ptx] = self._call(
@@ -137,20 +143,59 @@ class Gpu:
             self._shared_limits[ptx] = size
         return self._functions[ptx]
 
+    def _encode(self, map: tensor_maps.TensorMap) -> bytes:
+        """Elements travel as unsigned integers, so that no bit of them changes."""
+        api = self._driver.api
+        encoded = self._call(
+            "cuTensorMapEncodeTiled",
+            api.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_UNSIGNED[map.element]}"],
+            len(map.sizes),
+            map.address,
+            [api.cuuint64_t(size) for size in map.sizes],
+            [api.cuuint64_t(stride) for stride in map.strides],
+            [api.cuuint32_t(size) for size in map.box],
+            [api.cuuint32_t(1) for _ in map.box],
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            api.CUtensorMapSwizzle(tensor_maps.SWIZZLES.index(map.swizzle)),
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            doing="encoding a tensor map",
+        )
+        return ctypes.string_at(encoded.getPtr(), tensor_maps.SIZE)
+
+    def _grid(self, launch: Launch) -> Sizes:
+        if not launch.kernel.persistent:
+            return launch.grid
+        if (key := (launch.kernel.ptx, launch.block, launch.shared_bytes)) not in self._resident:
+            self._resident[key] = self._clusters_at_once(launch)
+        return launch.resident(self._resident[key])
+
+    def _clusters_at_once(self, launch: Launch) -> int:
+        function, shared = self._function(launch), launch.shared_bytes
+        if launch.kernel.cluster == 1:
+            name, threads = "cuOccupancyMaxActiveBlocksPerMultiprocessor", math.prod(launch.block)
+            each = self._call(name, function, threads, shared, at=launch.location)
+            return each * self._driver.attribute("MULTIPROCESSOR_COUNT")
+        # A cluster cannot span two groups of multiprocessors, so some may stay idle.
+        config = self._driver.api.CUlaunchConfig()
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
+        config.sharedMemBytes = shared
+        return self._call("cuOccupancyMaxActiveClusters", function, config, at=launch.location)
+
     def launch(self, launch: Launch) -> None:
-        parameters = _Parameters(launch.parameters)
-        sizes = *launch.grid, *launch.block, launch.shared_bytes
+        """The size of a cluster is in the kernel's code, so the launch need not name it."""
+        parameters = _Parameters(launch.encoded(self._encode))
+        sizes = *self._grid(launch), *launch.block, launch.shared_bytes
         arguments = self._function(launch), *sizes, self._stream, parameters.address, 0
         self._call("cuLaunchKernel", *arguments, doing="this launch", at=launch.location)
 
     def _with_node(self, name: str, launch: Launch, *arguments: Any) -> Any:
         """Call a function whose last argument describes a graph's kernel node."""
-        node, parameters = (
-            self._driver.api.CUDA_KERNEL_NODE_PARAMS(),
-            _Parameters(launch.parameters),
-        )
+        node = self._driver.api.CUDA_KERNEL_NODE_PARAMS()
+        parameters = _Parameters(launch.encoded(self._encode))
         node.func, node.sharedMemBytes = self._function(launch), launch.shared_bytes
-        node.gridDimX, node.gridDimY, node.gridDimZ = launch.grid
+        node.gridDimX, node.gridDimY, node.gridDimZ = self._grid(launch)
         node.blockDimX, node.blockDimY, node.blockDimZ = launch.block
         node.kernelParams = parameters.address
         return self._call(name, *arguments, node, doing="this launch", at=launch.location)
@@ -160,7 +205,7 @@ class Gpu:
 
         def run(launches: Sequence[Launch]) -> None:
             for index, launch in enumerate(launches):
-                if launch.parameters != current[index].parameters:
+                if launch != current[index]:
                     self._with_node("cuGraphExecKernelNodeSetParams", launch, ready, nodes[index])
                     current[index] = launch
             self._call("cuGraphLaunch", ready, self._stream, doing="launching the kernels")

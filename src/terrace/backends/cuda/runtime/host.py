@@ -14,6 +14,7 @@ from terrace.backends.cuda import abi
 from terrace.backends.cuda.binary import Site, kernels_of
 from terrace.backends.cuda.runtime.device import Device, Launch, Sizes
 from terrace.backends.cuda.runtime.mirrors import Extent, Mirror, bytes_of
+from terrace.backends.cuda.tensor_maps import TensorMap
 from terrace.dialects import func, gpu, memref
 from terrace.errors import ExecutionError
 from terrace.externals import Externals
@@ -27,6 +28,9 @@ from terrace.printing import write_out
 
 _LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
 _MOST_THREADS, _MOST_RECORDED, _MOST_KEPT = 1024, 10_000, 64
+_NO_TMA = "choose the kind of kernel cp-async, which takes any array"
+_LARGEST_MAPPED = 2**31 - 512
+"""A box's coordinates have 32 bits, and may lie a tile past the end."""
 
 
 class Command(NamedTuple):
@@ -35,13 +39,36 @@ class Command(NamedTuple):
     launch: Launch
     pointers: list[tuple[int, Mirror, int]]
     extents: list[Extent]
+    mapped: list[Mirror]
+    """The mirror from whose start each tensor map's address counts."""
 
     def placed(self) -> Launch:
         parameters = list(self.launch.parameters)
         for position, mirror, offset in self.pointers:
             parameters[position] = _word(mirror.address + offset)
         spans = tuple([(m.address + low, m.address + high) for m, low, high in self.extents])
-        return self.launch._replace(parameters=tuple(parameters), spans=spans)
+        maps = tuple(
+            map and map._replace(address=mirror.address + map.address)
+            for map, mirror in zip(self.launch.maps, self.mapped, strict=True)
+        )
+        return self.launch._replace(parameters=tuple(parameters), spans=spans, maps=maps)
+
+
+def _tensor_map(array: Buffer, spec: abi.MapSpec) -> TensorMap | None:
+    if 0 in array.shape:
+        return None
+    element, sizes = array.element_bytes, array.shape[::-1]
+    if max(sizes) > _LARGEST_MAPPED:
+        raise Trap(
+            f"copies from an array of {array.shape}, whose sizes are too large for TMA", _NO_TMA
+        )
+    if sizes[0] > 1 and array.strides[-1] != 1:
+        raise Trap("uses TMA on an array whose rows have gaps", _NO_TMA)
+    strides, reach = list[int](), sizes[0] * element
+    for size, stride in zip(sizes[1:], array.strides[-2::-1], strict=True):
+        strides.append(stride * element if size > 1 else -(-reach // 16) * 16)
+        reach = strides[-1] * size
+    return TensorMap(array.start, element, sizes, tuple(strides), spec.box[::-1], spec.swizzle)
 
 
 def _word(number: int) -> bytes:
@@ -166,6 +193,8 @@ class Host(Machine):
                 raise Trap(message, "use smaller workgroup buffers")
             if 0 in grid or 0 in block:
                 return TOKEN
+            if grid[0] % kernel.cluster:
+                raise Trap(f"has a grid of {grid}, which clusters of {kernel.cluster} do not fill")
             parameters = [b"", base]
             pointers, extents = [(0, self._status, 0)], [Extent(self._status, 0, 4)]
             for operand, passed in zip(op.kernel_operands, dynamic, strict=True):
@@ -179,8 +208,11 @@ class Host(Machine):
                 extents.append(Extent(mirror, *bytes_of(value)))
                 fields = zip((value.offset, *value.shape, *value.strides), passed, strict=True)
                 parameters += [b"", *(_word(int(field)) for field, wanted in fields if wanted)]
-            launch = Launch(kernel, grid, block, shared, tuple(parameters), (), op.location)
-            self._submit(Command(launch, pointers, extents))
+            arrays = [values[op.kernel_operands[spec.argument]] for spec in kernel.maps]
+            maps = tuple(map(_tensor_map, arrays, kernel.maps))
+            launch = Launch(kernel, grid, block, shared, tuple(parameters), (), op.location, maps)
+            mapped = [self.mirror(array.allocation) for array in arrays]
+            self._submit(Command(launch, pointers, extents, mapped))
             return TOKEN
 
         return run
@@ -188,8 +220,12 @@ class Host(Machine):
     def _submit(self, command: Command) -> None:
         for extent in command.extents:
             extent.mirror.to_device()
+        launch = command.placed()
+        for each in launch.maps:
+            if problem := each and each.problem():
+                raise Trap(f"needs a tensor map that the driver would refuse: {problem}", _NO_TMA)
         self.is_busy = True
-        self.device.launch(command.placed())
+        self.device.launch(launch)
         if self.commands is not None:
             self.commands.append(command)
             if len(self.commands) > _MOST_RECORDED:

@@ -209,10 +209,6 @@ def _store(d: Decoder, boxes: Boxes, source: str) -> Run:
 
 @rule("prefetch.tensormap")
 def prefetch(d: Decoder) -> Run:
-    address = d.address(d.operands(1)[0])
-
-    def run(lanes: Lanes) -> None:
-        for lane, _, (at,) in lanes.distinct(address):
-            _tensor_map(lanes, lane, at)
-
-    return run
+    """It only warms a cache."""
+    d.address(d.operands(1)[0])
+    return lambda _: None
