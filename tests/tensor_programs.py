@@ -85,12 +85,14 @@ class Program:
         operands = f"ins({x} : {self.type(x)}) outs({out} : TYPE)"
         return self.op(f"linalg.transpose {operands} permutation = {list(order)}", *shape)
 
-    def softmax(self, x):
-        top = self.generic("m n -> m", "%r = arith.maximumf %a, %o : f32", x, start="0xFF800000")
-        less = self.generic("m n, m -> m n", "%r = arith.subf %a, %b : f32", x, top)
-        grown = self.generic("m n -> m n", EXP, less)
-        total = self.generic("m n -> m", SUM, grown)
-        return self.generic("m n, m -> m n", "%r = arith.divf %a, %b : f32", grown, total)
+    def softmax(self, x, rows="m"):
+        whole = f"{rows} n"
+        fold, spread = f"{whole} -> {rows}", f"{whole}, {rows} -> {whole}"
+        top = self.generic(fold, "%r = arith.maximumf %a, %o : f32", x, start="0xFF800000")
+        less = self.generic(spread, "%r = arith.subf %a, %b : f32", x, top)
+        grown = self.generic(f"{whole} -> {whole}", EXP, less)
+        total = self.generic(fold, SUM, grown)
+        return self.generic(spread, "%r = arith.divf %a, %b : f32", grown, total)
 
     def reshape(self, kind, value, groups, *shape):
         sizes = f" output_shape {list(shape)}" if kind == "expand" else ""

@@ -21,6 +21,7 @@ from terrace.transforms.pipelining import pipeline_loops
 from terrace.transforms.pipelining.prefetch import insert_prefetches
 from terrace.transforms.simplify import simplify
 from terrace.transforms.sink import sink
+from terrace.transforms.softmax import shorten_softmax
 from terrace.transforms.split_reductions import split_reductions
 from terrace.transforms.symbol_dce import symbol_dce
 from terrace.transforms.threads import threads_to_loops
@@ -36,6 +37,7 @@ _TO_GROUPS = (
     Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
     Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
+    Step(shorten_softmax, optional=True, after={fuse: "it looks for softmax in groups"}),
     Step(split_reductions, optional=True, after={fuse: "a split op takes its producers along"}),
     Step(lay_out, optional=True, after={fuse: "a group becomes one function"}, checkpoint=True),
 )

@@ -173,3 +173,17 @@ def test_a_gather_of_rows_reads_vectors_and_checks_its_index():
 def test_recorded_decisions_that_are_wrong_are_ignored(attribute):
     text = nest("matmul", 13).replace('"reduction"]}', f'"reduction"], {attribute}}}')
     assert_same(text, transformed(text, "tile", "vectorize", chosen_target=CRAMPED, strict=True))
+
+
+@pytest.mark.parametrize("columns", [1024, 1021])  # Rows that are aligned, and rows that are not.
+def test_a_result_too_large_for_the_caches_is_written_past_them(columns):
+    def text(rows):
+        p = Program()
+        return p.text(
+            p.generic("m n, n -> m n", ADD, p.argument(rows, columns), p.argument(columns))
+        )
+
+    assert "terrace.stream" not in str(transformed(text(300), *ROAD))
+    assert "terrace.stream" in str(transformed(text(3000), *ROAD))
+    x, bias = random_arguments(text(3000))
+    np.testing.assert_array_equal(terrace.compile(terrace.parse(text(3000)))(x, bias), x + bias)

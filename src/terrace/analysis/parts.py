@@ -1,5 +1,7 @@
 """What is known of the parts that tiling and slicing cut from a tensor."""
 
+import math
+
 from terrace.analysis.shapes import Size
 from terrace.dialects import affine, tensor
 from terrace.ir import AnyValue, Value
@@ -8,7 +10,7 @@ from terrace.ir.types import DYNAMIC, RankedTensorType
 
 
 def possible_sizes(size: Size) -> frozenset[int] | None:
-    """The few values that a size can have, if known: a tile is whole, or the ragged last one."""
+    """The few values that a size can have, if known: as when a tile is whole or the last."""
     if isinstance(size, int):
         return frozenset([size])
     if not isinstance(size, Value) or not isinstance(op := size.owner, affine.Min):
@@ -16,8 +18,11 @@ def possible_sizes(size: Size) -> frozenset[int] | None:
     match sorted(op.map.results, key=lambda expr: not isinstance(expr, Const)):
         case [Const(tile), left] if tile > 0:
             terms, total = left.linear
-            if all(factor % tile == 0 for factor in terms.values()):
+            step = math.gcd(*terms.values())
+            if step % tile == 0:
                 return frozenset([tile, total % tile])
+            if step > 1:
+                return frozenset([tile, *range(total % step, tile, step)])
         case _:
             pass
     return None

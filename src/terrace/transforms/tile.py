@@ -10,25 +10,26 @@ for `vectorize`. Blocks keep the order of a reduction's terms, so no result chan
                                     }
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 from terrace.analysis import nests
 from terrace.analysis.nests import Access
-from terrace.dialects import linalg, scf, tensor
+from terrace.dialects import arith, linalg, scf, tensor
 from terrace.dialects.builtin import Module
 from terrace.dialects.mixed import Index, static_part
 from terrace.errors import Remark
 from terrace.ir import AnyValue, Block, Builder, Region
-from terrace.ir.affine import Dim
-from terrace.ir.attributes import DenseArrayAttr
+from terrace.ir.affine import AffineMap, Dim
+from terrace.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
-from terrace.ir.types import DYNAMIC, INDEX, RankedTensorType, element_type
+from terrace.ir.types import DYNAMIC, I32, INDEX, RankedTensorType, element_type
 from terrace.transforms.indices import apply
-from terrace.transforms.schedule.groups import Group, host_blocks, recorded_groups
+from terrace.transforms.schedule.groups import LIVE, Group, host_blocks, recorded_groups
 from terrace.transforms.schedule.registers import register_tile, streamed_input
-from terrace.transforms.schedule.tasks import PREFETCH, OpPlan, TaskPlan, plan_tasks
+from terrace.transforms.schedule.tasks import PREFETCH, STREAM, OpPlan, TaskPlan, plan_tasks
 from terrace.transforms.structured import build, panels, tiles
 from terrace.transforms.structured.tiles import Box, Span
 
@@ -77,8 +78,9 @@ def _tile_group(group: Group, plan: TaskPlan) -> None:
         for (axis, size), index in zip(plan.tiles.items(), body.arguments, strict=False)
     }
     done: dict[AnyValue, AnyValue] = {}
+    live = _live_spans(b, group, plan, spans)
     for op, axes in group.members.items():
-        box = _box(axes, spans)
+        box = {**_box(axes, spans), **live.get(op, {})}
         values: list[AnyValue] = []
         for position, access in enumerate(nests.accesses(op)):
             root = op, position - len(op.inputs)
@@ -109,6 +111,34 @@ def _tile_group(group: Group, plan: TaskPlan) -> None:
         op.erase()
 
 
+def _live_spans(
+    b: Builder, group: Group, plan: TaskPlan, spans: dict[int, Span]
+) -> dict[linalg.Generic, Box]:
+    """Where a member says that only the first trips of a loop count, the trips that a task runs."""
+    for op, axes in group.members.items():
+        loop, counts = op.attributes.get(LIVE), nests.inputs(op)[-1:]
+        if not isinstance(loop, IntegerAttr) or not counts or counts[0].map.positions is None:
+            continue
+        loops = group.loops_in_step(op, loop.value)
+        if not loops or element_type(counts[0].value.type) is not I32:
+            continue
+        part = build.whole(tiles.part_of(b, counts[0], _box(axes, spans)))
+        start = build.fill(b, arith.constant(b, 1, I32), build.empty(b, [], I32))
+        (most,) = build.generic(
+            b,
+            [part],
+            [Access(start, AffineMap.of(part.map.dims, []))],
+            [linalg.REDUCTION] * part.map.dims,
+            lambda b, elements: b.add(arith.MaxSI(*elements)).values,
+        ).results
+        count = b.add(arith.IndexCast(b.add(tensor.Extract(most, [])).result, INDEX)).result
+        steps = [plan.ops[each].registers.extent(i) for each, i in loops.items()]
+        step = math.lcm(*steps, *(nests.granules(each)[i] for each, i in loops.items()))
+        size = tiles.first_strips(b, count, step, build.trip_counts(b, op)[loop.value])
+        return {each: {i: Span(0, size)} for each, i in loops.items()}
+    return {}
+
+
 def _typed_as(b: Builder, value: AnyValue, shape: Sequence[int]) -> AnyValue:
     wanted = value.typed(RankedTensorType).type.with_shape(shape)
     return value if wanted is value.type else b.add(tensor.Cast(value, wanted)).result
@@ -132,6 +162,8 @@ def _finish(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
         plan.registers.record(op)
         if any(plan.ahead):
             op.attributes[PREFETCH] = DenseArrayAttr(plan.ahead)
+        if plan.streams:
+            op.attributes[STREAM] = UNIT
         if plan.packs:
             lanes, width = plan.registers[:2]
             panels.pack_input(op, streamed_input(op, plan.registers), lanes, width, tiles.scratch)

@@ -33,6 +33,8 @@ _LIBM = {"powf": "pow"} | {
 _ARITY = {"atan2": 2, "copysign": 2, "powf": 2, "fma": 3}
 _SCALARS = {"f32": "float", "f64": "double"}
 
+SMALL = 64.0
+
 NAMES = frozenset({*_INTRINSICS, *_LIBM, "rsqrt"})
 """The ops that `define` knows, without their `math.` prefix."""
 
@@ -45,12 +47,16 @@ class Function(NamedTuple):
 
 
 @functools.cache
-def define(name: str, element: str, lanes: int, *, libm: bool = False) -> Function:
+def define(
+    name: str, element: str, lanes: int, *, libm: bool = False, small: bool = False
+) -> Function:
     """`math.<name>` on `lanes` values of `element`, which is `f32` or `f64`.
 
-    `libm=True` asks for libm's results in place of our own, faster ones.
+    `libm=True` asks for libm's results in place of our own, faster ones. `small=True` promises
+    that no argument is above `SMALL`, which spares an exponential its test for overflow.
     """
     b = _Body(element, lanes)
+    b.small = small
     arguments = [f"%x{index}" for index in range(_ARITY.get(name, 1))]
     if name in _INTRINSICS:
         result = b.intrinsic(_INTRINSICS[name], *arguments)
@@ -60,7 +66,7 @@ def define(name: str, element: str, lanes: int, *, libm: bool = False) -> Functi
         result = _OWN[name](b, *arguments)
     else:
         return _lane_by_lane(name, element, lanes)
-    symbol = f"terrace.{name}.{b.suffix}"
+    symbol = f"terrace.{name}{'.small' * small}.{b.suffix}"
     parameters = ", ".join(f"{b.type} {argument}" for argument in arguments)
     head = f"define internal {b.type} @{symbol}({parameters}) alwaysinline nounwind {{\nentry:"
     text = "\n  ".join([head, *b.lines, f"ret {b.type} {result}\n}}"])
@@ -110,6 +116,7 @@ class _Body:
         self.type = self.vector(_SCALARS[element])
         self.suffix = element if lanes == 1 else f"v{lanes}{element}"
         self.lines: list[str] = []
+        self.small = False
         self.needs: tuple[str, ...] = ()
 
     def vector(self, scalar: str) -> str:
@@ -214,7 +221,7 @@ def _power(b: _Body, x: str, shifted: str, r: str, series: Sequence[float], log2
         return b.select(b.op("fcmp ogt", x, 129 * log2), math.inf, b.op("fmul", part, 2.0**64))
 
     usual = b.op("fmul", small, b.from_bits(scale))
-    return b.rarely(b.op("fcmp ogt", x, 100 * log2), large, usual)
+    return usual if b.small else b.rarely(b.op("fcmp ogt", x, 100 * log2), large, usual)
 
 
 def _exp(b: _Body, x: str) -> str:

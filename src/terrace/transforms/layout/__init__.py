@@ -15,6 +15,7 @@ from terrace.ir.symbols import SymbolTable
 from terrace.transforms.layout.contractions import Packed, lay_out_contractions
 from terrace.transforms.layout.functions import GroupFunctions
 from terrace.transforms.layout.overwrite import overwrite_dying_inputs
+from terrace.transforms.layout.streaming import stream_large_results
 from terrace.transforms.schedule.groups import host_blocks, recorded_groups
 
 
@@ -27,6 +28,7 @@ def lay_out(module: Module, options: NoOptions, context: Context) -> None:
             if group.last.block:  # Not absorbed by a packing op meanwhile.
                 if not context.gpu:  # Its kernels stage any layout through shared memory.
                     lay_out_contractions(group, packed, context)
+                    stream_large_results(group, context)
                 overwrite_dying_inputs(group)
                 if len(group.members) > 1:
                     group.record(number)

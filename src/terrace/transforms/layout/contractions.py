@@ -116,10 +116,7 @@ def _turn_result(op: linalg.Generic, tile: RegisterTile, group: Group) -> None:
         use.set(after.results[0])
 
     axes = tuple(loops.index(loop) for loop in group.members[op])
-    members = [*group.members.items()]
-    position = list(group.members).index(op)
-    members[position : position + 1] = (before, axes), members[position], (after, axes)
-    group.members = dict(members)
+    group.insert(op, (before, axes), (op, group.members[op]), (after, axes))
     for mover in start.owner, after:
         if isinstance(mover, linalg.Generic) and mover in group.members:
             _dissolve(mover, group)

@@ -4,6 +4,7 @@ from terrace.analysis import nests
 from terrace.dialects import linalg, tensor
 from terrace.ir import AnyValue
 from terrace.transforms.schedule.groups import Group
+from terrace.transforms.schedule.tasks import STREAM
 from terrace.transforms.structured import operands
 
 
@@ -17,7 +18,7 @@ def overwrite_dying_inputs(group: Group) -> None:
     # A contraction's tile is many short rows, which are quicker to reach in compact scratch.
     compact = any(map(nests.is_contraction, group.members))
     for op in group.members:
-        if compact and op.results[0] in escaping:
+        if (compact and op.results[0] in escaping) or STREAM in op.attributes:
             continue
         if len(op.outputs) != 1 or not isinstance(op.outputs[0].owner, tensor.Empty):
             continue

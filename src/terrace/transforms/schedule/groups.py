@@ -13,6 +13,8 @@ from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
 
 GROUP, AXES = "terrace.group", "terrace.axes"
+LIVE = "terrace.live"
+"""On a member: one of its loops. The member's last input says how many trips of that loop count."""
 Axes = tuple[int, ...]
 
 
@@ -49,6 +51,37 @@ class Group:
         ):
             op, index = start, op.outputs[index].index
         return op, index
+
+    def insert(self, place: linalg.Generic, *ops: tuple[linalg.Generic, Axes]) -> None:
+        """Put ops where a member is, which should be among them."""
+        members, position = [*self.members.items()], list(self.members).index(place)
+        members[position : position + 1] = ops
+        self.members = dict(members)
+
+    def loops_in_step(self, op: linalg.Generic, loop: int) -> dict[linalg.Generic, int] | None:
+        """The members' loops that walk what this one does, if all that stays in the group."""
+        found, pending = {op: loop}, [op]
+        for member in pending:
+            links = [(use, use.value.owner) for use in member.slots]
+            links += ((use, use.op) for result in member.results for use in result.uses)
+            for use, other in links:
+                reads = use.op is member
+                position = use.index if reads else len(member.inputs) + use.value.index
+                if found[member] not in member.maps[position].used_dims:
+                    continue
+                if not isinstance(other, linalg.Generic) or other not in self.members:
+                    if reads:
+                        continue
+                    return None
+                pairs = shared_loops(member if reads else other, use.index).items()
+                match = next((p[not reads] for p in pairs if p[reads] == found[member]), None)
+                if match is None or found.get(other, match) != match:
+                    return None
+                if other not in found:
+                    found[other] = match
+                    pending.append(other)
+        cuts = all(i in nests.granules(op) and i not in self.members[op] for op, i in found.items())
+        return found if cuts else None
 
     def record(self, number: int) -> None:
         for op, axes in self.members.items():

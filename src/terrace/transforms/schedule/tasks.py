@@ -23,6 +23,7 @@ from terrace.transforms.schedule.registers import (
 )
 
 PREFETCH = "terrace.prefetch"
+STREAM = "terrace.stream"
 ONE_TASK = 1 << 14
 """Fewer trips than this take less time than waking another core does."""
 _OPEN_STREAMS = 8
@@ -39,6 +40,8 @@ class OpPlan:
     """Whether each task first copies its part of the streamed input into panels."""
     ahead: tuple[int, ...] = ()
     """For each operand, how many bytes further on the next task's part is; 0 is no prefetch."""
+    streams: bool = False
+    """Whether its result goes to memory past the caches."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,7 @@ def plan_tasks(
     group: Group, tiles: dict[linalg.Generic, RegisterTile], target: CpuTarget, strict: bool
 ) -> TaskPlan:
     ops = {op: _plan_op(op, tile, target, strict) for op, tile in tiles.items()}
+    ops |= {op: replace(ops[op], streams=True) for op in ops if STREAM in op.attributes}
     products = [op for op, tile in tiles.items() if is_product(op, tile)]
     if len(products) == 1 and tiles[products[0]].lanes in group.members[products[0]]:
         chosen = _product_tasks(group, products[0], ops[products[0]], target)
@@ -101,6 +105,7 @@ def _next_task(
     for position, access in enumerate(nests.accesses(op)):
         output = position - len(op.inputs)
         shared = (op, output) in leaving if output >= 0 else access.value.owner not in group.members
+        shared &= output < 0 or STREAM not in op.attributes
         large = nominal_count(access.shape) * bytes_of(access.value.type) > target.l2_bytes
         row = access.shape[group.members[op][axis] + 1 :]
         streams = shared and large and access.map.is_identity and DYNAMIC not in row
@@ -240,7 +245,8 @@ def _row_tasks(
     multiples, priority = [1] * len(sizes), list(reversed(range(len(sizes))))
     points, row, budget = nominal_count(sizes), 1, ONE_TASK
     if len(group.members) > 1:
-        budget = target.l1_bytes // 16
+        # Stores past the caches drain while the next rows are computed, if they come in few.
+        budget = target.l1_bytes // (32 if any(plan.streams for plan in ops.values()) else 16)
     for op in sorted(group.members, key=work.__getitem__):
         plan, axes, loop_sizes = ops[op], group.members[op], nests.loop_sizes(op)
         tile, trips = plan.registers, work[op]

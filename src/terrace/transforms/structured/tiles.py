@@ -40,6 +40,13 @@ def span(b: Builder, start: Expr, index: AnyValue, tile: int, total: Index) -> S
     return Span(offset, b.add(affine.Min(AffineMap.of(len(values), [tile, left]), values)).result)
 
 
+def first_strips(b: Builder, count: AnyValue, step: int, total: Index) -> Index:
+    """The trips in as many strips of `step` as hold the first `count`, but `total` at most."""
+    bounds = [total if isinstance(total, int) else Dim(1), (Dim(0) + step - 1) // step * step]
+    values = dynamic_part([count, total])
+    return b.add(affine.Min(AffineMap.of(len(values), bounds), values)).result
+
+
 def footprint(b: Builder, access: Access, box: Box) -> Slice:
     """The part of an operand that the box touches, laid so that its map holds unchanged."""
     starts = [box[loop].start if loop in box else 0 for loop in range(access.map.dims)]

@@ -12,7 +12,7 @@ from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
 from terrace.transforms.indices import apply
 from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile
-from terrace.transforms.schedule.tasks import PREFETCH
+from terrace.transforms.schedule.tasks import PREFETCH, STREAM
 from terrace.transforms.structured import build
 from terrace.transforms.structured.combiners import combine, neutral
 from terrace.transforms.vectorize.access import Place, Spread, moving_dim, read, write
@@ -180,6 +180,8 @@ class Nest:
             results = self._reduce(b, place, firsts())
         written = [write(b, x, dest, place) for x, dest in zip(results, dests, strict=True)]
         self._prefetch(written, len(op.inputs))
+        if STREAM in op.attributes and place.width == self._plan.width and written[0].producer:
+            written[0].producer.attributes[STREAM] = op.attributes[STREAM]
         return written
 
     def _prefetch(self, accessed: Sequence[AnyValue | None], first_operand: int) -> None:
@@ -243,6 +245,11 @@ class Nest:
                 ]
             return [*new, *scalars]
 
-        partial = [x.value for x in neutrals(b, place.at(self._plan.lanes, 0, width))]
+        strip = place.at(self._plan.lanes, 0, width)
+        # The neutral of `maxnumf` is NaN, which is slow to compare with. Its start serves as well.
+        partial = [
+            strip.whole(b, Spread(first) if "num" in each.kind else x).value
+            for each, first, x in zip(self._combiners, firsts, neutrals(b, strip), strict=True)
+        ]
         carried = self._loops(b, self._reductions, place, [*partial, *firsts], trip)
         return list(map(Spread, folded(b, carried[:count], carried[count:])))

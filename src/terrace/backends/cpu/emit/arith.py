@@ -11,11 +11,11 @@ from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import BIT, Reg, word
 from terrace.backends.cpu.emit.emitter import RULES, Emitter, rule
 from terrace.backends.cpu.emit.vector import shape_of
-from terrace.dialects import arith, index, math, vector
+from terrace.dialects import arith, index, math, scf, vector
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
-from terrace.ir.types import F16, F64, Type, element_type
+from terrace.ir.types import F16, F32, F64, Type, element_type
 
 RowRule = Callable[..., Reg | list[Reg]]
 """Takes the emitter, the op and one row of each operand, and gives one of each result."""
@@ -76,7 +76,7 @@ def constant(e: Emitter, op: arith.Constant) -> None:
 @by_rows(
     *_named("arith", "addi subi muli andi ori xori maxsi maxui minsi minui shli shrsi shrui"),
     *_named("arith", "divsi divui remsi remui ceildivsi ceildivui floordivsi"),
-    *_named("arith", "addf subf mulf divf remf maxnumf minnumf"),
+    *_named("arith", "addf subf mulf divf remf"),
 )
 def binary(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
     return numbers.binary(e, _short(op), _result(op), x, y)
@@ -93,6 +93,37 @@ def extreme(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
         if bound != 0 or pymath.copysign(1, bound) == winning_sign:
             return numbers.clamp(e.code, name, _result(op), other, row)
     return numbers.binary(e, name, _result(op), x, y)
+
+
+@by_rows(*_named("arith", "maxnumf minnumf"))
+def extreme_number(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
+    """x86 has an instruction for this where one operand is no NaN, as a running maximum is not."""
+    for operand, row, other in (op.operands[1], y, x), (op.operands[0], x, y):
+        if e.target.architecture == "x86_64" and _result(op) in (F32, F64) and _is_number(operand):
+            beyond = e.code.compare("ogt" if _short(op) == "maxnumf" else "olt", other, row)
+            return e.code.select(beyond, other, row)
+    return numbers.binary(e, _short(op), _result(op), x, y)
+
+
+def _is_number(value: AnyValue) -> bool:
+    """Whether `value` cannot be NaN: it starts as a constant, which only `maxnumf` replaces."""
+    pending, seen = [value], {value}
+    for each in pending:
+        op = each.owner if isinstance(each.owner, Operation) else each.owner.parent
+        if (constant := uniform(each)) is not None and not pymath.isnan(constant):
+            continue
+        if isinstance(op, scf.For):
+            position = each.index - (each.owner is not op)
+            sources = [op.inits[position], op.body.entry.terminator.operands[position]]
+        elif isinstance(op, arith.Select):
+            sources = [op.true_value, op.false_value]
+        elif isinstance(op, arith.MaxNumF | arith.MinNumF):
+            sources = [next((x for x in op.operands if x in seen or not x.producer), op.rhs)]
+        else:
+            return False
+        pending += (source for source in sources if source not in seen)
+        seen.update(sources)
+    return True
 
 
 @by_rows("arith.negf")
@@ -152,7 +183,7 @@ def bitcast(e: Emitter, op: Operation, x: Reg) -> Reg:
     return e.code.cast("bitcast", x, values.scalar_kind(_result(op)).element)
 
 
-@by_rows(*(f"math.{name}" for name in sorted(vecmath.NAMES - {"powf"})), "vector.fma")
+@by_rows(*(f"math.{name}" for name in sorted(vecmath.NAMES - {"exp", "powf"})), "vector.fma")
 def function(e: Emitter, op: Operation, *rows: Reg) -> Reg:
     return numbers.function(e, _short(op), _result(op), *rows)
 
@@ -218,6 +249,14 @@ def extended(e: Emitter, op: Operation, x: Reg, y: Reg) -> list[Reg]:
 @by_rows("math.sincos")
 def sincos(e: Emitter, op: Operation, x: Reg) -> list[Reg]:
     return [numbers.function(e, name, _source(op), x) for name in ("sin", "cos")]
+
+
+@by_rows("math.exp")
+def exponential(e: Emitter, op: Operation, x: Reg) -> Reg:
+    capped = op.operands[0].owner
+    caps = map(uniform, capped.operands) if isinstance(capped, arith.MinimumF) else ()
+    small = any(cap is not None and cap <= vecmath.SMALL for cap in caps)
+    return numbers.function(e, "exp", _result(op), x, small=small)
 
 
 @by_rows("math.clampf")

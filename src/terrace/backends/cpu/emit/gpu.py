@@ -32,6 +32,7 @@ from terrace.ir import Operation
 from terrace.ir.types import MemRefType
 from terrace.system import ALIGNMENT
 from terrace.target import CpuTarget
+from terrace.transforms.schedule.tasks import STREAM
 
 _UNNAMED = "terrace.task."
 _HEADER = POINTER, POINTER, *[WORD] * 10
@@ -101,6 +102,8 @@ def _task(module: Module, kernel: gpu.Func) -> str:
             for position, number in enumerate([*grid, *threads, *cluster, *ids, *thread, *dynamic]):
                 code.store(word(number), code.offset(COORDINATES, position))
             e.call(kernel, arguments)
+    if any(STREAM in op.attributes for op in kernel.walk()):
+        code.do("fence seq_cst")  # Stores past the caches are ordered by nothing weaker.
     code.do("ret i32 0")
     e.finish(str)
     parameters = f"{packed}, i64 %begin, i64 %end, ptr align {ALIGNMENT} %scratch"

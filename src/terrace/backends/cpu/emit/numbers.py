@@ -162,14 +162,14 @@ def multiply_add(e: Emitter, kind: str, element: Type, x: Reg, y: Reg, total: Re
     return combine(e, kind, element, total, combine(e, "mul", element, x, y))
 
 
-def function(e: Emitter, name: str, element: Type, *operands: Reg) -> Reg:
-    """The `math` op called `name`, on floats."""
+def function(e: Emitter, name: str, element: Type, *operands: Reg, small: bool = False) -> Reg:
+    """The `math` op called `name`, on floats. For `small`, see `vecmath.define`."""
     code = e.code
     rows = [widen(code, operand, element) for operand in operands]
     if name == "fma" and element in (F16, BF16):  # In f32 it would be rounded twice.
         rows = [code.cast("fpext", row, "double") for row in rows]
     kind = rows[0].kind
-    made = vecmath.define(name, f"f{kind.bits}", kind.lanes, libm=e.strict)
+    made = vecmath.define(name, f"f{kind.bits}", kind.lanes, libm=e.strict, small=small)
     code.definitions.update(dict.fromkeys(made.definitions))
     return narrow(code, code.call(kind, made.symbol, *rows), element)
 

@@ -22,6 +22,7 @@ from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue
 from terrace.ir.affine import Dim
 from terrace.ir.types import Type, VectorType, element_type
+from terrace.transforms.schedule.tasks import STREAM
 
 
 @dataclass
@@ -171,8 +172,30 @@ def transfer_write(e: Emitter, op: vector.TransferWrite) -> None:
     rows = e.rows(op.value)
     if dims != sorted(dims):
         rows = lanes.transpose(e.code, rows, op.value.type.shape, dims, e.target.vector_bytes)
+    plain = all(place.stride == 1 and not place.mask for place in places)
+    if STREAM in op.attributes and plain and e.target.architecture == "x86_64":
+        _stream(e, places, rows)
+        return
     for place, row in zip(places, rows, strict=True):
         place.write(e.code, row)
+
+
+def _stream(e: Emitter, places: Sequence[Row], rows: Sequence[Reg]) -> None:
+    """Store past the caches, which x86 can do only at aligned addresses."""
+    code, alignment = e.code, e.target.vector_bytes
+    addresses = [code.cast("ptrtoint", place.pointer, WORD.element) for place in places]
+    low = code.op(
+        "and", functools.reduce(functools.partial(code.op, "or"), addresses), alignment - 1
+    )
+    aligned = code.compare("eq", low, 0)
+    with code.when(aligned):
+        for place, row in zip(places, rows, strict=True):
+            stored, hint = values.to_stored(code, row, place.element), code.metadata("i32 1")
+            code.do(f"store {stored}, {place.pointer}, align {alignment}, !nontemporal {hint}")
+    with code.when(code.op("xor", aligned, -1)):
+        code.do('call void asm sideeffect "", ""()')  # Or LLVM merges the two, and drops the hint.
+        for place, row in zip(places, rows, strict=True):
+            place.write(code, row)
 
 
 def _minor(
