@@ -1,0 +1,27 @@
+"""The limits on a program, which `docs/reliability.md` states. Each is far above any model's needs.
+
+Past most of them a program is refused. Past those on folding, it computes the value when it runs.
+"""
+
+REGION_DEPTH = 100
+ATTRIBUTE_DEPTH = 32
+"""Of types and attributes inside each other, with their aliases spelled out."""
+ALIAS_GROWTH = 100
+"""How many times longer a text may get when its aliases are spelled out."""
+AFFINE_OPERATORS = 200
+"""In one expression. Expressions are trees that are walked recursively."""
+NUMBER_DIGITS = 2000
+
+RANK = 32
+"""NumPy has 64 dimensions, and tiles and the interpreter's lanes need some of their own."""
+UNRANKED_RANK = 8
+"""Native code passes an unranked value's sizes and strides in this many registers each."""
+ELEMENTS = 2**48
+"""In one tensor or buffer. Address arithmetic is proved free of overflow from this."""
+VECTOR_ROW = 4096
+VECTOR_ELEMENTS = 65536
+
+FOLDED_ELEMENTS = 1 << 18
+"""A result larger than every input is folded only up to this size."""
+FOLDED_REDUCTION = 1 << 10
+"""Longer reductions take the interpreter longer than they take to run many times."""
