@@ -9,6 +9,7 @@ from terrace.transforms.cse import cse
 from terrace.transforms.decompose import decompose
 from terrace.transforms.fuse import fuse
 from terrace.transforms.gpu import map_to_threads
+from terrace.transforms.gpu.stores import store_through_tma
 from terrace.transforms.import_torch import import_torch
 from terrace.transforms.int_ranges import optimize_ranges
 from terrace.transforms.launches import map_to_launches
@@ -19,6 +20,7 @@ from terrace.transforms.memory import plan_memory
 from terrace.transforms.outline import outline_kernels
 from terrace.transforms.pipelining import pipeline_loops
 from terrace.transforms.pipelining.prefetch import insert_prefetches
+from terrace.transforms.pipelining.specialize import specialize_warps
 from terrace.transforms.simplify import simplify
 from terrace.transforms.sink import sink
 from terrace.transforms.softmax import shorten_softmax
@@ -75,7 +77,16 @@ CUDA = Pipeline(
     Step(map_to_threads, after={one_shot_bufferize: "a launch takes buffers"}),
     Step(canonicalize, optional=True),
     Step(cse, optional=True),
-    Step(pipeline_loops, optional=True, after={map_to_threads: "stages live in shared memory"}),
+    Step(store_through_tma, optional=True, after={map_to_threads: "it marks the tiles"}),
+    Step(
+        pipeline_loops,
+        optional=True,
+        after={
+            map_to_threads: "stages live in shared memory",
+            store_through_tma: "stages take the shared memory that is left",
+        },
+    ),
+    Step(specialize_warps, optional=True, after={pipeline_loops: "a ring joins the two roles"}),
     Step(canonicalize, optional=True),
     Step(cse, optional=True),
     *_TO_KERNELS,

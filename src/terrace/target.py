@@ -113,6 +113,11 @@ class GpuTarget:
     multiprocessors: int
     """Of a typical card. It only sizes tiles."""
 
+    @property
+    def has_warp_groups(self) -> bool:
+        """Whether it has `wgmma`, and a copy engine (TMA) to feed that."""
+        return self.arch == "sm_90"
+
 
 GPUS = {
     "sm_80": GpuTarget("sm_80", 163 << 10, 2048, 32, 108),
@@ -130,6 +135,10 @@ def gpu_named(arch: str) -> GpuTarget:
     return GPUS[arch]
 
 
+KERNELS = "cp-async", "tma", "specialized", "persistent", "clustered"
+"""The kinds of kernel for a contraction on sm_90. Each adds one thing to the one before."""
+
+
 @dataclass(frozen=True, slots=True)
 class Tuning:
     """Choices for a GPU's contractions that replace the compiler's own."""
@@ -139,3 +148,14 @@ class Tuning:
     warps: tuple[int, int] | None = None
     """How many warps share a block's rows, and its columns, on the tensor cores."""
     stages: int | None = None
+    kernel: str | None = None
+    """One of `KERNELS`. With any but the first, the other choices apply only where TMA is used."""
+
+    def __post_init__(self) -> None:
+        if self.kernel not in (None, *KERNELS):
+            fix = f"choose one of {', '.join(KERNELS)}"
+            raise InputError(f"there is no kind of kernel {self.kernel!r}", fix=fix)
+
+    def allows(self, kind: str) -> bool:
+        """Whether a kernel may have what the kind called `kind` adds."""
+        return self.kernel is None or KERNELS.index(kind) <= KERNELS.index(self.kernel)

@@ -1,5 +1,7 @@
 """NVIDIA's asynchronous copies, barriers in memory and tensor-core products."""
 
+import re
+
 from terrace.dialects import checks, gpu, layouts
 from terrace.ir import Dialect, Effects, Op, codecs
 from terrace.ir.fields import (
@@ -29,8 +31,25 @@ from terrace.ir.types import (
 dialect = Dialect("nvgpu")
 
 TOKEN = OpaqueType("!nvgpu.device.async.token")
+BARRIER_TOKEN = OpaqueType("!nvgpu.mbarrier.token")
 _ORDERED = Effects.OUTPUT | Effects.READ | Effects.WRITE
 _PREDICATE = "{?, predicate = {predicate}?} {attrs}"
+
+
+def barriers_type(count: int) -> OpaqueType:
+    space = gpu.SPACES["workgroup"]
+    return OpaqueType(f"!nvgpu.mbarrier.group<memorySpace = {space}, num_barriers = {count}>")
+
+
+def barrier_count(type: OpaqueType) -> int:
+    found = re.search(r"num_barriers = (\d+)", type.text)
+    return int(found[1]) if found else 1
+
+
+def descriptor_type(box: MemRefType) -> OpaqueType:
+    """A tensor map for boxes with rows of 128 bytes, which reads zeros past the edges."""
+    how = "swizzle = swizzle_128b, l2promo = l2promo_128b, oob = zero, interleave = none"
+    return OpaqueType(f"!nvgpu.tensormap.descriptor<tensor = {box}, {how}>")
 
 
 def _check_shared(op: Op, type: MemRefType) -> None:

@@ -38,7 +38,7 @@ def test_binaries_survive_printing_and_hold_no_names():
 
 
 def test_a_binary_of_another_format_is_refused():
-    text = str(lowered(TEXT).module).replace("terrace.format = 1", "terrace.format = 0")
+    text = str(lowered(TEXT).module).replace("terrace.format = 2", "terrace.format = 0")
     with pytest.raises(terrace.Error, match="not made by this version"):
         kernels_of(terrace.parse(text))
 

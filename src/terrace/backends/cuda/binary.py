@@ -4,7 +4,7 @@ Requires outlined kernels on buffers. Each kernel is a PTX file of its own that 
 message or source line, so equal kernels have equal text. What the host must know of it is an
 entry of `terrace.kernels`.
 
-    gpu.binary @k {terrace.format = 1, terrace.kernels = [{name = "k", shared_bytes = 0, ...}]}
+    gpu.binary @k {terrace.format = 2, terrace.kernels = [{name = "k", shared_bytes = 0, ...}]}
         [#gpu.object<#nvvm.target<chip = "sm_80">, assembly = ".version 8.0 ...">]
 """
 
@@ -12,21 +12,27 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from terrace.dialects import gpu
-from terrace.errors import InputError, Location, Remark
+from terrace.backends.cuda.abi import MapSpec
+from terrace.dialects import arith, gpu
+from terrace.errors import InputError, Location, Remark, UnsupportedError
 from terrace.ir import Builder, Operation
 from terrace.ir.attributes import (
     ArrayAttr,
     Attribute,
+    DenseArrayAttr,
     DictionaryAttr,
     IntegerAttr,
     OpaqueAttr,
     StringAttr,
 )
 from terrace.ir.pipeline import Context
+from terrace.ir.types import I64
 from terrace.target import GpuTarget
 
-KERNELS, VERSION, FORMAT = "terrace.kernels", "terrace.format", 1
+KERNELS, VERSION, FORMAT = "terrace.kernels", "terrace.format", 2
+_READABLE = IntegerAttr(1), IntegerAttr(FORMAT)
+_SINCE_FORMAT_2 = {"cluster": IntegerAttr(1), "maps": ArrayAttr(()), "persistent": IntegerAttr(0)}
+_LARGEST_CLUSTER = 8
 
 
 class Site(NamedTuple):
@@ -42,6 +48,11 @@ class Kernel(NamedTuple):
     shared_bytes: int
     """It is all dynamic shared memory, which the launch must ask for."""
     sites: tuple[Site, ...]
+    maps: tuple[MapSpec, ...] = ()
+    cluster: int = 1
+    """How many blocks along x make a cluster."""
+    persistent: bool = False
+    """It does all its work with any number of clusters along x, so fewer may be launched."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,18 +65,24 @@ class _Message(StringAttr):
 def compile_modules(module: Operation, device: GpuTarget, context: Context) -> None:
     from terrace.backends.cuda.emit import emit_kernel
 
+    clusters = _clusters(module, device)
     for op in module.find(gpu.Module):
         objects, entries = list[Attribute](), list[Attribute]()
         for function in op.find(gpu.Func):
             if "gpu.kernel" not in function.attributes:
                 continue
-            made = emit_kernel(function, device, context.strict)
+            cluster = clusters.get((op.sym_name, function.sym_name), 1)
+            made = emit_kernel(function, device, context.strict, cluster)
             target = f'#nvvm.target<chip = "{device.arch}">'
             objects.append(OpaqueAttr(f"#gpu.object<{target}, assembly = {StringAttr(made.ptx)}>"))
             sites = ArrayAttr(tuple(_Message(site.msg, site.location) for site in made.sites))
+            maps = (DenseArrayAttr((m.argument, m.swizzle, *m.box), I64) for m in made.maps)
             facts = {
+                "cluster": IntegerAttr(cluster),
                 "entry": StringAttr(made.entry),
+                "maps": ArrayAttr(tuple(maps)),
                 "name": StringAttr(function.sym_name),
+                "persistent": IntegerAttr(int(made.persistent)),
                 "shared_bytes": IntegerAttr(made.shared_bytes),
                 "sites": sites,
             }
@@ -75,6 +92,22 @@ def compile_modules(module: Operation, device: GpuTarget, context: Context) -> N
             binary = Builder.before(op).add(gpu.Binary(op.sym_name, ArrayAttr(tuple(objects))))
             binary.attributes = {VERSION: IntegerAttr(FORMAT), KERNELS: ArrayAttr(tuple(entries))}
         op.erase()
+
+
+def _clusters(module: Operation, device: GpuTarget) -> dict[tuple[str, ...], int]:
+    """The blocks in each kernel's clusters, which its code depends on."""
+    found: dict[tuple[str, ...], int] = {}
+    for op in module.find(gpu.LaunchFunc):
+        sizes = op.cluster_x, op.cluster_y, op.cluster_z
+        x, y, z = (arith.constant_int(size or 1) for size in sizes)
+        most = _LARGEST_CLUSTER if device.has_warp_groups else 1
+        if not x or not 0 < x <= most or (y, z) != (1, 1) or found.setdefault(op.kernel, x) != x:
+            raise op.error(
+                f"has clusters that cannot be compiled for {device.arch}",
+                fix=f"use sm_90, and the same constant up to {_LARGEST_CLUSTER} along x each time",
+                kind=UnsupportedError,
+            )
+    return found
 
 
 def _remark(op: gpu.Module, function: gpu.Func, shared_bytes: int) -> Remark:
@@ -97,13 +130,17 @@ def kernels_of(module: Operation) -> dict[tuple[str, str], Kernel]:
     found: dict[tuple[str, str], Kernel] = {}
     for op in module.find(gpu.Binary):
         entries = op.attributes.get(KERNELS)
-        if op.attributes.get(VERSION) != IntegerAttr(FORMAT) or not isinstance(entries, ArrayAttr):
+        if op.attributes.get(VERSION) not in _READABLE or not isinstance(entries, ArrayAttr):
             raise _foreign(op)
         for code, entry in zip(op.objects.items, entries.items, strict=False):
-            match code, dict(entry.items) if isinstance(entry, DictionaryAttr) else {}:
+            facts = dict(entry.items) if isinstance(entry, DictionaryAttr) else {}
+            match code, _SINCE_FORMAT_2 | facts:
                 case OpaqueAttr(text=text), {
+                    "cluster": IntegerAttr(value=cluster),
                     "entry": StringAttr(value=symbol),
+                    "maps": ArrayAttr(items=rows),
                     "name": StringAttr(value=name),
+                    "persistent": IntegerAttr(value=persistent),
                     "shared_bytes": IntegerAttr(value=shared),
                     "sites": ArrayAttr(items=messages),
                 }:
@@ -112,10 +149,21 @@ def kernels_of(module: Operation) -> dict[tuple[str, str], Kernel]:
                         for m in messages
                         if isinstance(m, StringAttr)
                     )
-                    found[op.sym_name, name] = Kernel(_assembly(text), symbol, shared, sites)
+                    maps = tuple(_map_spec(row, op) for row in rows)
+                    found[op.sym_name, name] = Kernel(
+                        _assembly(text), symbol, shared, sites, maps, cluster, bool(persistent)
+                    )
                 case _:
                     raise _foreign(op)
     return found
+
+
+def _map_spec(row: Attribute, op: gpu.Binary) -> MapSpec:
+    match row:
+        case DenseArrayAttr(values=(argument, swizzle, *box)):
+            return MapSpec(argument, tuple(box), swizzle)
+        case _:
+            raise _foreign(op)
 
 
 def _assembly(text: str) -> str:

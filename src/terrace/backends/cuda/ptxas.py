@@ -41,6 +41,8 @@ def assemble(ptx: str, arch: str) -> Cubin:
             "there is no ptxas to turn PTX into machine code",
             fix="install it with: pip install nvidia-cuda-nvcc",
         )
+    if f"\n.target {arch}a\n" in ptx:  # It uses instructions that only this one chip has.
+        arch += "a"
     status, store = tool.stat(), cache.default()
     key = cache.key("cubin", f"{tool} {status.st_size} {status.st_mtime_ns}", arch, ptx)
     if (entry := store.get(key)) is None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from terrace.backends.cuda import binary, ptxas
-from terrace.errors import Remark
+from terrace.errors import Note, Remark
 from terrace.ir import Operation
 from terrace.target import GpuTarget
 
@@ -44,6 +44,8 @@ def with_resources(
         kernel = kernels[remark.data["module"], remark.data["kernel"]]
         cubin = ptxas.assemble(kernel.ptx, gpu.arch)
         data.update(registers=cubin.registers, spill_bytes=cubin.spill_bytes)
+        data["warnings"] = list(cubin.warnings)
+        notes = tuple(Note(remark.location, warning) for warning in cubin.warnings)
         parts.append(f"{cubin.registers} registers a thread")
         if cubin.spill_bytes:
             parts.append(f"{cubin.spill_bytes} bytes of spills")
@@ -51,4 +53,4 @@ def with_resources(
             blocks = resident_blocks(gpu, threads, cubin.registers, kernel.shared_bytes)
             data["occupancy"] = share = blocks * -(-threads // _WARP) * _WARP / gpu.resident_threads
             parts.append(f"occupancy {share:.0%} ({blocks} x {threads} threads)")
-        yield replace(remark, message=", ".join(parts), data=data)
+        yield replace(remark, message=", ".join(parts), notes=notes, data=data)

@@ -11,12 +11,12 @@ from terrace.ir.types import Type
 
 SHIPPED_DIALECTS = (
     *("affine", "arith", "bufferization", "builtin", "cf", "func", "gpu", "index", "linalg"),
-    *("math", "memref", "nvgpu", "scf", "tensor", "tm_tensor", "vector"),
+    *("math", "memref", "nvgpu", "nvvm", "scf", "tensor", "tm_tensor", "vector"),
 )
 UPSTREAM_DIALECTS = {
     *SHIPPED_DIALECTS,
     *("acc", "amdgpu", "amx", "arm_neon", "arm_sme", "arm_sve", "async", "complex", "dlti"),
-    *("emitc", "llvm", "ml_program", "mpi", "nvvm", "omp", "pdl", "ptr", "quant", "rocdl", "shape"),
+    *("emitc", "llvm", "ml_program", "mpi", "omp", "pdl", "ptr", "quant", "rocdl", "shape"),
     *("shard", "sparse_tensor", "spirv", "tosa", "transform", "ub", "x86vector", "xegpu", "xevm"),
 }
 
@@ -82,6 +82,11 @@ def dialect_ops(dialect: str) -> dict[str, type[Op]]:
     return DIALECTS[dialect].ops if dialect in DIALECTS else {}
 
 
+def is_complete(dialect: str) -> bool:
+    """Whether terrace knows all of a dialect's ops, so that any other name is a mistake."""
+    return dialect != "nvvm" and bool(dialect_ops(dialect))
+
+
 def find_op(name: str) -> type[Op] | None:
     return dialect_ops(name.partition(".")[0]).get(name)
 
@@ -104,7 +109,7 @@ def unknown_op(name: str, is_generic: bool) -> tuple[str, str]:
     if today := RETIRED.get(name.removeprefix("std.")):
         return f"'{name}' is a retired spelling", f"write {today}"
     dialect, dot, rest = name.partition(".")
-    if siblings := dialect_ops(dialect) if dot else {}:
+    if siblings := dialect_ops(dialect) if dot and is_complete(dialect) else {}:
         fix = suggestion(name, siblings) or "docs/reference.md lists the ops that terrace knows"
         return f"the {dialect} dialect has no op '{name}'", fix
     everything = all_ops()
@@ -119,4 +124,5 @@ def unknown_op(name: str, is_generic: bool) -> tuple[str, str]:
         fix = "lower the program to linalg on tensors first"
     elif dialect not in UPSTREAM_DIALECTS:
         fix = suggestion(name, everything, 0.85) or fix
-    return f"'{name}' belongs to the dialect '{dialect}', which terrace does not know", fix
+    known = "knows only in part" if dialect_ops(dialect) else "does not know"
+    return f"'{name}' belongs to the dialect '{dialect}', which terrace {known}", fix

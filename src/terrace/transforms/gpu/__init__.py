@@ -4,12 +4,12 @@ Requires bufferized IR. Afterwards no structured op on buffers and no `scf.foral
 
 - A user's parallel loop becomes a launch with one thread for each trip.
 - A group of generic ops becomes as few launches as is safe. Each is a tiled contraction
-  (`products`), rows shared by teams of threads (`teams`), or a thread for each point (`points`).
+  (`products`, or `group_products` on sm_90), rows shared by teams of threads (`teams`), or a thread for each point (`points`).
 - Any other loop that only moves and computes numbers runs in one thread, beside its data.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from terrace import target
 from terrace.analysis.provenance import Provenance
@@ -20,11 +20,13 @@ from terrace.errors import Remark
 from terrace.ir import Block, Builder, Effects, Operation, Region
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.attributes import DenseArrayAttr
-from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.pipeline import Context, define_pass
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import DYNAMIC, MemRefType
 from terrace.transforms import launches
 from terrace.transforms.gpu import build, device
+from terrace.transforms.gpu.choices import GroupPlan, plan_groups
+from terrace.transforms.gpu.group_products import build_group_product
 from terrace.transforms.gpu.lanes import WIDEST_ACCESS
 from terrace.transforms.gpu.loops import launch_serial_loops, launch_trips
 from terrace.transforms.gpu.members import (
@@ -43,15 +45,21 @@ from terrace.transforms.indices import add, apply, size_of
 from terrace.transforms.loops import lower_to_loops
 from terrace.transforms.schedule.groups import AXES, GROUP
 
-Plan = PointPlan | TeamPlan | ProductPlan
+Plan = PointPlan | TeamPlan | ProductPlan | GroupPlan
 _WIDEST_RUN = 8
 
 
-@define_pass("map-to-threads", reassociates=True)
-def map_to_threads(module: Module, options: NoOptions, context: Context) -> None:
+@dataclass(frozen=True)
+class Options:
+    chip: str = ""
+    """A GPU such as sm_90. Without one, the compilation's own target, or else sm_80."""
+
+
+@define_pass("map-to-threads", Options, reassociates=True)
+def map_to_threads(module: Module, options: Options, context: Context) -> None:
     """Run parallel loops and structured ops on buffers as launches for a GPU."""
-    if not context.gpu:
-        context = replace(context, gpu=target.GPUS["sm_80"])
+    if options.chip or not context.gpu:
+        context = replace(context, gpu=target.gpu_named(options.chip or "sm_80"))
     symbols = SymbolTable(module)
     _copies_as_generics(module, Reach(symbols), context.entry)
     launches.map_loops(symbols, context, device.obstacle, launch_trips)
@@ -151,8 +159,16 @@ def _plan(members: Sequence[Member], widest: int, context: Context) -> Plan | No
     if not are_local(members):
         return None
     most = min(widest, _WIDEST_RUN)
-    plan = plan_product(members, widest, context) or plan_teams(members, most, context.strict)
+    plan = _plan_product(members, widest, context) or plan_teams(members, most, context.strict)
     return plan or (None if any(each.spreads for each in members) else plan_points(members, most))
+
+
+def _plan_product(members: Sequence[Member], widest: int, context: Context) -> Plan | None:
+    plan = plan_product(members, widest, context)
+    if not (plan and plan.tensor_cores and context.gpu and context.gpu.has_warp_groups):
+        return plan
+    better = plan_groups(plan, context)
+    return replace(plan, no_tma=better) if isinstance(better, str) else better
 
 
 def _launch(plan: Plan, widest: int, context: Context) -> None:
@@ -182,6 +198,8 @@ def _build(plan: Plan, b: Builder, context: Context) -> None:
     match plan:
         case ProductPlan():
             build_product(b, plan)
+        case GroupPlan():
+            build_group_product(b, plan)
         case TeamPlan():
             build_teams(b, plan)
         case PointPlan():

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from terrace.dialects import arith, gpu, scf
+from terrace.analysis.provenance import element_bytes
+from terrace.dialects import arith, gpu, scf, vector
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Builder, Region
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import OpaqueAttr
-from terrace.ir.types import INDEX, MemRefType, Type
+from terrace.ir.types import INDEX, MemRefType, Type, VectorType
 from terrace.transforms import nests
+from terrace.transforms.gpu.marks import MATMUL_MAPS
 from terrace.transforms.indices import apply, folded
 
 WARP = 32
@@ -18,16 +20,58 @@ WORKGROUP = OpaqueAttr("#gpu.address_space<workgroup>")
 class Kernel:
     """A launch in the making, with a grid and blocks of one dimension. `b` adds to its body."""
 
-    def __init__(self, host: Builder, blocks: Index, threads: int) -> None:
-        one, body = arith.constant(host, 1), Block([INDEX] * 12)
+    def __init__(self, host: Builder, blocks: Index, threads: int, cluster: int = 1) -> None:
+        one, body = arith.constant(host, 1), Block([INDEX] * (12 if cluster == 1 else 18))
         grid, size = arith.as_value(host, blocks), arith.constant(host, threads)
-        self.op = host.add(gpu.Launch((), grid, one, one, size, one, one, body=Region(body)))
+        x, y = (None, None) if cluster == 1 else (arith.constant(host, cluster), one)
+        launch = gpu.Launch((), grid, one, one, size, one, one, x, y, y, body=Region(body))
+        self.op = host.add(launch)
         self.b = Builder.before(host.inside(body).add(gpu.Terminator()))
         self.block, self.thread = body.arguments[0], body.arguments[3]
 
     def shared(self, shape: Sequence[int], element: Type) -> AnyValue:
-        self.op.workgroup_attributions += 1
-        return self.op.body.entry.add_argument(MemRefType(tuple(shape), element, None, WORKGROUP))
+        return add_shared(self.op, MemRefType(tuple(shape), element, None, WORKGROUP))
+
+
+def add_shared(launch: gpu.Launch, type: MemRefType) -> AnyValue:
+    entry = launch.body.entry
+    position = len(entry.arguments) - len(launch.private_buffers)
+    launch.workgroup_attributions += 1
+    return entry.add_argument(type, position)
+
+
+def bytes_of(buffer: AnyValue) -> int:
+    type = buffer.typed(MemRefType).type
+    element, count = type.element, type.size
+    if isinstance(element, VectorType):
+        element, count = element.element, count * element.size
+    return count * (element_bytes(element) or 8)
+
+
+def shared_bytes(launch: gpu.Launch) -> int:
+    dynamic = arith.constant_int(launch.dynamic_shared_memory_size or 0)
+    return sum(map(bytes_of, launch.workgroup_buffers)) + (dynamic or 0)
+
+
+def threads_of(launch: gpu.Launch) -> int | None:
+    """Of a block, if it has one dimension and a constant size."""
+    x, y, z = map(arith.constant_int, (launch.block_x, launch.block_y, launch.block_z))
+    return x if y == z == 1 else None
+
+
+def contract(b: Builder, x: AnyValue, y: AnyValue, total: AnyValue) -> vector.Contract:
+    iterators = "parallel", "parallel", "reduction"
+    return b.add(vector.Contract(x, y, total, MATMUL_MAPS, iterators))
+
+
+def slice_of(
+    b: Builder, value: AnyValue, offsets: tuple[int, ...], shape: tuple[int, ...]
+) -> AnyValue:
+    type = value.typed(VectorType).type
+    if type.shape == shape:
+        return value
+    part = vector.ExtractStridedSlice(value, offsets, shape, (1, 1), type.with_shape(shape))
+    return b.add(part).result
 
 
 def pieces(b: Builder, total: Index, size: int) -> Index:
@@ -61,6 +105,13 @@ def unravel(b: Builder, number: Index, sizes: Sequence[Index]) -> list[Index]:
             number, rest = nests.unravel(b, number, [0, size])
         inner.append(rest)
     return [number, *reversed(inner)] if sizes else []
+
+
+def branch(b: Builder, condition: AnyValue) -> Builder:
+    """A builder for what runs only if `condition` holds."""
+    block = Block()
+    b.add(scf.If(condition, (), Region(block), Region()))
+    return Builder.before(b.inside(block).add(scf.Yield()))
 
 
 def guarded(

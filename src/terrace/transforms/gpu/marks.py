@@ -1,6 +1,6 @@
 """The attributes by which the mapping to threads speaks to later passes and to the emitter.
 
-None of them changes what the IR computes.
+But for REMOTE, none of them changes what the IR computes.
 """
 
 from terrace.ir.affine import AffineMap
@@ -17,5 +17,33 @@ MMA = "terrace.mma"
 
 STAGES = "terrace.num_stages"
 """On a loop: how many trips' tiles should be in shared memory at once."""
+
+WGMMA = "terrace.wgmma"
+"""On a contraction: it is the same in all threads of a warp group, and so is every vector of two
+dimensions in its kernel. They may share the work."""
+
+ASYNC = "terrace.async"
+"""On such a contraction: until a `nvvm.wgmma.wait.group` has covered it, its operands' memory does
+not change, and its result is only accumulated into."""
+
+TILE = "terrace.tile"
+"""On a transfer of global memory: it meets TMA's rules, and the kernel does not both read and write
+its elements after it. A read is the same in all threads of the block, and a write in a warp group."""
+
+MULTICAST = "terrace.multicast"
+"""On the read of a tile: it is the same in all blocks of the cluster."""
+
+PERSISTENT = "terrace.persistent"
+"""On a loop whose step is the grid's size: the kernel does the same with fewer blocks."""
+
+PRODUCER = "terrace.producer"
+"""On a branch: one thread takes it to fill a ring, and any one thread may."""
+
+REMOTE = "terrace.remote"
+"""On an arrival: it is at the barrier of the cluster's block number `thread mod blocks`. Alone
+among these attributes it is more than a promise, as `nvgpu` has no way to say it."""
+
+PANEL = 128
+"""The bytes of a row of what TMA moves at once, which is also the span of its swizzle."""
 
 MATMUL_MAPS = tuple(AffineMap.selecting(3, loops) for loops in ((0, 2), (2, 1), (0, 1)))

@@ -82,6 +82,16 @@ class Place(NamedTuple):
                 total += abs(step * each.linear.terms.get(Dim(loop), 1))
         return total
 
+    @property
+    def known_layout(self) -> StridedLayout:
+        """Where the buffer is dense, a stride that is dynamic has a known divisor in its place."""
+        type = self.value.typed(MemRefType).type
+        if type.layout is not None:
+            return type.strided
+        sizes = [1 if size == DYNAMIC else size for size in type.shape]
+        sizes[-1] = EVEN if self.even and self.is_open else sizes[-1]
+        return StridedLayout(row_major_strides(tuple(sizes)))
+
     def is_aligned(self, loop: int, width: int) -> bool:
         """Whether `width` trips of `loop`, from a multiple of that on, are one aligned access.
 
@@ -89,12 +99,7 @@ class Place(NamedTuple):
         """
         if not self.subscripts or self.element is I1:
             return False
-        type = self.value.typed(MemRefType).type
-        layout = type.strided
-        if type.layout is None:  # A stride is then a multiple of the sizes that follow it.
-            sizes = [1 if size == DYNAMIC else size for size in type.shape]
-            sizes[-1] = EVEN if self.even and self.is_open else sizes[-1]
-            layout = StridedLayout(row_major_strides(tuple(sizes)))
+        layout = self.known_layout
         if DYNAMIC in (layout.offset, *layout.strides) or layout.strides[-1] != 1:
             return False
         rest = [*self.subscripts[:-1], self.subscripts[-1] - Dim(loop)]

@@ -198,11 +198,6 @@ class _Input:
         return b.add(type(self.widening)(value, wide)).result
 
 
-def _contract(b: Builder, x: AnyValue, y: AnyValue, total: AnyValue) -> vector.Contract:
-    iterators = "parallel", "parallel", "reduction"
-    return b.add(vector.Contract(x, y, total, marks.MATMUL_MAPS, iterators))
-
-
 def _by_multiply_adds(block: _Block) -> None:
     """Each thread has squares of 4x4 results. Those of neighbouring threads are neighbours."""
     b, plan, (lhs, rhs), square = block.b, block.plan, block.inputs, (_QUAD, _QUAD)
@@ -222,7 +217,8 @@ def _by_multiply_adds(block: _Block) -> None:
             ys = [rhs.widened(b, y, block.type) for y in ys]
             pairs = ((x, y) for x in xs for y in ys)
             sums = [
-                _contract(b, *pair, total).result for pair, total in zip(pairs, sums, strict=True)
+                build.contract(b, *pair, total).result
+                for pair, total in zip(pairs, sums, strict=True)
             ]
         return sums
 
@@ -249,7 +245,7 @@ def _on_tensor_cores(block: _Block) -> None:
         for term in range(0, plan.tile.terms, depth):
             y = rhs.read(b, column, term, (depth, width), 1)
             for strip, row in enumerate(rows):
-                op = _contract(b, lhs.read(b, row, term, (16, depth), 1), y, sums[strip])
+                op = build.contract(b, lhs.read(b, row, term, (16, depth), 1), y, sums[strip])
                 op.attributes[marks.MMA], sums[strip] = UNIT, op.result
         return sums
 

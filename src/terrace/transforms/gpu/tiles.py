@@ -12,6 +12,7 @@ from terrace.analysis import nests
 from terrace.errors import InputError
 from terrace.ir.pipeline import Context
 from terrace.ir.types import BF16, F16, F32, F64
+from terrace.target import KERNELS, GpuTarget, Tuning
 from terrace.transforms.gpu.build import WARP
 from terrace.transforms.gpu.members import Member, Place, axis_sizes
 
@@ -44,6 +45,8 @@ class ProductPlan:
     stages: int
     widest: int
     """The most elements that one access to global memory may take."""
+    no_tma: str | None = None
+    """On a GPU that has TMA, why the kernel does without."""
 
     @property
     def threads(self) -> int:
@@ -51,9 +54,9 @@ class ProductPlan:
 
     def __str__(self) -> str:
         how = "on the tensor cores" if self.tensor_cores else "by multiply-adds"
-        return "a block of {} threads takes {}x{} results, {} terms at a time, {}".format(
-            self.threads, *self.tile, how
-        )
+        text = "a block of {} threads takes {}x{} results, {} terms at a time, {}"
+        why = f", without TMA and wgmma because {self.no_tma}" if self.no_tma else ""
+        return text.format(self.threads, *self.tile, how) + why
 
 
 def plan_product(members: Sequence[Member], widest: int, context: Context) -> ProductPlan | None:
@@ -86,13 +89,15 @@ def plan_product(members: Sequence[Member], widest: int, context: Context) -> Pr
 
     tensor_cores = _suits_tensor_cores(lhs, rhs, result, context)
     terms = 32 if tensor_cores and lhs.bytes == 2 else 16
-    tile = Tile(
-        *context.tuning.tile or (*_best_sides(count, height, width, result, context), terms)
-    )
+    # What is asked of a kernel with TMA does not suit the others.
+    tuning = context.tuning if context.tuning.kernel in (None, KERNELS[0]) else Tuning()
+    fitting = [each for each in _SIDES if max(each) <= 64 or result.bytes < F64.width // 8]
+    assert context.gpu
+    tile = Tile(*tuning.tile or (*best_sides(fitting, count, height, width, context.gpu), terms))
     workers = min(tile.rows // 4, 16), min(tile.columns // 4, 16)
     if tensor_cores:
-        workers = context.tuning.warps or (2, 2)
-    stages = context.tuning.stages or (4 if tensor_cores else 3)
+        workers = tuning.warps or (2, 2)
+    stages = tuning.stages or (4 if tensor_cores else 3)
     plan = ProductPlan(
         members, product, sides, batch, rows, columns, tile, tensor_cores, workers, stages, widest
     )
@@ -105,19 +110,16 @@ def _suits_tensor_cores(lhs: Place, rhs: Place, result: Place, context: Context)
     return result.element is F32 and lhs.element is rhs.element and lhs.element in inputs
 
 
-def _best_sides(
-    count: int, height: int, width: int, result: Place, context: Context
+def best_sides(
+    choices: Sequence[tuple[int, int]], count: int, height: int, width: int, gpu: GpuTarget
 ) -> tuple[int, int]:
     """Large tiles load less, and small ones waste less and keep more multiprocessors busy."""
-    assert context.gpu
-    multiprocessors = context.gpu.multiprocessors
 
     def cost(sides: tuple[int, int]) -> int:
         blocks = count * -(-height // sides[0]) * -(-width // sides[1])
-        return -(-blocks // multiprocessors) * (sides[0] * sides[1] + _LOAD_COST * sum(sides))
+        return -(-blocks // gpu.multiprocessors) * (sides[0] * sides[1] + _LOAD_COST * sum(sides))
 
-    fitting = [each for each in _SIDES if max(each) <= 64 or result.bytes < F64.width // 8]
-    return min(fitting, key=cost)
+    return min(choices, key=cost)
 
 
 def _check(plan: ProductPlan) -> None:

@@ -12,14 +12,12 @@ finished with trip `i - 1`, whose buffer is the one to be filled next. A copy fo
 not exist reads no element. A load that cannot be a copy runs one trip ahead, into registers.
 """
 
-from terrace.analysis.provenance import element_bytes
 from terrace.dialects import arith, gpu, nvgpu
 from terrace.errors import Note, Remark
-from terrace.ir import AnyValue, Builder, Effects, Operation
-from terrace.ir.types import MemRefType, VectorType
+from terrace.ir import Builder, Effects, Operation
 from terrace.transforms.pipelining.expand import Expansion, Mask, expand
 from terrace.transforms.pipelining.loads import Hazards, Obstacle, changes_memory, feeding, is_load
-from terrace.transforms.pipelining.plan import Plan, declined
+from terrace.transforms.pipelining.plan import USUAL_STAGES, Plan, declined, limit_to_room
 from terrace.transforms.pipelining.rotation import rotate
 from terrace.transforms.pipelining.schedule import Schedule, body_ops
 from terrace.transforms.pipelining.tiles import Load, Store, TileLoop, buffer_of, overlapping
@@ -34,15 +32,13 @@ from terrace.transforms.pipelining.transfers import (
 )
 from terrace.transforms.pipelining.trips import trip_count
 
-_USUAL_STAGES = 4
-
 
 def pipeline_with_copies(
     found: TileLoop, asked: int | None, budget: int, hazards: Hazards
 ) -> Remark:
     """Use the stages that were `asked` for, or as many of them as fit in `budget` bytes."""
     loop = found.loop
-    plan = Plan(loop, asked or _USUAL_STAGES)
+    plan = Plan(loop, asked or USUAL_STAGES)
     movable: dict[Operation, dict[Operation, None]] = {}
     sources = feeding(loop, found.stores)
     for load in (op for op in body_ops(loop) if op in sources and is_load(op)):
@@ -75,39 +71,16 @@ def pipeline_with_copies(
     return _rewrite(found, plan, copies, hazards)
 
 
-def _size(buffer: AnyValue) -> int:
-    type = buffer.typed(MemRefType).type
-    element, count = type.element, type.size
-    if isinstance(element, VectorType):
-        element, count = element.element, count * element.size
-    return count * (element_bytes(element) or 8)
-
-
 def _limit_stages(
     plan: Plan, found: TileLoop, has_copies: bool, budget: int, explain: bool
 ) -> None:
-    loop, launch = found.loop, found.launch
-
-    def limit(most: int, *notes: Note) -> None:
-        if plan.stages > most:
-            plan.stages = most
-            plan.limits += notes if explain or most < 2 else ()
-
+    loop = found.loop
     if not has_copies:
-        limit(2, Note(loop.location, "no load can be an asynchronous copy, so 2 stages do"))
+        reason = "no load can be an asynchronous copy, so 2 stages do"
+        plan.limit(2, Note(loop.location, reason), explain)
     if trips := trip_count(loop):
-        limit(trips, Note(loop.location, f"the loop has only {trips} trips"))
-    sizes = {buffer: _size(buffer) for buffer in launch.workgroup_buffers}
-    stage = sum(sizes[tile] for tile in found.tiles)
-    dynamic = launch.dynamic_shared_memory_size
-    rest = sum(sizes.values()) - stage + ((dynamic and arith.constant_int(dynamic)) or 0)
-    takers = [
-        f"{buffer} takes {size} bytes{' a stage' * (buffer in found.tiles)}"
-        for buffer, size in sizes.items()
-    ]
-    needs = f"{plan.stages} stages need {plan.stages * stage + rest} bytes of shared memory"
-    note = Note(launch.location, f"{needs}, and there are {budget}: {', '.join(takers)}")
-    limit((budget - rest) // max(stage, 1), note)
+        plan.limit(trips, Note(loop.location, f"the loop has only {trips} trips"), explain)
+    limit_to_room(plan, found.launch, found.tiles, budget, explain)
 
 
 def _rewrite(found: TileLoop, plan: Plan, copies: dict[Store, Load], hazards: Hazards) -> Remark:

@@ -1,16 +1,18 @@
 """What was decided for one loop, and the remark that says so."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from terrace.dialects import scf
+from terrace.dialects import gpu, scf
 from terrace.errors import Note, Remark
-from terrace.ir import Operation
+from terrace.ir import AnyValue, Operation
+from terrace.transforms.gpu import build
 from terrace.transforms.pipelining.loads import Obstacle
 from terrace.transforms.pipelining.schedule import Schedule, describe
 
 KIND = "pipelining"
+USUAL_STAGES = 4
 
 
 @dataclass
@@ -25,6 +27,11 @@ class Plan:
     """The loads that stay."""
     limits: list[Note] = field(default_factory=list[Note])
     """Why there are fewer stages than were asked for."""
+
+    def limit(self, most: int, why: Note, explain: bool) -> None:
+        if self.stages > most:
+            self.stages = most
+            self.limits += [why] if explain or most < 2 else []
 
     def move(self, load: Operation, needed: Mapping[Operation, None], trips: int, to: str) -> None:
         self.loads[load] = to
@@ -45,6 +52,20 @@ class Plan:
         message = f"the loop is pipelined in {self.stages} stages"
         data = {"stages": self.stages, "schedule": rows}
         return Remark(KIND, self.loop.location, message, tuple(notes), data=data)
+
+
+def limit_to_room(
+    plan: Plan, launch: gpu.Launch, tiles: Sequence[AnyValue], budget: int, explain: bool
+) -> None:
+    stage = sum(map(build.bytes_of, tiles))
+    rest = build.shared_bytes(launch) - stage
+    takers = [
+        f"{buffer} takes {build.bytes_of(buffer)} bytes{' a stage' * (buffer in tiles)}"
+        for buffer in launch.workgroup_buffers
+    ]
+    needs = f"{plan.stages} stages need {plan.stages * stage + rest} bytes of shared memory"
+    note = Note(launch.location, f"{needs}, and there are {budget}: {', '.join(takers)}")
+    plan.limit((budget - rest) // max(stage, 1), note, explain)
 
 
 def declined(loop: scf.For, obstacle: Obstacle, notes: tuple[Note, ...] = ()) -> Remark:

@@ -17,25 +17,42 @@ def rotate(found: TileLoop, count: int, early: Container[Operation]) -> None:
         tile.retype(type.with_shape((count, *type.shape)))
         for user in tile.users:
             assert isinstance(user, Load | Store)
-            _add_leading_index(user, filling if user in early else using)
+            add_leading_index(user, filling if user in early else using)
 
 
 def _add_slot(loop: scf.For, count: int) -> AnyValue:
     """Carry the number of the trip modulo `count`. That is cheaper than a division."""
-    body, outside = loop.body.entry, Builder.before(loop)
-    zero, one, end = (arith.constant(outside, number, I32) for number in (0, 1, count))
-    slot, b = body.add_argument(I32), Builder.before(body.terminator)
-    slot.name = "slot"
-    following = b.add(arith.AddI(slot, one)).result
-    is_inside = b.add(arith.CmpI("slt", following, end)).result
-    wrapped = b.add(arith.Select(is_inside, following, zero)).result
-    body.terminator.set_operands([*body.terminator.operands, wrapped], [slot.index])
-    loop.set_operands([*loop.operands, zero], [1, 1, 1, slot.index])
-    loop.values = (*loop.values, Value(I32, loop, len(loop.values)))
+    body, slot = loop.body.entry, carry(loop, arith.constant(Builder.before(loop), 0, I32), "slot")
+    hand_on(slot, following_slot(Builder.before(body.terminator), slot, count)[0])
     return Builder(body, body.first, loop.location).add(arith.IndexCast(slot, INDEX)).result
 
 
-def _add_leading_index(access: Load | Store, index: AnyValue) -> None:
+def following_slot(b: Builder, slot: AnyValue, count: int) -> tuple[AnyValue, AnyValue]:
+    """The next of `count` slots, and whether that is the first again."""
+    zero, one, end = (arith.constant(b, number, I32) for number in (0, 1, count))
+    following = b.add(arith.AddI(slot, one)).result
+    wraps = b.add(arith.CmpI("sge", following, end)).result
+    return b.add(arith.Select(wraps, zero, following)).result, wraps
+
+
+def carry(loop: scf.For, first: AnyValue, name: str) -> AnyValue:
+    """Give the loop one more argument and result. It stays as it is, until `hand_on`."""
+    body = loop.body.entry
+    argument = body.add_argument(first.type)
+    argument.name = name
+    body.terminator.set_operands([*body.terminator.operands, argument], [argument.index])
+    loop.set_operands([*loop.operands, first], [1, 1, 1, argument.index])
+    loop.values = (*loop.values, Value(first.type, loop, len(loop.values)))
+    return argument
+
+
+def hand_on(argument: AnyValue, following: AnyValue) -> None:
+    """Say what a loop's argument is on the next trip."""
+    assert argument.block
+    argument.block.terminator.slots[argument.index - 1].set(following)
+
+
+def add_leading_index(access: Load | Store, index: AnyValue) -> None:
     field = 2 if isinstance(access, Store) else 1  # Only single operands precede the indices.
     operands, segments, rank = access.operands, list(access.segments), len(access.indices)
     operands.insert(field, index)

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from terrace.dialects import arith, memref, scf, vector
+from terrace.dialects import arith, memref, nvgpu, scf, vector
 from terrace.errors import Note
 from terrace.ir import AnyValue, Effects, Operation
+from terrace.transforms.gpu.marks import PRODUCER
 
 MOST_STAGES = 64
 """Each stage costs a copy of some of the body."""
@@ -38,6 +39,8 @@ class Schedule:
 
 
 def describe(op: Operation) -> str:
+    if PRODUCER in op.attributes:
+        return nvgpu.TmaAsyncLoad.name
     named = [repr(value) for value in op.values if value.name]
     return f"{', '.join(named)} = {op.name}" if named else op.name
 

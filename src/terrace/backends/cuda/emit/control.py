@@ -97,7 +97,7 @@ def execute_region(e: Emitter, op: Operation) -> None:
     e.bind_all(op.values, e.region(op.regions[0]))
 
 
-def _count(
+def count(
     e: Emitter,
     bounds: Sequence[Index],
     inits: Sequence[Held],
@@ -145,7 +145,7 @@ def for_(e: Emitter, op: scf.For) -> None:
         return e.passed(e.block(op.body.entry), arguments)
 
     inits = e.passed(e.all(op.inits), arguments)
-    e.bind_all(op.results, _count(e, bounds, inits, trip, "ult" if op.unsignedCmp else "slt"))
+    e.bind_all(op.results, count(e, bounds, inits, trip, "ult" if op.unsignedCmp else "slt"))
 
 
 @rule(scf.While)
@@ -175,7 +175,7 @@ def parallel(e: Emitter, op: scf.Parallel) -> None:
             return nest(dim + 1, carried)
 
         if dim < op.rank:
-            return _count(e, e.indices(bounds[dim]), totals, trip)
+            return count(e, e.indices(bounds[dim]), totals, trip)
         combined: list[Held] = []
         for total, term, region in zip(totals, e.block(body), body.terminator.regions, strict=True):
             e.bind_all(region.entry.arguments, [total, term])

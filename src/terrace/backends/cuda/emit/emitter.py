@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
+from terrace.backends.cuda.abi import MapSpec
 from terrace.backends.cuda.emit import index, values
 from terrace.backends.cuda.emit.code import Code, Reg
 from terrace.backends.cuda.emit.index import Index
@@ -13,7 +14,7 @@ from terrace.errors import UNKNOWN, UnsupportedError
 from terrace.ir import AnyValue, Block, Operation, Region
 from terrace.ir.dominance import reverse_postorder
 from terrace.ir.symbols import SymbolTable
-from terrace.ir.types import DYNAMIC, I1, MemRefType, ShapedType
+from terrace.ir.types import DYNAMIC, I1, MemRefType, ShapedType, VectorType
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -31,6 +32,10 @@ def rule(
     return register
 
 
+SHARED_RULES: dict[str, Callable[["Emitter", Any], None]] = {}
+"""Those that take the place of `RULES` for ops on vectors that a warp group shares out."""
+
+
 class Target(NamedTuple):
     """Where a branch to a block goes."""
 
@@ -41,7 +46,7 @@ class Target(NamedTuple):
 class Emitter:
     """One kernel in the making."""
 
-    def __init__(self, kernel: gpu.Func, strict: bool) -> None:
+    def __init__(self, kernel: gpu.Func, strict: bool, cluster: int) -> None:
         assert kernel.parent
         self.kernel, self.strict, self.code = kernel, strict, Code()
         self.symbols = SymbolTable(kernel.parent)
@@ -49,6 +54,13 @@ class Emitter:
         self.targets: dict[Block, Target] = {}
         self.fragments: dict[AnyValue, str] = {}
         """The vectors that a warp's threads share out, each with its part in a contraction."""
+        self.warp: Index | None = None
+        """In a kernel of warp groups, the warp's number, known to be the same in all its lanes."""
+        self.by_rows: set[AnyValue] = set()
+        """The vectors of one dimension that are shared out as a column is."""
+        self.cluster, self.persistent = cluster, False
+        self.maps: dict[MapSpec, str] = {}
+        """The tensor maps that the kernel takes, with their parameters' names."""
         self.sites: dict[cf.Assert, int] = {}
         self.calls: list[Operation] = []
         self.globals: dict[object, str] = {}
@@ -109,9 +121,13 @@ class Emitter:
             for each, value in zip(held, to, strict=True)
         ]
 
-    def shared(self, size: int) -> Index:
+    def is_shared_out(self, value: AnyValue) -> bool:
+        is_matrix = isinstance(value.type, VectorType) and value.type.rank == 2
+        return self.warp is not None and (is_matrix or value in self.by_rows)
+
+    def shared(self, size: int, alignment: int = 128) -> Index:
         """The address of `size` more bytes of the block's shared memory."""
-        start = -(-self.shared_bytes // 128) * 128
+        start = -(-self.shared_bytes // alignment) * alignment
         self.shared_bytes = start + size
         return Index.of(self.code.early(32, "mov.u32", "shared"), (0, 2**24)) + start
 
@@ -153,14 +169,16 @@ class Emitter:
         self.code.do("bra", target.label)
 
     def emit(self, op: Operation) -> None:
-        if op.name not in RULES:
+        shares = self.warp and any(map(self.is_shared_out, (*op.operands, *op.values)))
+        rules = SHARED_RULES if shares else RULES
+        if op.name not in rules:
             raise op.error(
-                "cannot be compiled for a GPU",
+                "cannot be compiled for a GPU" + " on a warp group's vectors" * bool(shares),
                 fix="move it out of the kernel, or express it with other ops",
                 kind=UnsupportedError,
             )
         try:
-            RULES[op.name](self, op)
+            rules[op.name](self, op)
         except UnsupportedError as error:
             raise placed(error, op) from None
 

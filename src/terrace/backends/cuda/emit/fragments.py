@@ -10,9 +10,9 @@ A fragment lists the 16-row pieces of its vector in row-major order, four regist
 
 from collections.abc import Iterator, Sequence
 
-from terrace.backends.cuda.emit import index
 from terrace.backends.cuda.emit.code import Reg, braced
 from terrace.backends.cuda.emit.emitter import Emitter
+from terrace.backends.cuda.emit.gpu import lane_digit
 from terrace.backends.cuda.emit.index import Index
 from terrace.dialects import arith, gpu, memref, scf, vector
 from terrace.ir import AnyValue, Block, Operation
@@ -112,12 +112,6 @@ def _is_turned(op: vector.TransferRead | vector.TransferWrite) -> bool:
     return op.permutation_map.positions == (len(op.indices) - 1, len(op.indices) - 2)
 
 
-def _lane(e: Emitter, unit: int, count: int) -> Index:
-    """(lane / unit) mod count."""
-    lane = Index.of(e.code.early(32, "mov.u32", "%laneid"), (0, 31))
-    return index.divide(e.code, index.divide(e.code, lane, Index(unit))[0], Index(count))[1]
-
-
 def _address(
     e: Emitter, op: vector.TransferRead | vector.TransferWrite, row: Index, column: Index
 ) -> Index:
@@ -134,7 +128,7 @@ def read(e: Emitter, op: vector.TransferRead) -> list[Reg]:
         for left in range(0, type.shape[1], width):
             # Register i holds part of the piece's quarter in row i mod 2 and column i / 2.
             if type.element is F32:
-                row, column = _lane(e, 4, 8), _lane(e, 1, 4)
+                row, column = lane_digit(e, 4, 8), lane_digit(e, 1, 4)
                 row, column = (row, column) if is_lhs else (column, row)
                 for i in range(4):
                     down, along = top + i % 2 * height // 2, left + i // 2 * width // 2
@@ -142,7 +136,11 @@ def read(e: Emitter, op: vector.TransferRead) -> list[Reg]:
                     code.do("ld.shared.b32", loaded := code.fresh(32), at)
                     found.append(code.value(32, "cvt.rna.tf32.f32", loaded))
                 continue
-            row, column, line = _lane(e, 8, 2) * 8 + top, _lane(e, 16, 2) * 8 + left, _lane(e, 1, 8)
+            row, column, line = (
+                lane_digit(e, 8, 2) * 8 + top,
+                lane_digit(e, 16, 2) * 8 + left,
+                lane_digit(e, 1, 8),
+            )
             row, column = (row, column + line) if _is_turned(op) else (row + line, column)
             at = buffer.operand(code, _address(e, op, row, column))
             found += (registers := [code.fresh(32) for _ in range(4)])
@@ -173,7 +171,7 @@ def multiply(e: Emitter, op: vector.Contract) -> list[Reg]:
 
 def write(e: Emitter, op: vector.TransferWrite) -> None:
     (rows, columns), rest = op.value.type.shape, iter(e.registers(op.value))
-    row, column = _lane(e, 4, 8), _lane(e, 1, 4) * 2
+    row, column = lane_digit(e, 4, 8), lane_digit(e, 1, 4) * 2
     for top in range(0, rows, 16):
         for left in range(0, columns, 8):
             for down in 0, 8:

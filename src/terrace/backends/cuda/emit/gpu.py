@@ -15,6 +15,20 @@ _MODES = {"xor": "bfly", "down": "down", "up": "up", "idx": "idx"}
 _VPRINTF = ".extern .func (.param .b32 count) vprintf(.param .b64 text, .param .b64 arguments);"
 
 
+def lane_digit(e: Emitter, unit: int, count: int) -> Index:
+    """(lane / unit) mod count."""
+    lane = Index.of(e.code.early(32, "mov.u32", "%laneid"), (0, 31))
+    lane = index.divide(e.code, lane, Index(unit))[0] if unit > 1 else lane
+    return index.divide(e.code, lane, Index(count))[1]
+
+
+def uniform_warp(code: Code, threads: int) -> Index:
+    """The warp's number. After a shuffle `ptxas` knows that it may keep it in a uniform register."""
+    own, warp = code.early(32, "shr.u32", code.early(32, "mov.u32", "%tid.x"), 5), code.fresh(32)
+    code.do("shfl.sync.idx.b32", warp, own, 0, 31, -1)
+    return Index.of(warp, (0, threads // 32 - 1))
+
+
 def _coordinate(e: Emitter, name: str, axis: str) -> Index:
     """`name` is that of an op: `thread_id`, `block_dim`, `block_id` or `grid_dim`."""
     in_block = name in ("thread_id", "block_dim")
@@ -22,7 +36,11 @@ def _coordinate(e: Emitter, name: str, axis: str) -> Index:
     size = known["xyz".index(axis)] if known else 1024 if in_block else NARROW[1]
     special = f"%{'n' * name.endswith('dim')}{'tid' if in_block else 'ctaid'}.{axis}"
     if name.endswith("dim"):
-        return Index(size) if known else Index.of(e.code.early(32, "mov.u32", special), (1, size))
+        fixed = known and (in_block or not e.persistent)
+        return Index(size) if fixed else Index.of(e.code.early(32, "mov.u32", special), (1, size))
+    if e.warp and special == "%tid.x":  # What is left of it after a division is then uniform.
+        group, warp = index.divide(e.code, e.warp, Index(4))
+        return group * 128 + warp * 32 + lane_digit(e, 1, 32)
     return Index.of(e.code.early(32, "mov.u32", special), (0, size - 1)) if size > 1 else Index()
 
 
@@ -41,10 +59,10 @@ def global_id(e: Emitter, op: gpu.Coordinate) -> None:
 def warp_coordinate(e: Emitter, op: Operation) -> None:
     code, sizes = e.code, [_coordinate(e, "block_dim", axis) for axis in "zyx"]
     ids = [_coordinate(e, "thread_id", axis) for axis in "zyx"]
-    warp, lane = index.divide(code, index.dot(code, ids, values.row_major(code, sizes)), Index(32))
+    warp, own = index.divide(code, index.dot(code, ids, values.row_major(code, sizes)), Index(32))
     warps = index.divide(code, index.product(code, sizes) + 31, Index(32))[0]
     found = {
-        "lane_id": lane,
+        "lane_id": own,
         "subgroup_id": warp,
         "subgroup_size": Index(32),
         "num_subgroups": warps,
@@ -104,7 +122,7 @@ def printf(e: Emitter, op: gpu.Printf) -> None:
         code.do("call (count), vprintf, (text, arguments)")
 
 
-def _exchange(code: Code, mode: str, x: Scalar, type: Type, *how: Reg) -> tuple[Scalar, Reg]:
+def exchange(code: Code, mode: str, x: Scalar, type: Type, *how: Reg) -> tuple[Scalar, Reg]:
     """Another lane's `x`, 32 bits at a time, and whether that lane takes part."""
     whole = values.to_bits(code, x, type)
     halves = [whole, code.value(64, "shr.u64", whole, 32)] if whole.bits == 64 else [whole]
@@ -125,6 +143,6 @@ def shuffle(e: Emitter, op: gpu.Shuffle) -> None:
     members = code.early(32, "shr.u32", code.constant(32, -1), absent)
     limit = code.constant(32, 0) if op.mode == "up" else code.early(32, "sub.s32", width, 1)
     how = e.one(op.offset), limit, members
-    found = [_exchange(code, _MODES[op.mode], x, type, *how) for x in e.elements(op.value)]
+    found = [exchange(code, _MODES[op.mode], x, type, *how) for x in e.elements(op.value)]
     e.bind(op.result, [value for value, _ in found])
     e.bind(op.valid, found[0][1])

@@ -9,14 +9,16 @@ from terrace.backends.cuda.emit import values
 from terrace.backends.cuda.emit.code import Reg
 from terrace.backends.cuda.emit.emitter import Emitter, placed
 from terrace.backends.cuda.emit.fragments import find_fragments
+from terrace.backends.cuda.emit.gpu import uniform_warp
 from terrace.backends.cuda.emit.index import WIDE, Index
 from terrace.backends.cuda.emit.memref import allocate
 from terrace.backends.cuda.emit.values import Buffer, Held
-from terrace.dialects import cf, gpu
+from terrace.dialects import cf, gpu, nvvm, scf
 from terrace.errors import UnsupportedError
-from terrace.ir import AnyValue
+from terrace.ir import AnyValue, Operation
 from terrace.ir.types import DYNAMIC, I1, MemRefType, Type, VectorType
 from terrace.target import GpuTarget
+from terrace.transforms.gpu.marks import PERSISTENT, WGMMA
 
 _LARGEST_SIZE = 2**48
 _PARAMETER_BYTES = 4096
@@ -28,11 +30,23 @@ class Emitted(NamedTuple):
     entry: str
     shared_bytes: int
     sites: list[cf.Assert]
+    maps: list[abi.MapSpec]
+    persistent: bool
 
 
-def emit_kernel(kernel: gpu.Func, target: GpuTarget, strict: bool) -> Emitted:
-    e, parameters = Emitter(kernel, strict), _Parameters()
-    e.fragments = find_fragments(kernel)
+def emit_kernel(kernel: gpu.Func, target: GpuTarget, strict: bool, cluster: int = 1) -> Emitted:
+    e, parameters = Emitter(kernel, strict, cluster), _Parameters()
+    threads, ops = math.prod(kernel.known_block_size or ()), kernel.walk()
+    e.fragments, e.persistent = find_fragments(kernel), any(map(_is_persistent, ops))
+    special = next(filter(_needs_warp_groups, ops), None)
+    if special and not target.has_warp_groups:
+        fix = "compile for sm_90"
+        raise special.error(f"cannot run on {target.arch}", fix=fix, kind=UnsupportedError)
+    if product := next((op for op in ops if WGMMA in op.attributes), None):
+        if kernel.known_block_size != (threads, 1, 1) or threads % 128:
+            fix = "launch a constant multiple of 128 threads, along x"
+            raise product.error("needs whole warp groups", fix=fix, kind=UnsupportedError)
+        e.warp = uniform_warp(e.code, threads)
     try:
         for argument in kernel.body.entry.arguments[: len(kernel.function_type.inputs)]:
             e.bind(argument, parameters.take(e, argument))
@@ -45,7 +59,8 @@ def emit_kernel(kernel: gpu.Func, target: GpuTarget, strict: bool) -> Emitted:
     e.region(kernel.body)
     e.code.do("ret")
 
-    threads = math.prod(kernel.known_block_size or ())
+    for name in e.maps.values():
+        parameters.add_map(name)
     shared_bytes = -(-e.shared_bytes // 128) * 128
     for what, needed, limit, fix in (
         ("threads a block", threads, _MOST_THREADS, "launch more blocks of fewer threads"),
@@ -56,18 +71,36 @@ def emit_kernel(kernel: gpu.Func, target: GpuTarget, strict: bool) -> Emitted:
             message = f"this kernel needs {needed} {what}, and {target.arch} allows {limit}"
             raise UnsupportedError(message, kernel.location, fix)
 
-    head = [".version 8.0", f".target {target.arch}", ".address_size 64", ""]
-    head += [".extern .shared .align 128 .b8 shared[];", f"// {shared_bytes} bytes", ""]
+    arch, alignment = (f"{target.arch}a", 1024) if special else (target.arch, 128)
+    head = [".version 8.0", f".target {arch}", ".address_size 64", ""]
+    head += [f".extern .shared .align {alignment} .b8 shared[];", f"// {shared_bytes} bytes", ""]
     head += e.definitions
     body = ["(", ",\n".join(f"  {each}" for each in parameters.declarations), ")"]
     if kernel.known_block_size and threads > 0:
         body.append(".maxntid {}, {}, {}".format(*kernel.known_block_size))
+    if kernel.find(nvvm.SetMaxRegister):  # Without a limit to start from, ptxas ignores it.
+        body.append(".minnctapersm 1")
+    if cluster > 1:
+        body += ".explicitcluster", f".reqnctapercluster {cluster}, 1, 1"
     body += ["{", *e.code.lines(), "}", ""]
     text = "\n".join(body).replace("$SHARED_BYTES", str(shared_bytes))
     entry = "kernel_" + hashlib.sha256("\n".join([*head, text]).encode()).hexdigest()[:16]
-    return Emitted(
-        "\n".join([*head, f".visible .entry {entry}{text}"]), entry, shared_bytes, [*e.sites]
+    ptx = "\n".join([*head, f".visible .entry {entry}{text}"])
+    return Emitted(ptx, entry, shared_bytes, [*e.sites], [*e.maps], e.persistent)
+
+
+def _is_persistent(op: Operation) -> bool:
+    return (
+        isinstance(op, scf.For)
+        and PERSISTENT in op.attributes
+        and op.step.producer is not None
+        and op.step.producer.name == gpu.GridDim.name
     )
+
+
+def _needs_warp_groups(op: Operation) -> bool:
+    new = op.name.startswith(("nvvm.", "nvgpu.mbarrier.", "nvgpu.tma."))
+    return new or WGMMA in op.attributes
 
 
 class _Parameters:
@@ -90,6 +123,10 @@ class _Parameters:
             for at, number in enumerate(abi.fields(type))
         )
         return Buffer(type.element, ".global", data, offset, tuple(rest[:rank]), tuple(rest[rank:]))
+
+    def add_map(self, name: str) -> None:
+        self.declarations.append(f".param .align 64 .b8 {name}[128]")
+        self.bytes = -(-self.bytes // 64) * 64 + 128
 
     def _number(self, e: Emitter, type: Type) -> Reg:
         return self._load(e, values.size_of(type), 32 if type is I1 else values.bits_of(type))

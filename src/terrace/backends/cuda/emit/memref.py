@@ -17,7 +17,7 @@ from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
 from terrace.ir.attributes import Elements, IntegerAttr
 from terrace.ir.types import DYNAMIC, F32, F64, I32, I64, MemRefType, Type, element_type
-from terrace.transforms.gpu.marks import SWIZZLE
+from terrace.transforms.gpu.marks import PANEL, SWIZZLE, WGMMA
 
 _ACCESSES = memref.Load, memref.Store, vector.TransferRead, vector.TransferWrite, nvgpu.AsyncCopy
 _ATOMICS = {
@@ -45,9 +45,29 @@ def allocate(e: Emitter, value: AnyValue, space: str) -> Buffer:
     width = values.size_of(type.element)
     size, first = max(layout.offset + last + 1, 0) * width, Index(layout.offset * width)
     shape = Index(layout.offset), tuple(map(Index, type.shape)), tuple(map(Index, layout.strides))
+    if space == ".shared" and _holds_tiles(value):
+        if type.layout or type.rank < 2 or type.shape[-2] % 8 or type.shape[-1] * width % PANEL:
+            fix = (
+                f"give it no layout, a multiple of 8 rows, and rows of a multiple of {PANEL} bytes"
+            )
+            raise UnsupportedError(f"TMA and wgmma cannot use {type}", fix=fix)
+        tile = type.shape[-2], type.shape[-1] * width
+        return Buffer(type.element, space, first, *shape, PANEL, e.shared(size, 8 * PANEL), tile)
     if space == ".shared":
         return Buffer(type.element, space, first, *shape, _swizzle(value), e.shared(size))
     return Buffer(type.element, space, first + e.local(size), *shape)
+
+
+def _holds_tiles(buffer: AnyValue) -> bool:
+    """Whether TMA or `wgmma` touches it."""
+    values = [buffer]
+    for value in values:
+        for op in value.users:
+            if isinstance(op, nvgpu.TmaAsyncLoad | nvgpu.TmaAsyncStore) or WGMMA in op.attributes:
+                return True
+            if isinstance(op, memref.SubView | memref.ReinterpretCast | vector.TransferRead):
+                values.append(op.result)
+    return False
 
 
 def _swizzle(buffer: AnyValue) -> int:
@@ -139,6 +159,9 @@ def rank(e: Emitter, op: memref.Rank) -> None:
 
 @rule(memref.Cast, memref.MemorySpaceCast, memref.AssumeAlignment, memref.DistinctObjects)
 def cast(e: Emitter, op: Operation) -> None:
+    users = [user for value in op.values for user in value.users]
+    if users and all(isinstance(user, nvgpu.TmaCreateDescriptor) for user in users):
+        return  # They look through it.
     e.bind_all(op.values, e.all(op.operands))
 
 

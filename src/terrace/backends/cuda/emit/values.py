@@ -28,6 +28,7 @@ from terrace.ir.types import (
     dtype_of,
     element_type,
 )
+from terrace.transforms.gpu.marks import PANEL
 
 Scalar = Reg | Index
 WIDEST_ACCESS = 16
@@ -112,6 +113,9 @@ class Buffer:
     """If not 0, the 16-byte pieces of each 128 bytes are permuted, anew every so many bytes."""
     origin: Index = field(default_factory=Index)
     """What is added to an address after the swizzle."""
+    tile: tuple[int, int] | None = None
+    """The rows of each tile and the bytes of a row, if tiles are cut into panels: columns of
+    `PANEL` bytes, which lie one after another. TMA and `wgmma` need that."""
 
     def moved(self, by: Index) -> Index:
         return self.data + by * size_of(self.element)
@@ -122,8 +126,20 @@ class Buffer:
     def dense(self, code: Code, sizes: Sequence[Index]) -> "Buffer":
         return replace(self, offset=Index(), sizes=tuple(sizes), strides=row_major(code, sizes))
 
+    def in_panels(self, code: Code, address: Index) -> Index:
+        """Where the byte at `address` lies before the swizzle."""
+        if not self.tile or self.tile[1] == PANEL:
+            return address
+        rows, width = self.tile
+        tiles, within = address.split(rows * width)
+        row, column = index.divide(code, within, Index(width))
+        more, row = index.divide(code, row, Index(rows))
+        panel, byte = index.divide(code, column, Index(PANEL))
+        return (tiles + more) * (rows * width) + (panel * rows + row) * PANEL + byte
+
     def operand(self, code: Code, address: Index) -> str:
         """How an instruction names the byte at `address`."""
+        address = self.in_panels(code, address)
         if self.swizzle:
             periods, within = address.split(8 * self.swizzle)
             x = index.held(code, within, 32)
@@ -137,7 +153,9 @@ class Buffer:
 
     def generic(self, code: Code) -> Index:
         """The address of the first element, in the space that spans all the others."""
-        assert not self.swizzle
+        if self.swizzle:
+            fix = "use it only in transfers, loads and stores"
+            raise UnsupportedError("a buffer of tiles cannot be handed on", fix=fix)
         if self.space in ("", ".global"):
             return self.data
         address = index.held(code, self.origin + self.data, 64)
@@ -228,8 +246,9 @@ class Join:
         if self._models is None:
             self._models, self._registers = values, [code.fresh(each.bits) for each in sources]
         # A source may be another of the targets, as when a loop swaps two values.
-        targets = {each.name for each in self._registers}
-        sources = [code.copy(each) if each.name in targets else each for each in sources]
+        pairs = list(zip(self._registers, sources, strict=True))
+        changed = {target.name for target, source in pairs if target.name != source.name}
+        sources = [code.copy(each) if each.name in changed else each for each in sources]
         for target, source in zip(self._registers, sources, strict=True):
             code.assign(target, source)
 

@@ -1,0 +1,139 @@
+"""Give the loads of a pipelined kernel a warp group of their own.
+
+Requires the rings that `--pipeline-loops` makes for TMA; any other launch is left alone. The block
+gains a warp group. One thread of it runs the loops with only the branches marked
+`terrace.producer`, and the other groups run them with everything else:
+
+    set up; barrier               set up; barrier
+    for:                          if in the new group:  give up registers; for: fill(i + 2)
+      use(i); fill(i + 2)    =>   else:                 take them;         for: use(i)
+
+The ring's barriers already say all that the two must know of each other. The producer then runs as
+far ahead as the ring allows, also into the next tile while the consumers finish this one.
+"""
+
+from collections.abc import Sequence
+
+from terrace.dialects import arith, gpu, nvgpu, nvvm, scf, vector
+from terrace.errors import Remark
+from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Region
+from terrace.ir.affine import Dim
+from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.rewrite import rewrite
+from terrace.ir.types import I32
+from terrace.transforms.canonicalize import CANONICAL
+from terrace.transforms.gpu import build
+from terrace.transforms.gpu.marks import PRODUCER
+from terrace.transforms.gpu.warpgroups import CONSUMERS_BARRIER, GROUP
+from terrace.transforms.indices import apply
+from terrace.transforms.pipelining.loads import Obstacle
+
+_REGISTERS, _MOST_REGISTERS, _PRODUCER_REGISTERS = 65536, 255, 40
+_MOST_CONSUMERS = 4
+
+
+@define_pass("specialize-warps")
+def specialize_warps(module: Operation, options: NoOptions, context: Context) -> None:
+    """Split each kernel that TMA feeds into a producer warp group and its consumers."""
+    for launch in module.find(gpu.Launch) if context.tuning.allows("specialized") else ():
+        if not any(PRODUCER in op.attributes for op in launch.walk()):
+            continue
+        if isinstance(found := _specialize(launch), Obstacle):
+            message = f"the warps are not specialized: {found.op.name} {found.reason}"
+            context.remarks.append(Remark("tiling", found.op.location, message))
+        else:
+            context.remarks.append(Remark("tiling", launch.location, found))
+
+
+def _specialize(launch: gpu.Launch) -> Obstacle | str:
+    threads, entry = build.threads_of(launch), launch.body.entry
+    ops = list(entry)[:-1]
+    sync = next((op for op in ops if isinstance(op, gpu.Barrier) or _is_cluster_wait(op)), None)
+    if not threads or threads % GROUP or threads > _MOST_CONSUMERS * GROUP:
+        return Obstacle(launch, f"does not have 1 to {_MOST_CONSUMERS} whole warp groups")
+    if not sync or launch.find(nvvm.SetMaxRegister) or not _only_sets_up(ops[: ops.index(sync)]):
+        return Obstacle(launch, "does not start by setting up its barriers")
+    body = ops[ops.index(sync) + 1 :]
+    ending = body[-2:] if body and _is_cluster_wait(body[-1]) else []
+    body = body[: len(body) - len(ending)]
+    groups, thread, b = threads // GROUP, entry.arguments[3], Builder.after(sync)
+    if isinstance(producer := _producer(b, body, thread, threads), Obstacle):
+        return producer
+
+    entry.arguments[9].replace_uses(launch.block_x)
+    launch.block_x = arith.constant(Builder.before(launch), threads + GROUP)
+    roles = Block(), Block()
+    produces = build.is_zero(b, apply(b, Dim(0) // GROUP - groups, [thread]))
+    b.add(scf.If(produces, (), *map(Region, roles)))
+    counts = _registers(groups)
+    for block, action, count in zip(roles, ("decrease", "increase"), counts, strict=False):
+        b.inside(block).add(nvvm.SetMaxRegister(action, count))
+    roles[0].insert(producer.detach())
+    for op in body:
+        roles[1].insert(op.detach())
+    for block in roles:
+        b.inside(block).copy(ending, {})
+        b.inside(block).add(scf.Yield())
+    for op in ending:
+        op.erase()
+    _keep_consumers(roles[1], threads)
+    text = f"one more warp group loads the tiles for the {groups} that compute{'s' * (groups == 1)}"
+    return text + (", with {} and {} registers a thread".format(*counts) if counts else "")
+
+
+def _is_cluster_wait(op: Operation) -> bool:
+    return op.name == nvvm.ClusterWait.name
+
+
+def _only_sets_up(ops: Sequence[Operation]) -> bool:
+    """Whether more threads could run these to no harm."""
+    inner = [each for op in ops for each in op.walk()]
+    allowed = "nvgpu.mbarrier.", "nvgpu.tma.create", "nvgpu.tma.prefetch", "nvvm."
+    harmless = all(x.own_effects() is Effects.PURE or x.name.startswith(allowed) for x in inner)
+    return harmless and any(op.name == nvgpu.MBarrierInit.name for op in inner)
+
+
+def _registers(groups: int) -> tuple[int, ...]:
+    """Of a thread of the producer and of a consumer. None is moved if each may have the most."""
+    at_start = _REGISTERS // GROUP // (groups + 1) // 8 * 8
+    share = (at_start * (groups + 1) - _PRODUCER_REGISTERS) // groups // 8 * 8
+    return () if at_start > _MOST_REGISTERS else (_PRODUCER_REGISTERS, share)
+
+
+def _producer(
+    b: Builder, body: Sequence[Operation], thread: AnyValue, threads: int
+) -> Operation | Obstacle:
+    """A branch in which the first new thread runs a copy of `body` that only fills the rings."""
+    inside = build.branch(b, build.is_zero(b, apply(b, Dim(0) - threads, [thread])))
+    inside.copy(body, {})
+    branch = inside.block.parent
+    assert branch
+    fills = [op for op in branch.find(scf.If) if PRODUCER in op.attributes]
+    kept = {op for fill in fills for op in fill.walk()}
+    for op in reversed(branch.walk()):
+        changes = op.own_effects() & (Effects.WRITE | Effects.OUTPUT | Effects.FAULT)
+        if changes and op not in kept and not any(value.uses for value in op.values):
+            op.erase()
+    for fill in fills:
+        for op in list(fill.then_region.entry)[:-1]:
+            op.move_before(fill)
+        fill.erase()
+    rewrite(branch, CANONICAL)
+    for op in branch.walk()[1:]:
+        if op not in kept and (
+            op.own_effects() not in Effects.PARTIAL or type(op) is vector.Contract
+        ):
+            branch.erase()
+            return Obstacle(op, "decides what is loaded, and only the consumers can run it")
+    return branch
+
+
+def _keep_consumers(block: Block, threads: int) -> None:
+    for op in [inner for each in block for inner in each.walk()]:
+        if PRODUCER in op.attributes:
+            op.erase()
+        elif isinstance(op, gpu.Barrier):
+            b = Builder.before(op)
+            number, count = (arith.constant(b, n, I32) for n in (CONSUMERS_BARRIER, threads))
+            b.add(nvvm.Barrier(number, count, ()))
+            op.erase()
