@@ -1,123 +1,122 @@
-"""Compare compiled random programs with the interpreter. From the `tests` folder:
+"""Judge a range of generated programs. From the `tests` folder:
 
-python -m generated.hunt --seeds 0 500             # Report each seed that fails.
-python -m generated.hunt --seeds 17 18 --save DIR  # Write 17.mlir and 17.npz, for terrace check.
+    python -m generated.hunt --seeds 0 500              # Report each seed that fails.
+    python -m generated.hunt --seeds 17 18 --save DIR   # Reduce it, into DIR/17.mlir and 17.npz.
+
+The programs run in another process, so a crash or a hang is reported with its seed like any other
+failure. The exit status is 1 if there was one.
 """
 
 import argparse
-import random
-from dataclasses import dataclass
+import traceback
+from dataclasses import replace
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
-from generated.program import DTYPES, Program
-from generated.steps import STEPS
-
 import terrace
-from terrace import api, interpreter
+from generated import aliasing, compiled, models, stages, upstream
+from terrace import api, reduce
+from terrace.cli import arrays
+from terrace.reduce.isolation import isolated
 
-ARCHES = ["x86-64", "avx2", "avx512", "neon"]
-
-
-@dataclass
-class Case:
-    text: str
-    arguments: list
-    tolerances: list
-    """For each result, the largest absolute error allowed."""
-    options: dict
-    """For `terrace.compile`. Code for a named `arch` is run by the interpreter."""
-
-
-def generate(seed, target="cpu"):
-    rng = random.Random(seed)
-    element = rng.choice(["f32"] * 12 + list(DTYPES))
-    most_elements = rng.choice([40, 400, 400, 4_000, 4_000, 40_000, 200_000])
-    p = Program(rng, most_elements, rng.choice([0, 0, 0, 0.3, 1]), element)
-    wanted = rng.choice([1, 2, 3, 4, 6, 9])
-    while len(p.made) <= wanted:
-        rng.choices(list(STEPS), list(STEPS.values()))[0](p)
-    text, results = p.finish()
-
-    options = {"threads": rng.choice([1, 2, 3]), "strict": rng.random() < 0.25}
-    if most_elements <= 400 and rng.random() < 0.2:
-        options["arch"] = rng.choice(ARCHES)
-    if target != "cpu":
-        options = {"target": target, "strict": options["strict"]}
-    if rng.random() < 0.2:
-        options["donate"] = [i for i in range(len(p.arguments)) if rng.random() < 0.5]
-    # Strict code must also round as the interpreter does, which whole numbers would not show.
-    is_fractional = options["strict"] and not any(t.rounded for t in p.made)
-    has_nan = not p.needs_finite and rng.random() < 0.1
-    noise, arguments = np.random.default_rng(seed), []
-    for tensor, data in p.arguments:
-        if tensor.is_float and is_fractional:
-            data = np.asarray(data * noise.uniform(0.5, 1, data.shape)).astype(data.dtype)
-        if tensor.is_float and has_nan and data.size:
-            data.flat[rng.randrange(data.size)] = np.nan
-        arguments.append(data)
-    tolerances = [
-        64 * float(ml_dtypes.finfo(DTYPES[t.element]).eps) * max(t.bound, 1) if t.rounded else 0
-        for t in results
-    ]
-    return Case(text, arguments, tolerances, options)
+GENERATORS = {"models": models.generate, "aliasing": aliasing.generate}
+JUDGES = {
+    "cpu": compiled.on_cpu,
+    "cuda-sim": compiled.on_simulator,
+    "buffers": stages.on_buffers,
+    "mlir-runner": upstream.on_mlir_runner,
+}
+SKIPPED = "upstream cannot lower it"
+_INVALID = "the program itself is wrong"
+_SECONDS = 300
+_SEEDS_A_PROCESS = 1_000
 
 
-def _compiled_results(case):
-    arguments = [argument.copy() for argument in case.arguments]
-    module = terrace.parse(case.text)
-    if "arch" in case.options:
-        compilation = api.prepare(module, api.Options(**case.options))
-        compilation.lower(())
-        return interpreter.run(compilation.module, "main", arguments, check_leaks=True), arguments
-    results = terrace.compile(module, **case.options)(*arguments)
-    return results if isinstance(results, tuple) else [results], arguments
+def verdict(judge, case):
+    """What is wrong, in one line; or None."""
+    try:
+        _ = case.expected
+    except terrace.Error as error:
+        return f"{_INVALID}: {error.message}"
+    try:
+        judge(case)
+    except upstream.NotLoweredError:
+        return SKIPPED
+    except terrace.Error as error:
+        return f"{type(error).__name__}: {error.message}"
+    except AssertionError as error:
+        return " ".join(str(error).split()) or traceback.format_exc().splitlines()[-3]
+    except Exception as error:
+        return repr(error)
+    return None
 
 
-def compare(case):
-    """Assert that the compiled program is right, and leaves alone what was not donated."""
-    expected = interpreter.run(terrace.parse(case.text), "main", case.arguments)
-    results, arguments = _compiled_results(case)
-    for i, (got, want, tolerance) in enumerate(
-        zip(results, expected, case.tolerances, strict=True)
-    ):
-        assert (got.shape, got.dtype) == (want.shape, want.dtype), f"result {i}"
-        if want.dtype.kind in "bi":
-            np.testing.assert_array_equal(got, want, f"result {i}")
-        else:
-            wide = got.astype(np.float64), want.astype(np.float64)
-            np.testing.assert_allclose(*wide, rtol=0, atol=tolerance, err_msg=f"result {i}")
-    for i, (after, before) in enumerate(zip(arguments, case.arguments, strict=True)):
-        if i not in case.options.get("donate", ()):
-            assert after.tobytes() == before.tobytes(), f"argument {i} was changed"
+def hunt(generate, judge, seeds, report=lambda seed, problem: None):
+    """The problem of each seed that has one. `report` hears of every seed, as it is judged."""
+    problems, left = {}, list(seeds)
+
+    def record(problem):
+        report(seed := left.pop(0), problem)
+        if problem:
+            problems[seed] = problem
+
+    def work():
+        return (verdict(judge, generate(seed)) for seed in left[:_SEEDS_A_PROCESS])
+
+    while left:
+        if accident := isolated(work, _SECONDS, record).accident:
+            record(f"the process {accident}")
+    return problems
+
+
+def reduced(judge, case):
+    """A smaller case, with one call, that the judge still fails with the same first word."""
+
+    def first_word(case):
+        return hunt(lambda _: case, judge, [0]).get(0, "").removeprefix("the ").split()[:1]
+
+    def as_case(small):
+        tolerances = [max(case.tolerances or [0])] * len(small.entry.function_type.results)
+        calls, text = [small.arguments], str(small.module)
+        return replace(case, text=text, calls=calls, tolerances=tolerances, donate=small.donate)
+
+    wanted, entry = first_word(case), api.choose_entry(case.module, "main")
+    starts = [reduce.Case.of(case.module, entry, call, case.donate) for call in case.calls]
+    for start in starts:
+        if first_word(as_case(start)) == wanted:
+            return as_case(reduce.shrink(start, lambda small: first_word(as_case(small)) == wanted))
+    return case
 
 
 def save(case, stem):
-    stem.with_suffix(".mlir").write_text(case.text)
-    stored = [x.view(np.uint16) if x.dtype == DTYPES["bf16"] else x for x in case.arguments]
-    np.savez(stem.with_suffix(".npz"), **{f"arg{i}": x for i, x in enumerate(stored)})
+    flags = ["--strict"] * case.strict + [f"--donate {index}" for index in case.donate]
+    stem.with_suffix(".mlir").write_text(f"// terrace check {' '.join(flags)}\n{case.text}\n")
+    arrays.write(stem.with_suffix(".npz"), {f"arg{i}": x for i, x in enumerate(case.calls[0])})
 
 
 def main():
-    parser = argparse.ArgumentParser(description="Compare random programs with the interpreter.")
+    parser = argparse.ArgumentParser(description=__doc__.partition(".")[0])
+    parser.add_argument("--programs", choices=GENERATORS, default="models")
+    parser.add_argument("--on", choices=JUDGES, default="cpu")
     parser.add_argument("--seeds", nargs=2, type=int, default=[0, 200], metavar=("FIRST", "END"))
-    parser.add_argument("--save", type=Path, metavar="DIR", help="write failing programs here")
-    parser.add_argument("--target", choices=["cpu", "cuda-sim"], default="cpu")
+    parser.add_argument("--save", type=Path, metavar="DIR", help="reduce failures, into here")
     options = parser.parse_args()
-    failures = 0
-    for seed in range(*options.seeds):
-        case = generate(seed, options.target)
-        try:
-            compare(case)
-        except (AssertionError, terrace.Error) as error:
-            failures += 1
-            print(f"seed {seed} {case.options}: {' '.join(str(error).split())[:300]}", flush=True)
-            if options.save:
-                options.save.mkdir(parents=True, exist_ok=True)
-                save(case, options.save / str(seed))
-    print(f"{failures} of {len(range(*options.seeds))} programs failed")
-    return bool(failures)
+    generate, judge = GENERATORS[options.programs], JUDGES[options.on]
+    seeds = range(*options.seeds)
+
+    def report(seed, problem):
+        if problem and problem != SKIPPED:
+            print(f"seed {seed}: {problem[:300]}", flush=True)
+        if (seed + 1) % 250 == 0:
+            print(f"done up to seed {seed + 1}", flush=True)
+
+    problems = hunt(generate, judge, seeds, report)
+    failed = [seed for seed, problem in problems.items() if problem != SKIPPED]
+    for seed in failed if options.save else ():
+        options.save.mkdir(parents=True, exist_ok=True)
+        save(reduced(judge, generate(seed)), options.save / str(seed))
+    skipped = len(problems) - len(failed)
+    print(f"{len(failed)} of {len(seeds) - skipped} programs failed, and {skipped} were skipped")
+    return bool(failed)
 
 
 if __name__ == "__main__":

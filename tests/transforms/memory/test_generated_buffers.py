@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from filechecked import transformed
-from generated_buffers import buffer_program
+from generated.allocations import buffer_program
 
 import terrace
 from terrace.interpreter import Interpreter

@@ -1,11 +1,11 @@
-"""Whole generated programs: the ops of `generated_ops` in loops, branches and functions."""
+"""Whole functions: the ops of `ops` in loops, branches and calls."""
 
 import math
 from typing import NamedTuple
 
-import numpy as np
-from generated_ops import Ops
-from generated_values import LARGEST, Kind, Scope, declared, listed, typed
+from generated.aliasing.ops import Ops
+from generated.aliasing.values import LARGEST, Kind, Scope
+from generated.text import declared, listed, typed
 
 STRAIGHT = {
     **dict.fromkeys(["generic", "insert", "extract", "extract_slice", "insert_slice", "window"], 4),
@@ -20,24 +20,6 @@ class Function(NamedTuple):
     name: str
     inputs: list
     outputs: list
-
-
-class Program(NamedTuple):
-    """`@main` takes `%z`, any `%k`, a depth of recursion, and then tensors."""
-
-    text: str
-    shapes: list
-    donated: list
-
-    def arguments(self, k):
-        """For odd `k`, tensors of one shape that are not donated are one array."""
-        rng, shared, arrays = np.random.default_rng(k), {}, []
-        for position, shape in enumerate(self.shapes, 3):
-            array = rng.integers(-99, 99, shape, np.int32)
-            array.flags.writeable = position in self.donated
-            is_shared = k % 2 and position not in self.donated
-            arrays.append(shared.setdefault(shape, array) if is_shared else array)
-        return [0, k, 1 + k // 2, *arrays]
 
 
 class Writer(Ops):
@@ -244,12 +226,3 @@ class Writer(Ops):
         self.emit(f"return {scope.scalars[-1]}, {listed(returned)} : i32, {listed(outputs)}\n}}")
         self.lines[start:start] = (f"{value} = {op}" for value, op in self.preamble.items())
         self.functions.append(self.current)
-
-
-def tensor_program(seed):
-    writer = Writer(seed)
-    for name in [*["f", "g"][: writer.random.choice([0, 0, 0, 1, 1, 2])], "main"]:
-        writer.function(name)
-    shapes = [kind.shape for kind in writer.current.inputs]
-    donated = [position for position in range(3, 3 + len(shapes)) if writer.chance(0.4)]
-    return Program("\n".join(writer.lines) + "\n", shapes, donated)

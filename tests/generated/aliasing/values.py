@@ -1,19 +1,16 @@
-"""The values of seeded tensor programs that tempt a bufferizer to share a buffer wrongly.
+"""The values of the programs, and the scopes that hold them.
 
-They compute on `i32`, so any order of evaluation gives the same bits. Each is valid on every input
-and reads nothing undefined. The writer knows the true shape of each tensor, also where its type
-hides it: a dynamic size is a constant plus the argument `%z`, which is always 0.
+The writer knows the true shape of each tensor, also where its type hides it: a dynamic size is a
+constant plus the argument `%z`.
 """
 
 import random
 from typing import NamedTuple
 
+from generated.text import listed
+
 SHAPES = [(4,), (8,), (2,), (4, 4), (2, 4), (4, 2)]
 LARGEST = 32
-
-
-def listed(items):
-    return ", ".join(map(str, items))
 
 
 class Kind(NamedTuple):
@@ -35,16 +32,12 @@ class Tensor(NamedTuple):
     def shape(self):
         return self.kind.shape
 
+    @property
+    def type(self):
+        return self.kind
+
     def __str__(self):
         return self.name
-
-
-def typed(tensors):
-    return f"{listed(tensors)} : {listed(tensor.kind for tensor in tensors)}"
-
-
-def declared(tensors):
-    return listed(f"{tensor}: {tensor.kind}" for tensor in tensors)
 
 
 class Scope:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from generated.hunt import Case, compare, generate
 
 SMALL = [seed for seed in range(60) if sum(x.size for x in generate(seed).arguments) < 1_500]

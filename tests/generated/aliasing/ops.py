@@ -1,8 +1,9 @@
-"""The ops of generated tensor programs, apart from control flow."""
+"""The ops of the programs, apart from control flow."""
 
 import math
 
-from generated_values import Kind, Values, listed, typed
+from generated.aliasing.values import Kind, Values
+from generated.text import listed, typed
 
 
 class Ops(Values):

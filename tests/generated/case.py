@@ -1,0 +1,80 @@
+"""A generated program with its inputs, and what any way of running it must give."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+import terrace
+from terrace import api
+from terrace.comparison import describe, difference
+from terrace.interpreter import Interpreter
+
+
+@dataclass
+class Case:
+    text: str
+    calls: list
+    """The arguments of each call. One array may stand in several places."""
+    tolerances: list | None = None
+    """For each result, the largest absolute error allowed. None allows none."""
+    strict: bool = False
+    donate: tuple = ()
+    seed: int = 0
+    """A judge's own choices, such as the machine to compile for, come from this."""
+    needs_signed_zeros: bool = field(default=False, kw_only=True)
+
+    @cached_property
+    def module(self):
+        return terrace.parse(self.text, f"{self.seed}.mlir")
+
+    @cached_property
+    def expected(self):
+        interpreter = Interpreter(self.module)
+        return [interpreter.call("main", arguments) for arguments in self.calls]
+
+    def prepared(self, target="cpu", **options):
+        options = api.Options(target, strict=self.strict, donate=self.donate, **options)
+        compilation = api.prepare(self.module, options)
+        compilation.context.saves_bugs = False
+        return compilation
+
+    def results(self, call, arguments, place=None):
+        """Make one call, which must not change, or hand back, what it was not given to keep."""
+        copies = {}
+        for position, array in enumerate(arguments):
+            if id(array) not in copies:
+                copies[id(array)] = (place or _copy)(array, position in self.donate)
+        given = [copies[id(array)] for array in arguments]
+        results = call(*given)
+        results = list(results) if isinstance(results, tuple | list) else [results]
+        kept = [i for i in range(len(given)) if i not in self.donate]
+        for i in kept:
+            assert given[i].tobytes() == arguments[i].tobytes(), f"argument {i} was changed"
+        for i, result in enumerate(results):
+            others = [*results[:i], *(given[k] for k in kept)]
+            assert not any(np.shares_memory(result, x) for x in others), f"result {i} is shared"
+        return results
+
+    def compare(self, call, place=None):
+        """Assert that `call` gives what the interpreter does. `place` copies an argument."""
+        for arguments, expected in zip(self.calls, self.expected, strict=True):
+            results = self.results(call, arguments, place)
+            for i, (got, want) in enumerate(zip(results, expected, strict=True)):
+                problem = self._difference(got, want, self.tolerances[i] if self.tolerances else 0)
+                assert not problem, f"result {i} {problem}"
+
+    def _difference(self, got, want, tolerance):
+        if describe(got) != describe(want) or want.dtype.kind in "bi":
+            return difference(got, want)
+        if self.needs_signed_zeros and not tolerance:
+            return difference(got, want, 0)
+        got, want = got.astype(np.float64), want.astype(np.float64)
+        with np.errstate(invalid="ignore"):
+            return difference(np.where(np.abs(got - want) <= tolerance, want, got), want, 0)
+
+
+def _copy(array, is_writable):
+    copy = array.copy()
+    copy.flags.writeable = is_writable
+    return copy
