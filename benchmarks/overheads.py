@@ -11,6 +11,8 @@ is missed.
 from __future__ import annotations
 
 import argparse
+import importlib
+import math
 import multiprocessing
 import os
 import statistics
@@ -59,6 +61,30 @@ def compile_seconds(mlir: Path, cache: str) -> float:
 def cold_seconds(mlir: Path) -> float:
     with tempfile.TemporaryDirectory() as cache:
         return fresh(compile_seconds, mlir, cache)
+
+
+def save(mlir: Path, saved: Path) -> None:
+    import terrace
+
+    terrace.compile(mlir).save(saved)
+
+
+def load_seconds(saved: Path) -> float:
+    """With an empty cache, and with all that `terrace.load` imports except NumPy."""
+    importlib.import_module("numpy")
+    with tempfile.TemporaryDirectory() as os.environ["TERRACE_CACHE_DIR"]:
+        start = time.perf_counter()
+        import terrace
+
+        terrace.load(saved)
+        return time.perf_counter() - start
+
+
+def import_seconds() -> float:
+    start = time.perf_counter()
+    importlib.import_module("terrace")
+    seconds = time.perf_counter() - start
+    return math.inf if "torch" in sys.modules else seconds
 
 
 def count_kernels(mlir: Path) -> int:
@@ -113,6 +139,19 @@ def warm(args: argparse.Namespace) -> Iterator[Figure]:
         yield Figure(measure, f"{seconds:.2f} s", target, seconds <= limit)
 
 
+def load(args: argparse.Namespace) -> Iterator[Figure]:
+    with tempfile.TemporaryDirectory() as folder:
+        fresh(save, exported(args.exports, "gpt2"), saved := Path(folder, "gpt2.terrace"))
+        seconds = statistics.median(fresh(load_seconds, saved) for _ in range(7))
+        measure = f"Loading a saved `gpt2` of {saved.stat().st_size / 1e6:.0f} MB"
+    yield Figure(measure, f"{seconds:.2f} s", "at most 0.3 s", seconds <= 0.3)
+
+
+def startup(args: argparse.Namespace) -> Iterator[Figure]:
+    seconds = statistics.median(fresh(import_seconds) for _ in range(7))
+    yield Figure("`import terrace`", f"{seconds:.3f} s", "at most 0.3 s, no torch", seconds <= 0.3)
+
+
 def threads(args: argparse.Namespace) -> Iterator[Figure]:
     import numpy as np
 
@@ -145,7 +184,7 @@ def depth(args: argparse.Namespace) -> Iterator[Figure]:
     yield Figure(f"{title}: cold compile", result, "at most 4 times", long <= 4 * short)
 
 
-MEASURES = {each.__name__: each for each in (call, warm, threads, depth)}
+MEASURES = {each.__name__: each for each in (call, startup, warm, load, threads, depth)}
 
 
 def main() -> int:

@@ -122,7 +122,7 @@ def test_loading_compiles_nothing_and_maps_the_weights(saved, compiled):
 def test_a_weight_is_stored_once_and_as_bytes(saved):
     data = saved.read_bytes()
     assert data.count(W[33, 44].tobytes()) == 1 and data.count(BIAS.tobytes()) == 1
-    assert BIAS.tobytes()[:8].hex().encode() not in data.lower()
+    assert BIAS.tobytes()[-8:].hex().encode() not in data.lower()
 
 
 @pytest.mark.parametrize("way", ["module", "warm", "loaded", "reference", "cuda-sim"])
@@ -136,7 +136,8 @@ def test_any_program_saves(way, source, saved, tmp_path):
     else:
         program = terrace.compile(terrace.parse(LAYER), target=way.replace("module", "cpu"))
     program.save(path := tmp_path / "again.terrace")
-    assert (loaded := terrace.load(path)).target == program.target
+    loaded = terrace.load(path)
+    assert loaded.target == program.target
     check_layer(loaded)
     check_layer(terrace.load(path, target="reference"))
     check_layer(pickle.loads(pickle.dumps(program)))

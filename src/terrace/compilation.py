@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from terrace import target as targets
-from terrace.analysis.support import require_supported
 from terrace.backends.saved.contents import KEYWORDS, Contents
 from terrace.backends.saved.source import KeptSource
 from terrace.dialects import func
@@ -184,6 +183,8 @@ class Compilation:
 
 def enter(module: Module, options: Options, *, keep_source: bool = False) -> Compilation:
     """Choose the entry, and mark which of its arguments may be overwritten."""
+    from terrace.analysis.support import require_supported  # It imports the large dialects.
+
     gpu = _gpu(options)
     chosen = None if gpu or options.arch is None else targets.named(options.arch)
     entry = choose_entry(module, options.entry)

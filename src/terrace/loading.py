@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from terrace.externals import Externals
     from terrace.program import Program
 
+_LARGE = 1 << 24
+
 
 def load(
     path: str | os.PathLike[str],
@@ -53,10 +55,12 @@ def from_pickle(data: bytes, keywords: Mapping[str, Any]) -> "Program":
 
 def recall(data: file.Bytes, name: str, keywords: Mapping[str, Any]) -> "Program | Compilation":
     """Like `api.recall`. The `keywords` that are not None replace those that were saved."""
-    # In a fresh process, checking a large file and importing take about equally long.
-    _, payload = system.in_parallel(
-        operator.call, [_import_compiler, partial(file.payload, data, name)]
-    )
+    # In a fresh process, starting up takes about as long as checking the weights of a large model.
+    check = partial(file.payload, data, name)
+    work = [_start_up, check] if len(data) > _LARGE else [check]
+    payload = system.in_parallel(operator.call, work)[-1]
+    assert payload is not None
+
     from terrace.ir.pipeline import collector_paused
     from terrace.reuse import Saved
 
@@ -65,8 +69,15 @@ def recall(data: file.Bytes, name: str, keywords: Mapping[str, Any]) -> "Program
         return saved.recall(saved.options(keywords))
 
 
-def _import_compiler() -> None:
-    importlib.import_module("terrace.reuse")
+def _start_up() -> None:
+    from terrace.ir.pipeline import collector_paused
+
+    with collector_paused():
+        from terrace.backends import cache
+
+        for module in "reuse", "backends.cpu.stored":
+            importlib.import_module(f"terrace.{module}")
+        cache.key()  # The first one reads all of terrace's own code.
 
 
 def _finished(found: "Program | Compilation") -> "Program":

@@ -15,8 +15,7 @@ import functools
 import mmap
 from importlib import resources
 
-from terrace import target
-from terrace.backends.cpu import codegen, jit
+from terrace.backends.cpu import codegen, jit, support
 
 IDLE_LIMIT = 1 << 30
 _IMPORTED = "terrace_allocate", "terrace_release", "terrace_keep", "terrace_finish"
@@ -29,7 +28,7 @@ class Allocator:
 @idle_limit = internal constant i64 {IDLE_LIMIT}
 """
         names = [*_IMPORTED, "terrace_recycle", "terrace_idle_bytes"]
-        library = jit.Library(jit.compile_objects([source], target.host()), names, {})
+        library = jit.Library([support.object_for(source)], names, {})
         # An array may die after Python has freed its modules.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
         self.symbols = {name: library.address(name) for name in _IMPORTED}

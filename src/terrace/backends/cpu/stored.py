@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from terrace import system
 from terrace.backends import cache
-from terrace.backends.cpu import abi, jit
+from terrace.backends.cpu import abi, jit, memory, runtime, support
 from terrace.backends.cpu.image import Fault, Image
 from terrace.backends.saved.blocks import Reader, Writer, location_at, place_of
 from terrace.dialects import func
@@ -29,6 +29,7 @@ class Native(NamedTuple):
     def describe(self, writer: Writer, file: str) -> dict[str, Any]:
         """Mutable globals are stored as they were before the first call."""
         image = self.image
+        runtime.load([], [], memory.allocator().symbols)  # So that their code is known.
         return {
             "compiler": _compiler(self.target),
             "target": dataclasses.asdict(self.target),
@@ -40,6 +41,7 @@ class Native(NamedTuple):
                 (writer.place(image.mutable.get(n, data)), data.nbytes, n in image.mutable)
                 for n, data in enumerate(image.globals)
             ],
+            "support": {key: writer.place(code) for key, code in sorted(support.KNOWN.items())},
             "table": image.table,
             "addresses": image.addresses,
             "faults": [(f.message, place_of(f.location, file), f.fix) for f in image.faults],
@@ -61,6 +63,8 @@ def suits(description: dict[str, Any] | None, target: CpuTarget, threads: int | 
 def restore(reader: Reader, file: str, donate: Sequence[int]) -> Native:
     """What was described, with its places in `file`. Mutable globals get fresh memory."""
     description = reader.description["native"]
+    for key, place in description["support"].items():
+        support.KNOWN.setdefault(key, reader.block(place).tobytes())
     globals, mutable = list[NDArray[Any]](), dict[int, NDArray[Any]]()
     for number, (place, size, is_mutable) in enumerate(description["globals"]):
         globals.append(block := reader.block(place))
