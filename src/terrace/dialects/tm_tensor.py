@@ -1,9 +1,10 @@
 """torch-mlir's own ops, which the import pass rewrites into upstream's."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from terrace.dialects import checks
-from terrace.ir import Dialect, Effects, Op, Trait, codecs
+from terrace.dialects import arith, checks
+from terrace.ir import Dialect, Effects, Op, Region, Trait, codecs
 from terrace.ir.fields import Body, Operands, Prop, Results, prop
 from terrace.ir.types import DYNAMIC, I1, MemRefType, RankedTensorType, ShapedType, Type
 
@@ -78,7 +79,10 @@ class Scatter(Combining):
 
 @dialect.op("sort")
 class Sort(Combining):
-    """Sorts the outputs together. `region` takes two elements of each, and tells if in order."""
+    """Sorts the outputs together. `region` takes two elements of each, and tells if in order.
+
+    The sort is stable. If `region` is one comparison, NaN is the greatest number, as in PyTorch.
+    """
 
     syntax = "{attrs} dimension({dimension}) " + _OPERANDS
     dimension: Prop[int] = prop(codecs.INT64)
@@ -116,9 +120,39 @@ class TopK(Combining):
         checks.body(self, self.region, [source.element] * 2, Yield, [I1])
 
 
+class Comparison(NamedTuple):
+    """An order by the numbers of one operand. Floats count as signed."""
+
+    operand: int
+    descends: bool
+    is_signed: bool
+
+
+def comparison(region: Region) -> Comparison | None:
+    """The order that the region of a sort or a topk gives, if it only compares two elements."""
+    block = region.entry
+    test = block.terminator.operands[0].owner
+    if test is not block.first or block.terminator.previous is not test:
+        return None
+    if (
+        not isinstance(test, arith.CmpI | arith.CmpF)
+        or not test.lhs.owner is test.rhs.owner is block
+    ):
+        return None
+    kind, relation = test.predicate[0], test.predicate[1:]
+    if test.lhs.index ^ test.rhs.index != 1 or relation not in ("lt", "le", "gt", "ge"):
+        return None
+    descends = relation.startswith("g") == (test.lhs.index < test.rhs.index)
+    return Comparison(test.lhs.index // 2, descends, isinstance(test, arith.CmpF) or kind == "s")
+
+
 @dialect.op("attention")
 class Attention(Combining):
-    """Scaled dot-product attention. The inputs are queries, keys, values and perhaps a mask."""
+    """Scaled dot-product attention. The inputs are queries, keys, values and perhaps a mask.
+
+    It computes in f64 if the queries are f64, and else in f32. A query whose keys are all masked
+    gives zeros.
+    """
 
     syntax = "{attrs} {ins_outs(inputs, outputs)} {?-> {results.type}?}"
     results: Results[RankedTensorType]

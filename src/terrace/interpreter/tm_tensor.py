@@ -21,6 +21,7 @@ from terrace.interpreter.values import (
 )
 from terrace.interpreter.whole import deliver, softmax
 from terrace.ir import Region
+from terrace.ir.types import dtype_of
 
 
 def _writable(output: Any) -> Buffer | Grid:
@@ -84,7 +85,12 @@ def _order(frame: Frame, region: Region, rows: Sequence[Any], ties: Sequence[Any
         return bool(frame.run(region, [take(row, i) for row in rows for i in (first, second)])[0])
 
     def compare(first: int, second: int) -> int:
-        return holds(second, first) - holds(first, second) or int(ties[first]) - int(ties[second])
+        order = holds(second, first) - holds(first, second)
+        if plain := tm_tensor.comparison(region):
+            x, y = (bool(np.isnan(take(rows[plain.operand], i))) for i in (first, second))
+            if x or y:
+                order = y - x if plain.descends else x - y
+        return order or int(ties[first]) - int(ties[second])
 
     return sorted(range(len(ties)), key=functools.cmp_to_key(compare))
 
@@ -147,13 +153,17 @@ def attention(op: tm_tensor.Attention) -> Run:
     """`softmax(q @ k.T / sqrt(depth) + mask) @ v`. A mask of booleans is 0 or minus infinity."""
 
     def run(_: Frame, *operands: Any) -> list[Any]:
-        query, key, value, *masks = (np.asarray(take(x, ...)) for x in operands[:-1])
-        depth = floats.rounded(np.int64(query.shape[-1]), query.dtype)
-        scores = _product(query, key.swapaxes(-1, -2)) / np.sqrt(depth)
-        for mask in masks:
+        inputs = [np.asarray(take(x, ...)) for x in operands[:-1]]
+        wide = np.float64 if inputs[0].dtype == np.float64 else np.float32
+        query, key, value = (x.astype(wide) for x in inputs[:3])
+        scores = _product(query, key.swapaxes(-1, -2)) / np.sqrt(wide(query.shape[-1]))
+        for mask in inputs[3:]:
             require_equal("its scores and its mask", scores.shape, mask.shape)
             added = where(mask, 0, -np.inf) if mask.dtype.kind == "b" else mask
             scores = scores + added.astype(scores.dtype)
-        return deliver(_product(softmax(scores, scores.ndim - 1), value), operands[-1])
+        hidden = np.all(scores == -np.inf, -1, keepdims=True)
+        weights = np.where(hidden, wide(0), softmax(scores, scores.ndim - 1))
+        result = floats.rounded(_product(weights, value), dtype_of(op.outputs[0].type.element))
+        return deliver(result, operands[-1])
 
     return run

@@ -1,17 +1,63 @@
-"""Attention as two contractions with a softmax between them."""
+"""Attention as two contractions with a softmax between them.
+
+Grouped heads and causal masks arrive as broadcasts and comparisons, which fusion takes from here.
+"""
 
 from terrace.analysis.nests import Access
 from terrace.dialects import arith, linalg, math, tm_tensor
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap
-from terrace.ir.rewrite import Rules
-from terrace.ir.types import I1, I64, FloatType, RankedTensorType
+from terrace.ir.pipeline import Context
+from terrace.ir.types import F32, F64, I1, I64, FloatType, RankedTensorType, Type
 from terrace.transforms.decompose.building import Values, binary, softmax
 from terrace.transforms.indices import size_of, sizes_of
 from terrace.transforms.structured import build
 
-ATTENTION = Rules()
+
+def lower_attention(op: tm_tensor.Attention, b: Builder, context: Context) -> Values:
+    """A mask of floats is added to the scores; one of booleans hides those where it is false."""
+    (query, key, value, *masks), [output] = op.inputs, op.outputs
+    numbers = [query, key, value, output, *(m for m in masks if m.type.element is not I1)]
+    if not all(isinstance(x.type.element, FloatType) for x in numbers):
+        fix = "convert them to a floating-point type first; only the mask may be i1"
+        raise op.error("has operands that are not floats", fix=fix, kind=UnsupportedError)
+    element, rank = F64 if query.type.element is F64 else F32, query.type.rank
+    *outer, depth = sizes_of(b, query)
+    count = b.add(arith.IndexCast(arith.as_value(b, depth), I64)).result
+    scale = b.add(math.Sqrt(b.add(arith.SIToFP(count, element)).result)).result
+    parallel = [linalg.PARALLEL] * rank
+
+    def weigh(b: Builder, s: Values) -> Values:
+        score = binary(b, arith.DivF, s[0], scale)
+        return [binary(b, arith.AddF, score, _bias(b, s[1], element)) if masks else score]
+
+    empty = build.empty(b, [*outer, size_of(b, key, rank - 2)], element)
+    ins = [build.whole(x) for x in (_product(b, query, key, empty, transposed=True), *masks)]
+    [scores] = build.generic(b, ins, [build.whole(empty)], parallel, weigh).results
+    weights = softmax(b, scores, rank - 1, empty, hidden_is_zero=True)
+    if output.type.element is element:
+        return [_product(b, weights, value, output, transposed=False)]
+    wide = build.empty(b, build.declared_sizes(b, output), element)
+    ins = [build.whole(_product(b, weights, value, wide, transposed=False))]
+    return build.generic(
+        b, ins, [build.whole(output)], parallel, lambda b, s: [_resized(b, s[0], s[1].type)]
+    ).results
+
+
+def _bias(b: Builder, mask: AnyValue, type: Type) -> AnyValue:
+    if mask.type is not I1:
+        return _resized(b, mask, type)
+    shown, hidden = (arith.constant(b, number, type) for number in (0, float("-inf")))
+    return b.add(arith.Select(mask, shown, hidden)).result
+
+
+def _resized(b: Builder, x: AnyValue, type: Type) -> AnyValue:
+    """One of the two types is f32 or f64, so if they differ, they differ in width."""
+    if x.type is type:
+        return x
+    grows = isinstance(type, FloatType) and x.typed(FloatType).type.width < type.width
+    return b.add((arith.ExtF if grows else arith.TruncF)(x, type)).result
 
 
 def _product(b: Builder, x: AnyValue, y: AnyValue, dest: AnyValue, transposed: bool) -> AnyValue:
@@ -22,38 +68,7 @@ def _product(b: Builder, x: AnyValue, y: AnyValue, dest: AnyValue, transposed: b
     *ins, out = (Access(z, AffineMap.selecting(k + 1, (*batch, *dims))) for z, dims in pairs)
 
     def body(b: Builder, s: Values) -> Values:
-        return [binary(b, arith.AddF, s[2], binary(b, arith.MulF, s[0], s[1]))]
+        factors = (_resized(b, factor, type.element) for factor in s[:2])
+        return [binary(b, arith.AddF, s[2], binary(b, arith.MulF, *factors))]
 
     return build.generic(b, ins, [out], [*[linalg.PARALLEL] * k, linalg.REDUCTION], body).results[0]
-
-
-@ATTENTION.rule(tm_tensor.Attention)
-def lower_attention(op: tm_tensor.Attention, b: Builder) -> AnyValue:
-    """A mask of floats is added to the scores; one of booleans hides those where it is false."""
-    query, key, value, *masks = op.inputs
-    element, rank = query.type.element, query.type.rank
-    types = {x.type.element for x in (key, value, *op.outputs)}
-    if (
-        not isinstance(element, FloatType)
-        or (types | {m.type.element for m in masks}) - {element, I1}
-        or I1 in types
-    ):
-        fix = "convert them to one floating-point type first"
-        raise op.error("has operands of different types", fix=fix, kind=UnsupportedError)
-    *outer, depth = sizes_of(b, query)
-    sizes = [*outer, size_of(b, key, rank - 2)]
-    count = b.add(arith.IndexCast(arith.as_value(b, depth), I64)).result
-    scale = b.add(math.Sqrt(b.add(arith.SIToFP(count, element)).result)).result
-
-    def weigh(b: Builder, s: Values) -> Values:
-        score = binary(b, arith.DivF, s[0], scale)
-        if masks and s[1].type is I1:
-            return [
-                b.add(arith.Select(s[1], score, arith.constant(b, float("-inf"), element))).result
-            ]
-        return [binary(b, arith.AddF, score, s[1]) if masks else score]
-
-    empty = build.empty(b, sizes, element)
-    ins = [build.whole(x) for x in (_product(b, query, key, empty, transposed=True), *masks)]
-    [scores] = build.generic(b, ins, [build.whole(empty)], [linalg.PARALLEL] * rank, weigh).results
-    return _product(b, softmax(b, scores, rank - 1, empty), value, op.outputs[0], transposed=False)

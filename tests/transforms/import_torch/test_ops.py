@@ -3,6 +3,7 @@ import pytest
 from filechecked import same_results, transformed
 
 import terrace
+from terrace.dialects import tm_tensor
 from terrace.interpreter import run
 
 RNG = np.random.default_rng(0)
@@ -11,7 +12,7 @@ RNG = np.random.default_rng(0)
 def results(text, *arguments):
     """What the imported program gives, which must be the same when compiled."""
     module = transformed(text, "convert-tm-tensor")
-    assert "tm_tensor" not in str(module)
+    assert not module.find(tm_tensor.Combining)
     found = run(module, "main", list(arguments))
     compiled = terrace.compile(terrace.parse(text))(*arguments)
     for x, y in zip(compiled if isinstance(compiled, tuple) else [compiled], found, strict=True):
@@ -121,15 +122,66 @@ def test_attention(element):
     np.testing.assert_allclose(found, weights / weights.sum(-1, keepdims=True) @ v, rtol=1e-5)
 
 
-def test_buffers_are_refused():
+def test_buffers_are_updated_in_place_even_if_they_overlap():
     text = """
-    func.func @main(%x: memref<4xi32>) {
-      tm_tensor.sort dimension(0) outs(%x : memref<4xi32>) {
+    func.func @main(%x: memref<?xi32>, %total: memref<i32>) {
+      tm_tensor.sort dimension(0) outs(%x : memref<?xi32>) {
       ^bb0(%a: i32, %b: i32):
         %0 = arith.cmpi sle, %a, %b : i32
         tm_tensor.yield %0 : i1
       }
+      tm_tensor.scan dimension(0) inclusive(true) ins(%x : memref<?xi32>)
+          outs(%x, %total : memref<?xi32>, memref<i32>) {
+      ^bb0(%a: i32, %b: i32):
+        %0 = arith.addi %a, %b : i32
+        tm_tensor.yield %0 : i32
+      }
       return
     }"""
-    with pytest.raises(terrace.Error, match="tensors only"):
-        transformed(text, "convert-tm-tensor")
+    x, total = np.array([3, 1, 4, 2], np.int32), np.zeros((), np.int32)
+    same_results(text, transformed(text, "convert-tm-tensor"), x, total)
+    terrace.compile(terrace.parse(text))(x, total)
+    assert (x.tolist(), total) == ([1, 3, 6, 10], 10)
+
+
+def test_half_attention_sums_in_f32_and_a_hidden_row_is_zero():
+    q, kv, mask = "tensor<?x2xf16>", "tensor<?x2xf16>", "tensor<?x?xi1>"
+    text = f"""
+    func.func @main(%q: {q}, %kv: {kv}, %m: {mask}) -> {q} {{
+      %r = tm_tensor.attention ins(%q, %kv, %kv, %m : {q}, {kv}, {kv}, {mask}) outs(%q : {q}) -> {q}
+      return %r : {q}
+    }}"""
+    # Each score is 180,000, which f16 cannot hold.
+    arguments = np.full((2, 2), 300, np.float16), np.full((4, 2), 300, np.float16)
+    arguments += (np.array([[True] * 4, [False] * 4]),)
+    assert results(text, *arguments)[0].tolist() == [[300, 300], [0, 0]]
+    same_results(text, transformed(text, "convert-tm-tensor"), *arguments)
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_scan_shares_rows_between_tasks(dim):
+    shape = 3, 5, 70
+    x, totals = (
+        f"tensor<{'x'.join(map(str, s))}xf32>" for s in (shape, np.delete(shape, dim).tolist())
+    )
+    text = f"""
+    func.func @main(%x: {x}, %t: {totals}) -> ({x}, {totals}) {{
+      %r:2 = tm_tensor.scan dimension({dim}) inclusive(true) ins(%x : {x})
+          outs(%x, %t : {x}, {totals}) {{
+      ^bb0(%a: f32, %b: f32):
+        %0 = arith.addf %a, %b : f32
+        tm_tensor.yield %0 : f32
+      }} -> {x}, {totals}
+      return %r#0, %r#1 : {x}, {totals}
+    }}"""
+    numbers = RNG.standard_normal(shape, np.float32)
+    sums, last = terrace.compile(terrace.parse(text))(numbers, numbers.sum(dim))
+    np.testing.assert_array_equal(sums, numbers.cumsum(dim))
+    np.testing.assert_array_equal(last, sums.take(-1, dim))
+
+
+def test_sizes_that_disagree_are_an_error():
+    program = terrace.compile(terrace.parse(SCATTER.replace("<4x", "<?x")))
+    zeros = np.zeros((3, 2), np.float32)
+    with pytest.raises(terrace.Error, match="scatter has sizes that disagree"):
+        program(zeros, np.zeros((5, 1), np.int32), zeros)
