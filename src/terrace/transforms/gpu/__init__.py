@@ -4,7 +4,8 @@ Requires bufferized IR. Afterwards no structured op on buffers and no `scf.foral
 
 - A user's parallel loop becomes a launch with one thread for each trip.
 - A group of generic ops becomes as few launches as is safe. Each is a tiled contraction
-  (`products`, or `group_products` on sm_90), rows shared by teams of threads (`teams`), or a thread for each point (`points`).
+  (`products`, or `group_products` on sm_90), rows shared by teams of threads (`teams`), or a
+  thread for each point (`points`).
 - Any other loop that only moves and computes numbers runs in one thread, beside its data.
 """
 

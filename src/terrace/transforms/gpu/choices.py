@@ -1,4 +1,4 @@
-"""Whether a contraction suits sm_90's warp groups, and which tile and kind of kernel it then gets."""
+"""Whether a contraction suits sm_90's warp groups, and its tile and kind of kernel if so."""
 
 import itertools
 from dataclasses import dataclass
@@ -151,5 +151,5 @@ def _obstacle(plan: ProductPlan, loops: Loops) -> str | None:
             return f"its {name} operand {reason}"
     for *outer, last in plan.rows, plan.columns:
         if 0 < sizes[last] < 48 and any(sizes[axis] != 1 for axis in outer):
-            return f"its rows or columns come in runs of {sizes[last]}, which would waste most of a tile"
+            return f"its rows or columns come in runs of {sizes[last]}, too few for a tile"
     return epilogues.obstacle(plan.members, product, loops[:2])

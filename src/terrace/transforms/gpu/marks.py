@@ -27,8 +27,9 @@ ASYNC = "terrace.async"
 not change, and its result is only accumulated into."""
 
 TILE = "terrace.tile"
-"""On a transfer of global memory: it meets TMA's rules, and the kernel does not both read and write
-its elements after it. A read is the same in all threads of the block, and a write in a warp group."""
+"""On a transfer of global memory: it meets TMA's rules. A read is the same in all threads of a
+block, and the kernel never writes what it reads. A write is the same in all threads of a warp
+group, and the kernel's last access to those elements."""
 
 MULTICAST = "terrace.multicast"
 """On the read of a tile: it is the same in all blocks of the cluster."""

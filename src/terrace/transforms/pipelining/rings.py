@@ -1,13 +1,16 @@
 """Lower an `Exchange` to TMA copies into a ring of buffers, each with a full and an empty barrier.
 
-    for i:                           fill(0); fill(1)                 fill(i): in one thread,
-      copy(i -> tile)                for i:                             wait(empty[i mod 3])
-      barrier                =>        wait(full[i mod 3])              expect bytes at full[i mod 3]
-      sums += contract(tile)           sums += contract(tile[i mod 3])  tma(i -> tile[i mod 3])
+    for i:                           fill(0); fill(1)
+      copy(i -> tile)                for i:
+      barrier                =>        wait(full[i mod 3])
+      sums += contract(tile)           sums += contract(tile[i mod 3])
       barrier                          wait(all but 1 contraction)
                                        arrive(empty[(i - 1) mod 3])
                                        fill(i + 2)
                                      wait(all); arrive(empty[the last])
+
+In `fill(i)` one thread waits for the empty barrier, tells the full one how many bytes to expect,
+and starts the copies.
 
 A buffer's place in the ring, and the parity of its round, are carried through all the loops round
 the exchange, so the barriers are set up only once. In the first round the wait for an empty buffer

@@ -14,7 +14,7 @@ far ahead as the ring allows, also into the next tile while the consumers finish
 
 from collections.abc import Sequence
 
-from terrace.dialects import arith, gpu, nvgpu, nvvm, scf, vector
+from terrace.dialects import arith, gpu, nvgpu, nvvm, scf
 from terrace.errors import Remark
 from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Region
 from terrace.ir.affine import Dim
@@ -26,7 +26,8 @@ from terrace.transforms.gpu import build
 from terrace.transforms.gpu.marks import PRODUCER
 from terrace.transforms.gpu.warpgroups import CONSUMERS_BARRIER, GROUP
 from terrace.transforms.indices import apply
-from terrace.transforms.pipelining.loads import Obstacle
+from terrace.transforms.pipelining.loads import Obstacle, contracts
+from terrace.transforms.pipelining.schedule import inputs
 
 _REGISTERS, _MOST_REGISTERS, _PRODUCER_REGISTERS = 65536, 255, 40
 _MOST_CONSUMERS = 4
@@ -35,14 +36,17 @@ _MOST_CONSUMERS = 4
 @define_pass("specialize-warps")
 def specialize_warps(module: Operation, options: NoOptions, context: Context) -> None:
     """Split each kernel that TMA feeds into a producer warp group and its consumers."""
-    for launch in module.find(gpu.Launch) if context.tuning.allows("specialized") else ():
-        if not any(PRODUCER in op.attributes for op in launch.walk()):
-            continue
+    fills = (op for op in module.find(scf.If) if PRODUCER in op.attributes)
+    launches = dict.fromkeys(filter(None, (op.enclosing(gpu.Launch) for op in fills)))
+    if not launches or not context.tuning.allows("specialized"):
+        return
+    for launch in launches:
         if isinstance(found := _specialize(launch), Obstacle):
             message = f"the warps are not specialized: {found.op.name} {found.reason}"
             context.remarks.append(Remark("tiling", found.op.location, message))
         else:
             context.remarks.append(Remark("tiling", launch.location, found))
+    rewrite(module, CANONICAL)
 
 
 def _specialize(launch: gpu.Launch) -> Obstacle | str:
@@ -56,19 +60,27 @@ def _specialize(launch: gpu.Launch) -> Obstacle | str:
     body = ops[ops.index(sync) + 1 :]
     ending = body[-2:] if body and _is_cluster_wait(body[-1]) else []
     body = body[: len(body) - len(ending)]
-    groups, thread, b = threads // GROUP, entry.arguments[3], Builder.after(sync)
-    if isinstance(producer := _producer(b, body, thread, threads), Obstacle):
-        return producer
+    if op := _out_of_reach(launch):
+        return Obstacle(op, "decides what is loaded, and only the consumers can run it")
+    for op in (inner for each in body for inner in each.walk()):
+        if op.name.startswith("nvvm.cluster") or (
+            _has_effect(op) and any(v.uses for v in op.values)
+        ):
+            return Obstacle(op, "cannot be left out of the producer")
 
     entry.arguments[9].replace_uses(launch.block_x)
     launch.block_x = arith.constant(Builder.before(launch), threads + GROUP)
+    groups, thread, b = threads // GROUP, entry.arguments[3], Builder.after(sync)
     roles = Block(), Block()
     produces = build.is_zero(b, apply(b, Dim(0) // GROUP - groups, [thread]))
     b.add(scf.If(produces, (), *map(Region, roles)))
     counts = _registers(groups)
     for block, action, count in zip(roles, ("decrease", "increase"), counts, strict=False):
         b.inside(block).add(nvvm.SetMaxRegister(action, count))
-    roles[0].insert(producer.detach())
+    first = b.inside(roles[0])
+    producer = build.branch(first, build.is_zero(first, apply(first, Dim(0) - threads, [thread])))
+    producer.copy(body, {})
+    _keep_producer(producer.block)
     for op in body:
         roles[1].insert(op.detach())
     for block in roles:
@@ -100,32 +112,48 @@ def _registers(groups: int) -> tuple[int, ...]:
     return () if at_start > _MOST_REGISTERS else (_PRODUCER_REGISTERS, share)
 
 
-def _producer(
-    b: Builder, body: Sequence[Operation], thread: AnyValue, threads: int
-) -> Operation | Obstacle:
-    """A branch in which the first new thread runs a copy of `body` that only fills the rings."""
-    inside = build.branch(b, build.is_zero(b, apply(b, Dim(0) - threads, [thread])))
-    inside.copy(body, {})
-    branch = inside.block.parent
-    assert branch
-    fills = [op for op in branch.find(scf.If) if PRODUCER in op.attributes]
+def _out_of_reach(launch: gpu.Launch) -> Operation | None:
+    """An op that the fills depend on, and that one thread cannot just run again."""
+    fills = [op for op in launch.find(scf.If) if PRODUCER in op.attributes]
+    pending = [value for op in fills for value in op.captures()]
+    for outer in (x for op in fills for x in op.ancestors() if x.enclosing(gpu.Launch)):
+        if not isinstance(outer, scf.For):
+            return outer
+        pending += outer.operands[:3]
+    seen = set[AnyValue]()
+    while pending:
+        value = pending.pop()
+        owner = value.producer or (value.block and value.block.parent)
+        if value in seen or not owner or owner is launch or not launch.defines(value):
+            continue
+        seen.add(value)
+        if isinstance(owner, scf.For):
+            pending += owner.operands[:3]
+            if (position := value.index - (value.producer is None)) >= 0:
+                pending += owner.inits[position], owner.body.entry.terminator.operands[position]
+        elif not isinstance(owner, nvgpu.Creation | nvgpu.TmaCreateDescriptor):
+            if owner.all_effects() not in Effects.PARTIAL or contracts(owner):
+                return owner
+            pending += inputs(owner)
+    return None
+
+
+def _keep_producer(block: Block) -> None:
+    """Without their effects, the consumers' ops are dead."""
+    ops = [inner for each in block for inner in each.walk()]
+    fills = [op for op in ops if PRODUCER in op.attributes]
     kept = {op for fill in fills for op in fill.walk()}
-    for op in reversed(branch.walk()):
-        changes = op.own_effects() & (Effects.WRITE | Effects.OUTPUT | Effects.FAULT)
-        if changes and op not in kept and not any(value.uses for value in op.values):
+    for op in ops:
+        if op not in kept and _has_effect(op):
             op.erase()
     for fill in fills:
-        for op in list(fill.then_region.entry)[:-1]:
+        for op in list(fill.regions[0].entry)[:-1]:
             op.move_before(fill)
         fill.erase()
-    rewrite(branch, CANONICAL)
-    for op in branch.walk()[1:]:
-        if op not in kept and (
-            op.own_effects() not in Effects.PARTIAL or type(op) is vector.Contract
-        ):
-            branch.erase()
-            return Obstacle(op, "decides what is loaded, and only the consumers can run it")
-    return branch
+
+
+def _has_effect(op: Operation) -> bool:
+    return bool(op.own_effects() & (Effects.WRITE | Effects.OUTPUT | Effects.FAULT))
 
 
 def _keep_consumers(block: Block, threads: int) -> None:

@@ -1,4 +1,4 @@
-"""Pipeline a launch's exchanges of whole tiles: choose each one's stages, and run its loads ahead."""
+"""Pipeline a launch's exchanges of whole tiles: choose their stages, and run the loads ahead."""
 
 from collections.abc import Callable, Iterator
 

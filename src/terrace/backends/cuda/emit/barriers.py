@@ -53,7 +53,8 @@ def arrive(e: Emitter, op: nvgpu.BarrierQuery) -> None:
     if REMOTE not in op.attributes:
         code.do("mbarrier.arrive.shared::cta.b64", "_", barrier_at(e, op.barriers, op.index))
         return
-    block = code.early(32, "rem.u32", code.early(32, "mov.u32", "%tid.x"), e.cluster)
+    thread = Index.of(code.early(32, "mov.u32", "%tid.x"), (0, 1023))
+    block = index.held(code, index.divide(code, thread, Index(e.cluster))[1], 32)
     own = index.held(code, e.index(op.barriers), 32)
     theirs = Index.of(code.early(32, "mapa.shared::cluster.u32", own, block))
     at = _named(e, theirs + e.index(op.index) * _BYTES)

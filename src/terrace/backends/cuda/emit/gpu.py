@@ -23,7 +23,7 @@ def lane_digit(e: Emitter, unit: int, count: int) -> Index:
 
 
 def uniform_warp(code: Code, threads: int) -> Index:
-    """The warp's number. After a shuffle `ptxas` knows that it may keep it in a uniform register."""
+    """The warp's number. After a shuffle `ptxas` knows that a uniform register can hold it."""
     own, warp = code.early(32, "shr.u32", code.early(32, "mov.u32", "%tid.x"), 5), code.fresh(32)
     code.do("shfl.sync.idx.b32", warp, own, 0, 31, -1)
     return Index.of(warp, (0, threads // 32 - 1))

@@ -134,7 +134,8 @@ def shape_cast(e: Emitter, op: vector.ShapeCast) -> None:
     if not e.is_shared_out(op.source) and new in ((size, 1), (1, size)):
         e.bind(op.result, _spread(e, e.elements(op.source), new, new.index(size)))
     elif e.is_shared_out(op.source) and {old, new} <= {(size, 1), (size,)}:
-        e.by_rows.add(op.result) if len(new) == 1 else None
+        if len(new) == 1:
+            e.by_rows.add(op.result)
         e.bind(op.result, e.elements(op.source))
     else:
         raise refusal(f"a cast of {op.source.type} to {op.result.type}")

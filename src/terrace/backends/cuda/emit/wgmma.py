@@ -25,7 +25,7 @@ _UPPER_HALF = 1 << 30 | 8 * PANEL // _UNIT
 def is_operand(e: Emitter, op: vector.TransferRead) -> bool:
     """Whether only contractions use this, and each may as well read the tile when it runs."""
     rank = len(op.indices)
-    whole = all(op.in_bounds) and not op.mask and e.buffer(op.base).tile is not None
+    whole = all(op.in_bounds) and not op.mask and op.base in e.kernel.workgroup_buffers
     plain = sorted(op.permutation_map.positions or ()) == [rank - 2, rank - 1]
     factors = all(WGMMA in use.op.attributes and use.index < 2 for use in op.result.uses)
     return whole and plain and factors and all(_follows(user, op) for user in op.result.users)
@@ -54,7 +54,9 @@ class _Tile:
         assert buffer.tile
         *outer, row, column = e.indices(self.op.indices)
         down, along = (own, term) if self.terms_last else (term, own)
-        at = buffer.in_panels(code, buffer.at(code, [*outer, row + down, column + along]))
+        panel, byte = index.divide(code, (column + along) * 2, Index(PANEL))
+        at = buffer.at(code, [*outer, Index(), Index()]) + byte
+        at += (panel * buffer.tile[0] + row + down) * PANEL
         within = at.split(8 * PANEL)[1].known
         if within not in (range(0, PANEL, 2 * _DEPTH) if self.terms_last else [0]):
             raise refusal("an operand that may start in the midst of a swizzle's pattern")
@@ -69,8 +71,9 @@ class _Tile:
 
 def _tile(e: Emitter, value: AnyValue, side: int) -> _Tile | None:
     read = value.producer
-    is_tile = isinstance(read, vector.TransferRead) and is_operand(e, read)
-    return _Tile(e, read, side) if is_tile and isinstance(read, vector.TransferRead) else None
+    if isinstance(read, vector.TransferRead) and is_operand(e, read):
+        return _Tile(e, read, side)
+    return None
 
 
 def _is_zero(value: AnyValue) -> bool:
