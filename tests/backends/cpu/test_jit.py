@@ -2,7 +2,7 @@ import ctypes
 import gc
 import re
 import sys
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from terrace import target
-from terrace.backends.cpu import batch, codegen, jit, runtime
+from terrace.backends.cpu import batch, codegen, jit, runtime, server
 from terrace.errors import UnsupportedError
 
 HOST = target.host()
@@ -143,30 +143,37 @@ def test_each_distinct_module_compiles_once_for_each_target(tmp_path, monkeypatc
 def test_helper_processes_make_the_same_code(monkeypatch):
     modules = [constant(number) for number in range(6)]
     want = {index: codegen.object_code(ir, MACHINE) for index, ir in enumerate(modules)}
-    here, object_code, start, servers = [], codegen.object_code, batch._start_server, []
-
-    def slow_until_helped(ir, machine):
-        # The helper writes once when it is ready and once for each module.
-        deadline, io = time.monotonic() + 60, Path(f"/proc/{servers[0].pid}/io")
-        while not here and time.monotonic() < deadline:
-            if int(re.search(r"wchar: (\d+)", io.read_text())[1]) > len(want[0]):
-                break
-            time.sleep(0.01)
-        here.append(ir)
-        return object_code(ir, machine)
-
-    monkeypatch.setattr(batch, "_start_server", lambda: servers.append(start()) or servers[0])
-    monkeypatch.setattr(codegen, "object_code", slow_until_helped)
+    helper, helped = server.start(), threading.Event()
+    ask = helper.ask
+    monkeypatch.setattr(helper, "ask", lambda request: [ask(request), helped.set()][0])
+    monkeypatch.setattr(server, "start", lambda: helper)
+    monkeypatch.setattr(server, "answer", lambda asked: helped.wait(60) and codegen.answer(asked))
     assert dict(batch.compile_all(modules, MACHINE, helpers=1)) == want
-    assert len(here) < len(modules)
-    assert servers[0].returncode is not None
+    assert helper.process.returncode is not None
 
 
 @pytest.mark.parametrize("python", ["/bin/false", "/no/such/python", None])
-def test_helpers_that_fail_only_cost_speed(monkeypatch, python):
+def test_llvm_runs_here_if_no_server_starts(monkeypatch, python):
+    server.dismiss()
     monkeypatch.setattr(sys, "executable", python)
     objects = dict(batch.compile_all([constant(5), constant(6)], MACHINE, helpers=2))
     assert [call([objects[0]]), call([objects[1]])] == [5, 6]
+
+
+def test_a_fatal_error_in_llvm_is_an_exception():
+    foreign = "define void @f() { call void @llvm.nvvm.membar.gl() ret void }"
+    with pytest.raises(RuntimeError, match="LLVM crashed .*Cannot select"):
+        jit.compile_object(foreign, HOST)
+    assert call([jit.compile_object(constant(7), HOST)]) == 7
+
+
+def test_the_server_is_kept_and_replaced_when_it_dies():
+    jit.compile_object(constant(1), HOST)
+    [kept] = server._spare
+    jit.compile_object(constant(2), HOST)
+    assert list(server._spare) == [kept]
+    kept.process.kill()
+    assert call([jit.compile_object(constant(3), HOST)]) == 3
 
 
 def test_helpers_start_only_for_much_work_and_spare_cores():

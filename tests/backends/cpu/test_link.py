@@ -11,7 +11,7 @@ from native import agree, native, outlined
 
 import terrace
 from terrace.backends.binary import compile_kernels
-from terrace.backends.cpu import codegen, memory
+from terrace.backends.cpu import memory, server
 from terrace.backends.cpu.binary import binary_of
 from terrace.dialects import gpu
 
@@ -60,8 +60,8 @@ def test_kernels_that_differ_in_constants_and_messages_share_code():
 
 def test_only_a_changed_kernel_is_compiled_again(monkeypatch):
     native(main(scale(3.0), scale(5.0, op="addf")))
-    compiled, object_code = [], codegen.object_code
-    monkeypatch.setattr(codegen, "object_code", lambda *a: compiled.append(a[0]) or object_code(*a))
+    compiled, answer = [], server.answer
+    monkeypatch.setattr(server, "answer", lambda asked: compiled.append(asked[1]) or answer(asked))
     native("\n\n" + main(scale(3.0), scale(5.0, op="remf")).replace("@main", "@other"))
     assert ["frem" in text for text in compiled if "define i32 @kernel" in text] == [True]
 

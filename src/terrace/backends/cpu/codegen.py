@@ -4,7 +4,7 @@ The IR arrives vectorized and register-tiled, so only LLVM's function simplifica
 (inlining of `alwaysinline`, SROA, instcombine, GVN, LICM, full unrolling of tiny loops). No
 vectorizer or partial unroller second-guesses the tiles, or spends time on them.
 
-Run as a script, this file is a compile server for `batch`. It imports nothing of terrace, so
+Run as a script, this file is the process behind `server`. It imports nothing of terrace, so
 that such a process starts quickly.
 """
 
@@ -15,6 +15,9 @@ import functools
 import importlib
 import os
 import pickle
+import resource
+import select
+import signal
 import sys
 import threading
 from collections.abc import Generator
@@ -26,6 +29,12 @@ LOCK = threading.RLock()
 """Held around every use of LLVM, so that a forked child never inherits LLVM's own lock taken."""
 
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
+
+GREETING = b"terrace\n"
+_IDLE_SECONDS = 30
+
+Request = tuple[Any, ...]
+"""The name of a function below and its arguments, with the machine as a plain tuple."""
 
 
 class Machine(NamedTuple):
@@ -98,15 +107,36 @@ def _simplify(module: Any, target: Any, optimize: bool) -> None:
                     passes.run(function, builder)
 
 
+def answer(request: Request) -> Any:
+    name, ir, machine, *options = request
+    return globals()[name](ir, Machine(*machine), *options)
+
+
+def _leave_with_client() -> None:
+    """Even in the middle of a compile, whose result nobody would read."""
+    watch = select.poll()
+    watch.register(sys.stdout, select.POLLERR)
+    watch.poll()
+    os._exit(0)
+
+
 def _serve() -> None:
-    """Say that we are ready, then answer each pickled (IR, machine) with its object code."""
-    answer = b""
-    with contextlib.suppress(EOFError):
-        while True:
-            pickle.dump(answer, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-            ir, machine = pickle.load(sys.stdin.buffer)
-            answer = object_code(ir, Machine(*machine))
+    """Say that we are ready, then answer each pickled request, until none comes."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # No core file in the user's folder.
+    requests, answers = sys.stdin.buffer, sys.stdout.buffer
+    threading.Thread(target=_leave_with_client, daemon=True).start()
+    answers.write(GREETING)
+    answers.flush()
+    while select.select([requests], [], [], _IDLE_SECONDS)[0]:
+        try:
+            found = answer(pickle.load(requests))
+        except EOFError:
+            return
+        except (RuntimeError, MemoryError) as error:
+            found = error
+        pickle.dump(found, answers)
+        answers.flush()
 
 
 if __name__ == "__main__":

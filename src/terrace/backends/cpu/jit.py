@@ -2,7 +2,7 @@
 
 A module needs no `target triple`, `target datalayout`, target attributes or declarations of
 `llvm.*` intrinsics. Without a "min-legal-vector-width" attribute, 512-bit vectors stay whole.
-Invalid IR is a compiler bug, and raises RuntimeError with LLVM's message. Everything here may
+Invalid IR or a crash of LLVM is a compiler bug, and raises RuntimeError. Everything here may
 be called from any thread. Importing this module imports LLVM.
 """
 
@@ -16,7 +16,7 @@ from typing import Any
 
 from terrace import system
 from terrace.backends import cache
-from terrace.backends.cpu import batch, codegen
+from terrace.backends.cpu import batch, codegen, server
 from terrace.errors import UnsupportedError
 from terrace.target import CpuTarget
 
@@ -49,17 +49,17 @@ def compile_object(ir: str, target: CpuTarget, *, optimize: bool = True) -> byte
 
     `optimize=False` is many times quicker on long straight-line code, such as a model's host code.
     """
-    return codegen.object_code(ir, _machine(target), optimize)
+    return server.answer(("object_code", ir, tuple(_machine(target)), optimize))
 
 
 def assembly(ir: str, target: CpuTarget) -> str:
     """The instructions that `compile_object` would choose, as text."""
-    return codegen.assembly(ir, _machine(target))
+    return server.answer(("assembly", ir, tuple(_machine(target))))
 
 
 def optimized_ir(ir: str, target: CpuTarget) -> str:
     """The IR from which those instructions are chosen."""
-    return codegen.optimized_ir(ir, _machine(target))
+    return server.answer(("optimized_ir", ir, tuple(_machine(target))))
 
 
 def identity(target: CpuTarget) -> tuple[str, ...]:

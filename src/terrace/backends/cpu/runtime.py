@@ -28,7 +28,7 @@ from collections.abc import Iterable, Mapping
 from importlib import resources
 
 from terrace import system, target
-from terrace.backends.cpu import codegen, jit
+from terrace.backends.cpu import codegen, jit, support
 
 LAUNCH = "terrace_launch"
 LAUNCH_DECLARATION = f"declare i32 @{LAUNCH}(ptr, ptr, i64, i64, i32)"
@@ -79,7 +79,7 @@ define internal void @pause() alwaysinline {{
 @functools.cache
 def _runtime() -> jit.Library:
     host = target.host()
-    objects = jit.compile_objects([source(host.architecture)], host)
+    objects = [support.object_for(source(host.architecture))]
     library = jit.Library(objects, [*_PROVIDED, "terrace_start", "terrace_forked"], {})
     # Workers run this code until the process ends, which is after Python has freed its modules.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
