@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _WIDEST_QUOTE = 120
 
@@ -130,6 +133,9 @@ class ExecutionError(Error):
 
 class CompilerBugError(Error):
     """A broken invariant inside terrace. It is never the user's fault."""
+
+    reproducer: "Path | None" = None
+    """A file on which `terrace-opt FILE --run-reproducer` runs the pass that is to blame."""
 
 
 @dataclass(frozen=True)

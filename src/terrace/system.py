@@ -36,6 +36,15 @@ NATIVE_LIBRARIES = ("libm.so.6", "libc.so.6", "libgcc_s.so.1")
 """Where generated code finds `sin`, `memcpy` and `__divti3`, beside the running program."""
 
 
+def cache_folder() -> Path:
+    """Where terrace keeps its own files, at this moment."""
+    if not (folder := os.environ.get("TERRACE_CACHE_DIR")):
+        import platformdirs
+
+        folder = platformdirs.user_cache_dir("terrace")
+    return Path(folder)
+
+
 def cache_bytes(level: int, default: int, cpus: Path = Path("/sys/devices/system/cpu")) -> int:
     """The size of a core's data cache at `level`, or `default` where the kernel does not say."""
     for cache in sorted((cpus / "cpu0" / "cache").glob("index*")):

@@ -18,4 +18,4 @@ def test_invalid_ir_is_always_found(monkeypatch, variable, checkpoint, culprit):
     breaks = step("b", lambda module: module.find(func.Return)[0].erase())
     pipeline = Pipeline(step("a"), breaks, step("c", checkpoint=checkpoint), step("d"))
     with pytest.raises(terrace.CompilerBugError, match=f"{culprit} made invalid IR"):
-        pipeline.run(terrace.parse("func.func @f() { return }"), Context())
+        pipeline.run(terrace.parse("func.func @f() { return }"), Context(saves_bugs=False))

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from terrace.errors import InputError
 from terrace.ir import Operation
-from terrace.ir.pipeline import Context, define_pass
+from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.target import gpu_named
 
 
@@ -24,3 +25,15 @@ def compile_kernels(module: Operation, options: Options, context: Context) -> No
         from terrace.backends.cpu import binary as cpu
 
         cpu.compile_modules(module, context)
+
+
+@define_pass("link-host-code")
+def link_host_code(module: Operation, options: NoOptions, context: Context) -> None:
+    """Compile a lowered program's host code for the CPU, and change nothing: for reproducers."""
+    if context.entry is None:
+        fix = "use it through --run-reproducer, or compile the program with `terrace compile`"
+        raise InputError("link-host-code needs to know a compilation's entry function", fix=fix)
+    if not context.gpu:
+        from terrace.backends.cpu import jit, link
+
+        jit.compile_objects([link.Layout(module, context).host_text()], context.target)

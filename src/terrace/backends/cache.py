@@ -5,7 +5,6 @@ folder that is full or read-only only costs speed. Processes share the folder wi
 since an entry appears by an atomic rename and is never written again.
 
 An entry is one file: a header (magic, format version, checksum, length, key), then the payload.
-The checksum is the CRC-32 of the CRC-32 of each stretch of the payload, which threads can share.
 """
 
 from __future__ import annotations
@@ -16,11 +15,10 @@ import hashlib
 import mmap
 import os
 import struct
-import tempfile
-import zlib
 from pathlib import Path
 
 from terrace import system
+from terrace.backends.checksum import checksum
 from terrace.errors import InputError
 from terrace.version import VERSION
 
@@ -30,7 +28,6 @@ DEFAULT_MEGABYTES = 4096
 _MAGIC = b"terrace\0"
 _HEADER = struct.Struct("<8sIIQ64s40x")  # 128 bytes, so that a mapped payload is aligned.
 _SUFFIX = ".entry"
-_STRETCH = 1 << 24
 _BLOCK = 4096  # The least room that a file takes.
 
 Bytes = bytes | bytearray | memoryview
@@ -53,10 +50,11 @@ def key(*parts: str | Bytes) -> str:
 def _compiler_fingerprint() -> bytes:
     """Covers the compiler's source as well, since an edited checkout keeps its version number."""
     digest = hashlib.sha256(VERSION.encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*")):
-        if path.suffix in (".py", ".ll"):
-            with contextlib.suppress(OSError):
-                digest.update(path.read_bytes())
+    for folder, inner, names in os.walk(Path(__file__).parents[1]):
+        inner[:] = sorted(set(inner) - {"__pycache__"})
+        for name in sorted(name for name in names if name.endswith((".py", ".ll"))):
+            with contextlib.suppress(OSError), open(f"{folder}/{name}", "rb", 0) as file:
+                digest.update(file.read())
     return digest.digest()
 
 
@@ -92,6 +90,8 @@ class Cache:
 
     def put(self, key: str, *chunks: Bytes) -> None:
         """Store the concatenation of `chunks`, which are contiguous, if the folder allows it."""
+        import tempfile
+
         views = [memoryview(chunk) for chunk in chunks]
         size = _BLOCK + sum(view.nbytes for view in views)
         if size > self.limit:
@@ -128,23 +128,8 @@ class Cache:
 
 
 def _header(key: str, chunks: list[memoryview]) -> bytes:
-    stretches: list[list[memoryview]] = [[]]
-    length = 0
-    for rest in (chunk.cast("B") for chunk in chunks if chunk.nbytes):
-        while rest:
-            room = len(stretches) * _STRETCH - length
-            if not room:
-                stretches.append([])
-                continue
-            stretches[-1].append(rest[:room])
-            length, rest = length + len(rest[:room]), rest[room:]
-    sums = system.in_parallel(_checksum, stretches)
-    checksum = zlib.crc32(struct.pack(f"<{len(sums)}I", *sums))
-    return _HEADER.pack(_MAGIC, FORMAT, checksum, length, key.encode())
-
-
-def _checksum(pieces: list[memoryview]) -> int:
-    return functools.reduce(lambda total, piece: zlib.crc32(piece, total), pieces, 0)
+    length = sum(chunk.nbytes for chunk in chunks)
+    return _HEADER.pack(_MAGIC, FORMAT, checksum(chunks), length, key.encode())
 
 
 def keeps_programs() -> bool:
@@ -154,18 +139,13 @@ def keeps_programs() -> bool:
 
 def default() -> Cache:
     """The cache that `TERRACE_CACHE_DIR` and `TERRACE_CACHE_MB` describe at this moment."""
-    folder = os.environ.get("TERRACE_CACHE_DIR")
-    if not folder:
-        import platformdirs
-
-        folder = platformdirs.user_cache_dir("terrace")
     megabytes = os.environ.get("TERRACE_CACHE_MB") or str(DEFAULT_MEGABYTES)
     if not megabytes.isdecimal():
         raise InputError(
             f"TERRACE_CACHE_MB is {megabytes!r}, which is not a size",
             fix="set it to a whole number of megabytes, or to 0 to store nothing",
         )
-    return _open(Path(folder, "compiled"), int(megabytes) << 20)
+    return _open(system.cache_folder() / "compiled", int(megabytes) << 20)
 
 
 _open = functools.cache(Cache)

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from terrace.cli.files import replacing
 from terrace.comparison import Array, describe
 from terrace.errors import ExecutionError, InputError
+from terrace.files import replacing
 from terrace.ir.types import DYNAMIC
 from terrace.signature import Parameter, Signature
 

@@ -138,7 +138,7 @@ def _nested(anchor: str, inner: Step) -> Step:
             if op.name == anchor or (anchor == "any" and Trait.ISOLATED in op.traits):
                 _run_on(op, inner, context)
 
-    return Step(Pass(f"{anchor}({inner.name})", run, NoOptions, inner.pass_.reassociates))
+    return Step(Pass(f"{anchor}({inner.text})", run, NoOptions, inner.pass_.reassociates))
 
 
 def parse_pipeline(text: str) -> Pipeline:

@@ -4,9 +4,10 @@ import gc
 import os
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields, replace
+from enum import Enum
+from typing import Any, Generic, TypeVar, cast
 
 from terrace.errors import CompilerBugError, Error, Remark
 from terrace.ir.core import Operation
@@ -14,7 +15,7 @@ from terrace.target import CpuTarget, GpuTarget, Tuning, host
 
 OptionsT = TypeVar("OptionsT")
 
-_REPORT = "this is a fault in terrace: please report it, with the program"
+_REPORT = "this is a fault in terrace: please report it"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Context:
     tf32: bool = False
     """Let the tensor cores multiply f32 with 10 bits of fraction."""
     tuning: Tuning = field(default_factory=Tuning)
+    saves_bugs: bool = True
+    """After a compiler bug, find its pass and save a reproducer, which takes a second run."""
 
     @property
     def target(self) -> CpuTarget:
@@ -91,6 +94,25 @@ class Step:
     def name(self) -> str:
         return self.pass_.name
 
+    @property
+    def text(self) -> str:
+        """As `--pass-pipeline` spells it."""
+        defaults = self.pass_.options()
+        changed = [
+            f"{each.name.replace('_', '-')}={_option_text(value)}"
+            for each in (fields(self.options) if self.options else ())
+            if (value := getattr(self.options, each.name)) != getattr(defaults, each.name)
+        ]
+        return f"{self.name}{{{' '.join(changed)}}}" if changed else self.name
+
+
+def _option_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(_option_text, cast("tuple[object, ...]", value)))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value.value if isinstance(value, Enum) else value)
+
 
 class Observer:
     """Is told of each step. Subclasses print the IR, run it, time it or show progress."""
@@ -137,30 +159,89 @@ class Pipeline:
         """
         if verify_each is None and os.environ.get("TERRACE_VERIFY") == "1":
             verify_each = True
+        begun: list[Step] = []
         unverified: list[str] = []
         with collector_paused():
-            for step in self.steps:
-                for observer in observers:
-                    observer.before(step, module)
-                start = time.perf_counter()
-                _run_step(step, module, context)
-                unverified.append(step.name)
-                is_checkpoint = step.checkpoint or step is self.steps[-1]
-                if is_checkpoint if verify_each is None else verify_each:
-                    _verify(module, unverified)
-                    unverified.clear()
-                for observer in observers:
-                    observer.after(step, module, time.perf_counter() - start)
+            # Passes work in place. Copying the IR once, and running them again after a bug, is
+            # far cheaper than copying it before each.
+            original = module.clone() if context.saves_bugs and self.steps else None
+            try:
+                for step in self.steps:
+                    for observer in observers:
+                        observer.before(step, module)
+                    start = time.perf_counter()
+                    begun.append(step)
+                    _run_step(step, module, context)
+                    unverified.append(step.name)
+                    is_checkpoint = step.checkpoint or step is self.steps[-1]
+                    if is_checkpoint if verify_each is None else verify_each:
+                        _verify(module, unverified)
+                        unverified.clear()
+                    for observer in observers:
+                        observer.after(step, module, time.perf_counter() - start)
+            except CompilerBugError as bug:
+                if original and begun:
+                    _trace_back(bug, original, begun, replace(context, remarks=[]))
+                raise
 
 
-def _run_step(step: Step, module: Operation, context: Context) -> None:
+def _trace_back(
+    bug: CompilerBugError, module: Operation, steps: Sequence[Step], context: Context
+) -> None:
+    """Run the steps again, and save the IR in front of the first that fails, or else the last."""
+    before = module
+    for step in steps:
+        before = module.clone()
+        try:
+            _run_step(step, module, context)
+            _verify(module, [step.name])
+        except CompilerBugError as first:
+            _save(first, before, step, context)
+            raise first from first.__cause__
+    _save(bug, before, steps[-1], context)
+
+
+def _save(bug: CompilerBugError, module: Operation, step: Step, context: Context) -> None:
+    from terrace.ir import reproducer
+
+    with suppress(Exception):  # No second fault may hide the first.
+        if path := reproducer.save(module, [step], context):
+            bug.reproducer = path
+            bug.fix = (
+                f"{bug.fix or _REPORT}\nThe IR before {step.name} is saved, weights included."
+                f" To run that pass on it again:\n  {reproducer.command(path)}"
+            )
+
+
+@contextmanager
+def blamed_on(step: Step, module: Operation, context: Context) -> Generator[None]:
+    """Report a crash as one of `step`, which does the same work on `module` and changes nothing."""
     try:
-        step.pass_(module, step.options, context)
+        with _crashes_named(step):
+            yield
+    except CompilerBugError as bug:
+        if context.saves_bugs:
+            _save(bug, module, step, context)
+        raise
+
+
+@contextmanager
+def _crashes_named(step: Step) -> Generator[None]:
+    try:
+        yield
+    except CompilerBugError as bug:
+        message = f"the pass {step.name} failed: {bug.message}"
+        raise CompilerBugError(message, bug.location, bug.fix or _REPORT, bug.notes) from bug
     except (Error, MemoryError):
         raise
     except Exception as cause:
         message = f"the pass {step.name} failed: {type(cause).__name__}: {cause}"
         raise CompilerBugError(message, fix=_REPORT) from cause
+
+
+def _run_step(step: Step, module: Operation, context: Context) -> None:
+    with _crashes_named(step):
+        step.pass_(module, step.options, context)
 
 
 def _verify(module: Operation, suspects: Sequence[str]) -> None:
@@ -169,9 +250,8 @@ def _verify(module: Operation, suspects: Sequence[str]) -> None:
     try:
         verify(module)
     except Error as cause:
-        culprit, fix = f"the pass {suspects[0]}", _REPORT
+        culprit = f"the pass {suspects[0]}"
         if len(suspects) > 1:
             culprit = f"a pass from {suspects[0]} to {suspects[-1]}"
-            fix += "; with TERRACE_VERIFY=1 set, this error names the pass"
         message = f"{culprit} made invalid IR: {cause.message}"
-        raise CompilerBugError(message, cause.location, fix, cause.notes) from cause
+        raise CompilerBugError(message, cause.location, _REPORT, cause.notes) from cause
