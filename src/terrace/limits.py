@@ -25,3 +25,5 @@ FOLDED_ELEMENTS = 1 << 18
 """A result larger than every input is folded only up to this size."""
 FOLDED_REDUCTION = 1 << 10
 """Longer reductions take the interpreter longer than they take to run many times."""
+STORED_SPLAT = 1 << 22
+"""A constant tensor of one value with more elements than this is filled in when it is needed."""

@@ -68,7 +68,7 @@ class Interpreter:
             with np.errstate(all="ignore"):
                 results = Frame(self._machine).run_scope(function.body, values)
             arrays = [exported(result) for result in results]
-        except Trap as fault:
+        except (Trap, MemoryError) as fault:
             raise located(function.find(func.Return)[-1], fault) from None
         except RecursionError:
             raise function.error("nests its regions too deeply", kind=ExecutionError) from None

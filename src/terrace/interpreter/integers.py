@@ -45,9 +45,10 @@ integers = cache(Integers)
 
 def _dividing(function: Function) -> Function:
     def run(x: Any, y: Any) -> Any:
+        result = function(x, y)  # First, so that a huge splat runs out of memory, not of time.
         if not y.all():
             raise Trap("divides an integer by zero")
-        return function(x, y)
+        return result
 
     return run
 

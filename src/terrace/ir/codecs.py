@@ -6,6 +6,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 
+from terrace import limits
 from terrace.ir import attributes as a
 from terrace.ir.types import I1, I32, I64, INDEX, Type, VectorType
 
@@ -26,6 +27,8 @@ class Codec(Generic[P]):
     """How an op's custom syntax writes it: in full, as `1`, as `[1, 2]` or as its own name."""
     discardable: bool = False
     """Upstream keeps it among the op's other attributes, not among its properties."""
+    bits: int = 64
+    """How wide the integers of its form may be."""
 
 
 def discardable(codec: Codec[P]) -> Codec[P]:
@@ -49,6 +52,7 @@ def integer(type: Type) -> Codec[int]:
         lambda x: a.IntegerAttr(x, type),
         lambda x: x.value if isinstance(x, a.IntegerAttr) and x.type is type else None,
         form="integer",
+        bits=32 if type is I32 else 64,
     )
 
 
@@ -58,6 +62,7 @@ def dense_array(element: Type) -> Codec[tuple[int, ...]]:
         lambda x: a.DenseArrayAttr(x, element),
         lambda x: x.values if isinstance(x, a.DenseArrayAttr) and x.element is element else None,
         form="integers",
+        bits=32 if element is I32 else 64,
     )
 
 
@@ -130,12 +135,17 @@ SYMBOL = Codec[str](
 SYMBOL_PATH = Codec[tuple[str, ...]](
     "a symbol", a.SymbolRefAttr, lambda x: x.path if isinstance(x, a.SymbolRefAttr) else None
 )
+
+
+def listed_integers(x: a.Attribute, element: Type) -> tuple[int, ...] | None:
+    """The numbers of a `dense<...>` that stands for a short list, and so is no huge splat."""
+    if not isinstance(x, a.DenseElements) or x.type.size > limits.VECTOR_ELEMENTS:
+        return None
+    return tuple(map(int, x.array().flat)) if x.type.element is element else None
+
+
 INT_VECTOR = Codec[tuple[int, ...]](
     "a dense list of 64-bit integers",
     lambda x: a.DenseElements(VectorType((len(x),), I64), np.array(x, np.int64)),
-    lambda x: (
-        tuple(map(int, x.array().flat))
-        if isinstance(x, a.DenseElements) and x.type.element is I64
-        else None
-    ),
+    lambda x: listed_integers(x, I64),
 )

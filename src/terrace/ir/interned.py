@@ -1,7 +1,20 @@
-"""Immutable values that exist once each, so that comparing them is comparing addresses."""
+"""Immutable values that exist once each, so that comparing them is comparing addresses.
 
+A weak table holds every instance, so that those of a forgotten program are freed. A small strong
+one in front of it answers nearly every request, at the speed of a plain dictionary.
+"""
+
+import os
+import threading
+import weakref
 from dataclasses import dataclass, fields
 from typing import Any, dataclass_transform
+
+_MOST_RECENT = 4096
+_LOCK = threading.RLock()
+os.register_at_fork(
+    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -11,15 +24,19 @@ class _Interning(type):
         dataclass(frozen=True, eq=False, repr=False)(cls)
         declared: Any = cls
         cls._names = tuple(f.name for f in fields(declared))
-        cls._instances: dict[tuple[Any, ...], Any] = {}
+        cls._instances = weakref.WeakValueDictionary[tuple[Any, ...], Any]()
+        cls._recent: dict[tuple[Any, ...], Any] = {}
 
     def __call__(cls, *args: Any, **keywords: Any) -> Any:
-        if not keywords and (known := cls._instances.get(args)) is not None:
+        if not keywords and (known := cls._recent.get(args)) is not None:
             return known
         made = super().__call__(*args, **keywords)
-        made = cls._instances.setdefault(tuple(getattr(made, n) for n in cls._names), made)
-        if not keywords:
-            cls._instances[args] = made  # Also under the spelling that leaves defaults out.
+        key = tuple(getattr(made, name) for name in cls._names)
+        with _LOCK:
+            made = cls._instances.setdefault(key, made)
+        if len(cls._recent) >= _MOST_RECENT:
+            cls._recent.clear()
+        cls._recent[key if keywords else args] = made
         return made
 
 

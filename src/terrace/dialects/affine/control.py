@@ -85,11 +85,7 @@ class If(Op):
 _GROUPS = codecs.Codec[tuple[int, ...]](
     "a dense list of 32-bit integers",
     lambda x: DenseElements(RankedTensorType((len(x),), I32), np.array(x, np.int32)),
-    lambda x: (
-        tuple(map(int, x.array().flat))
-        if isinstance(x, DenseElements) and x.type.element is I32
-        else None
-    ),
+    lambda x: codecs.listed_integers(x, I32),
 )
 
 

@@ -130,6 +130,11 @@ class MatmulScratchSize(ScratchSize):
     def inferred_properties(self) -> dict[str, Any]:
         return {"resultSegmentSizes": (1, len(self.values) - 1)}
 
+    def verify(self) -> None:
+        super().verify()
+        if self.resultSegmentSizes != (wanted := (1, len(self.values) - 1)):
+            raise self.error(f"needs {list(wanted)} as its resultSegmentSizes")
+
 
 def _define_rows() -> None:
     for layout in "coo", "csr", "csc":

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from terrace import limits
 from terrace.ir.affine import AffineMap, Binary, Const, Dim, Expr, IntegerSet, Operator, Symbol
 from terrace.ir.syntax.scanner import Scanner
 
 _PRODUCTS: tuple[Operator, ...] = "*", "mod", "floordiv", "ceildiv"
-_MOST_OPERATORS = 200
-"""Expressions are trees that are walked recursively, so their depth needs a bound."""
 
 
 def _negated(expr: Expr) -> Expr:
@@ -26,9 +25,9 @@ def parse_expression(s: Scanner, leaf: Callable[[], Expr]) -> Expr:
 
     def count() -> None:
         nonlocal operators
-        if (operators := operators + 1) > _MOST_OPERATORS:
+        if (operators := operators + 1) > limits.AFFINE_OPERATORS:
             fix = "split it into several affine.apply ops"
-            raise s.error(f"this expression has over {_MOST_OPERATORS} operators", fix=fix)
+            raise s.error(f"this expression has over {limits.AFFINE_OPERATORS} operators", fix=fix)
 
     def atom() -> Expr:
         if s.accept("-"):

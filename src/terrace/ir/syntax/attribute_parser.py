@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from terrace import limits
 from terrace.errors import Source
 from terrace.ir import attributes as a
 from terrace.ir import types as t
@@ -13,7 +14,7 @@ from terrace.ir.syntax import literals
 from terrace.ir.syntax.affine import parse_map_or_set
 from terrace.ir.syntax.attribute_printer import attribute_text, type_text
 from terrace.ir.syntax.names import UPSTREAM_DIALECTS, suggestion
-from terrace.ir.syntax.scanner import STRING, Scanner
+from terrace.ir.syntax.scanner import COMMENT, STRING, Scanner
 from terrace.ir.types import DYNAMIC, Type
 
 T = TypeVar("T")
@@ -35,9 +36,11 @@ _PLAIN_DICTIONARY = re.compile(r"\{[^{}/]{,1000}+\}")
 _PLAIN_MAP = re.compile(r"affine_map<[^<>/]*->[^<>/]*>")
 _DIMENSION = re.compile(r"\s*(?:(\d{1,19})|(\?)|\[\s*(\d{1,19})\s*\])\s*x", re.ASCII)
 _ALIAS_OR_STRING = re.compile(rf"{STRING}|[#!][\w$-]++(?![.<])")
-_SPACING = re.compile(rf"({STRING})|(?<=<)\s+|\s+(?=>$)|((?:\s|//[^\n]*)+)")
+_SPACING = re.compile(rf"({STRING})|(?<=<)\s+|\s+(?=>$)|((?:\s|{COMMENT})+)")
 _LONGEST_LOCATION = 10_000
 """Aliases that each use the last one twice would otherwise grow without bound."""
+_SHORT_TEXT = 1 << 16
+"""Any text may grow through its aliases as much as one of this length."""
 _NUMBERS = t.IntegerType | t.IndexType | t.FloatType
 
 
@@ -49,6 +52,40 @@ class AttributeParser(Scanner):
         self.blobs: dict[str, a.Blob] = {}
         self.resource_uses: list[tuple[a.ResourceElements, int]] = []
         self._seen: dict[str, Any] = {}
+        self._depth = self._deepest = self._growth = 0
+        self._extents: dict[str, tuple[int, int]] = {}
+        """Each alias's depth and length, with the aliases inside it spelled out."""
+        self._is_defining = False
+
+    def define_alias(self, name: str) -> None:
+        start, growth = self.start, self._growth
+        self._deepest, self._is_defining = 0, True
+        self.aliases[name] = self.attribute() if name[0] == "#" else self.type()
+        self._extents[name] = self._deepest, self.start - start + self._growth - growth
+        self._is_defining = False
+
+    def _reach(self, depth: int) -> None:
+        self._deepest = max(self._deepest, depth)
+        if depth > limits.ATTRIBUTE_DEPTH:
+            fix = f"use at most {limits.ATTRIBUTE_DEPTH} levels of types and attributes"
+            raise self.error("this is nested too deeply", fix=fix)
+
+    def _nested(self, parse: Callable[[], T]) -> T:
+        self._depth += 1
+        self._reach(self._depth)
+        made = parse()
+        self._depth -= 1
+        return made
+
+    def _meaning(self, alias: str) -> Any:
+        """Forty aliases that each use the last one twice would take a terabyte to hash or print."""
+        depth, length = self._extents[alias]
+        self._reach(self._depth + depth)
+        self._growth += length
+        if self._growth > limits.ALIAS_GROWTH * max(len(self.text), _SHORT_TEXT):
+            message = f"aliases make this text over {limits.ALIAS_GROWTH} times as long"
+            raise self.error(message, fix=f"use {alias} less often, or make it shorter")
+        return self.aliases[alias]
 
     @property
     def at_type(self) -> bool:
@@ -68,7 +105,7 @@ class AttributeParser(Scanner):
         if token in _CONTAINERS:
             return self._once(_PLAIN_CONTAINER, self._container)
         if token == "(":
-            return self.function_type()
+            return self._nested(self.function_type)
         if token[:1] == "!" and len(token) > 1:
             return self._alias() if self._at_alias else t.OpaqueType(self._dialect_text())
         if integer := _INTEGER_TYPE.fullmatch(token):
@@ -79,12 +116,12 @@ class AttributeParser(Scanner):
 
     def _once(self, plain: re.Pattern[str], parse: Callable[[], T]) -> T:
         """Programs repeat a few types, maps and dictionaries, so each spelling is parsed once."""
-        if (match := plain.match(self.text, self.start)) is None:
-            return parse()
+        if self._is_defining or (match := plain.match(self.text, self.start)) is None:
+            return self._nested(parse)
         if (known := self._seen.get(match[0])) is not None:
             self.seek(match.end())
             return known
-        made = parse()
+        made = self._nested(parse)
         if self.start >= match.end() and not self.text[match.end() : self.start].strip():
             self._seen[match[0]] = made  # The pattern has matched just what was parsed.
         return made
@@ -188,7 +225,9 @@ class AttributeParser(Scanner):
         if self.token not in self.aliases:
             fix = suggestion(self.token, self.aliases) or f"define {self.token} before its use"
             raise self.error(f"the alias {self.token} is not defined", fix=fix)
-        return self.aliases[self.advance()]
+        meaning = self._meaning(self.token)
+        self.advance()
+        return meaning
 
     def _dialect_text(self) -> str:
         has_body, name = self.text.startswith("<", self.end), self.advance()
@@ -208,8 +247,9 @@ class AttributeParser(Scanner):
         """`text` with each alias spelled out."""
 
         def spelled(match: re.Match[str]) -> str:
-            if (meaning := self.aliases.get(match[0])) is None:
+            if match[0] not in self.aliases:
                 return match[0]
+            meaning = self._meaning(match[0])
             return type_text(meaning) if isinstance(meaning, Type) else attribute_text(meaning)
 
         return _ALIAS_OR_STRING.sub(spelled, text)
@@ -244,7 +284,7 @@ class AttributeParser(Scanner):
             return a.SymbolRefAttr(tuple(path))
         match token:
             case "[":
-                return a.ArrayAttr(tuple(self.listed("[", self.attribute)))
+                return a.ArrayAttr(tuple(self._nested(lambda: self.listed("[", self.attribute))))
             case "{":
                 return self._once(_PLAIN_DICTIONARY, self._dictionary_attribute)
             case "true" | "false" | "unit":

@@ -180,9 +180,9 @@ class _Property(_OnField):
             if p.accept(name):
                 draft.properties[name] = True
         elif codec.form == "integer":
-            draft.properties[name] = p.integer()
+            draft.properties[name] = p.integer(codec.bits)
         elif codec.form == "integers":
-            draft.properties[name] = tuple(p.listed("[", p.integer))
+            draft.properties[name] = tuple(p.listed("[", lambda: p.integer(codec.bits)))
         else:
             draft.set_property(self.field, p.attribute(), at)
 

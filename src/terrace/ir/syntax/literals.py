@@ -142,7 +142,7 @@ def _numbers(items: Sequence[str], element: Type) -> NDArray[Any]:
 
 def dense_from_list(body: str, type: ShapedType) -> DenseElements:
     """What stands between the brackets of `dense<...>`, unless it is a string."""
-    body, element = re.sub(r"//[^\n]*", "", body), type.element
+    body, element = re.sub(r"//[^\r\n]*", "", body), type.element
     items = re.findall(r"[^][(),\s]+", re.sub(r"-\s+", "-", body))
     leaf = "(,)" if isinstance(element, ComplexType) else ""
     found, per_leaf = re.sub(r"[^][(),]+", "", body), 2 if leaf else 1

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from terrace import limits
 from terrace.errors import Location, Note, ParseError, Source
 from terrace.ir import attributes as a
 from terrace.ir.core import AnyValue, Block, Operation, Region, Trait, Value
@@ -15,7 +16,6 @@ from terrace.ir.syntax.formats import format_of
 from terrace.ir.syntax.literals import LiteralError, is_native
 from terrace.ir.types import OpaqueType, Type, dtype_of
 
-_DEEPEST = 100
 _UNTYPED = OpaqueType("<not yet defined>")
 _ONE_RESULT = re.compile(r"%\d+ =|%[A-Za-z_]\w* =", re.ASCII)
 
@@ -66,7 +66,7 @@ class Parser(AttributeParser):
         if "." in name:
             raise self.error("a name with a dot belongs to a dialect", at, "rename the alias")
         self.expect("=")
-        self.aliases[name] = self.attribute() if name[0] == "#" else self.type()
+        self.define_alias(name)
 
     def _metadata(self) -> None:
         def entry(section: str, group: str) -> None:
@@ -222,9 +222,9 @@ class Parser(AttributeParser):
 
     def region(self, owner: type[Op], arguments: Sequence[Argument] | None = None) -> Region:
         """`arguments` are those of the entry block, if the op's header has named them."""
-        if len(self._owners) >= _DEEPEST:
+        if len(self._owners) >= limits.REGION_DEPTH:
             fix = "move the inner part into a function"
-            raise self.error(f"regions are nested more than {_DEEPEST} deep", fix=fix)
+            raise self.error(f"regions are nested more than {limits.REGION_DEPTH} deep", fix=fix)
         self.expect("{")
         outer = self._values, self._awaited, self._defined, self._blocks
         self._defined, self._blocks = [], {}
@@ -336,7 +336,7 @@ class Parser(AttributeParser):
     def _generic(self) -> Op:
         at, name = self.start, self.string()
         if (kind := names.find_op(name)) is None:
-            is_ours = "." in name and names.dialect_ops(name.partition(".")[0])
+            is_ours = "." in name and names.is_complete(name.partition(".")[0])
             if is_ours or not name or not self.allow_unregistered:
                 message, fix = names.unknown_op(name, is_generic=True)
                 raise self.error(message, at, fix)

@@ -15,7 +15,7 @@ import numpy as np
 from terrace import system
 from terrace.ir.attributes import Blob
 from terrace.ir.syntax.literals import LiteralError, name_text
-from terrace.ir.syntax.scanner import STRING
+from terrace.ir.syntax.scanner import COMMENT, STRING
 
 Bytes = bytes | mmap.mmap
 
@@ -25,6 +25,7 @@ _CHUNK = 1 << 18
 _SHARE = 1 << 22
 _WINDOW = 1 << 24
 _CODE = re.compile(rf'(?:[^"/]++|{STRING}|/(?!/))*+'.encode())
+_NOT_CODE = re.compile(rf'{STRING}|{COMMENT}|"[^\n]*+'.encode())
 
 
 class Payload(NamedTuple):
@@ -43,11 +44,12 @@ def _release(data: Bytes) -> None:
 
 def _find_in_code(data: Bytes, wanted: bytes, start: int) -> int:
     """The first `wanted` that is in no string or comment, given that `start` is in none."""
-    at = start
-    while (at := data.find(wanted, at)) >= 0:
-        if _CODE.fullmatch(data, max(start, data.rfind(b"\n", start, at)), at):
+    while (at := data.find(wanted, start)) >= 0:
+        code = _CODE.match(data, max(start, data.rfind(b"\n", start, at)), at)
+        assert code
+        if code.end() == at or not (skipped := _NOT_CODE.match(data, code.end())):
             break
-        at += 1
+        start = skipped.end()
     return at
 
 
@@ -65,8 +67,8 @@ def cut_payloads(data: Bytes) -> tuple[bytes, dict[str, Payload]]:
     pieces, payloads = list[bytes](), dict[str, Payload]()
     done, at = 0, _find_in_code(data, b"{-#", 0)
     while at >= 0 and (quote := _find_in_code(data, b'"0x', at)) >= 0:
-        if _find_in_code(data[at:quote], b"#-}", 0) >= 0:
-            at = _find_in_code(data, b"{-#", data.find(b"#-}", at))
+        if (closed := _find_in_code(data[at:quote], b"#-}", 0)) >= 0:
+            at = _find_in_code(data, b"{-#", at + closed)
             continue
         stand_in, end = f"0x...{len(payloads)}", _find_quote(data, quote + 3)
         payloads[stand_in] = Payload(data, quote + 3, end)

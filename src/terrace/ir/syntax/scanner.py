@@ -4,23 +4,24 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from terrace import limits
 from terrace.errors import Location, Note, ParseError, Source
 from terrace.ir.syntax.literals import unquote
 
 T = TypeVar("T")
 
 STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+COMMENT = r"//[^\r\n]*+"
 # Alternatives, commonest first, in place of optional groups, which cost `re` far more.
 TOKEN = re.compile(
     rf"""\s*+( [,:=()\[\]] | %\d[\d#]*+ | %[\w$.-][\w$.#-]*+ | [A-Za-z_][\w$.]*+
         | 0x[0-9A-Fa-f]++ | \d++\.\d*+[eE][-+]?\d++ | \d++\.?\d*+ | -> | @[A-Za-z_][\w$.]*+
-        | \#-\}} | [#!^]\d++ | [#!^][\w$.-]++ | @?{STRING} | \{{-\# | //[^\n]*+ | . | )""",
+        | \#-\}} | [#!^]\d++ | [#!^][\w$.-]++ | @?{STRING} | \{{-\# | {COMMENT} | . | )""",
     re.VERBOSE | re.ASCII | re.DOTALL,
 )
 _match: Callable[[str, int], Any] = TOKEN.match  # It matches anywhere, if only the empty text.
-_BRACKETS = re.compile(rf"{STRING}|->|>=|<=|//[^\n]*|[][(){{}}<>\"]")
+_BRACKETS = re.compile(rf"{STRING}|->|>=|<=|{COMMENT}|[][(){{}}<>\"]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
-_LONGEST_NUMBER = 2000
 
 
 class Scanner:
@@ -79,6 +80,8 @@ class Scanner:
             )
         if self.token == '"':
             return self.error("this string does not end on its line", fix='close it with "')
+        if not self.token[0].isascii():
+            fix = 'outside comments and strings MLIR is ASCII: a symbol may be quoted, as in @"é"'
         return self.error(f"expected {what}, found {self.token[:40]!r}", fix=fix)
 
     @property
@@ -121,18 +124,18 @@ class Scanner:
         sign = "-" if self.accept("-") else ""
         if not "0" <= self.token[:1] <= "9":
             raise self.expected("a number")
-        if len(self.token) > _LONGEST_NUMBER:
-            raise self.error("this number is too long")
+        if len(self.token) > limits.NUMBER_DIGITS:
+            fix = f"write it with at most {limits.NUMBER_DIGITS} digits"
+            raise self.error("this number is too long", fix=fix)
         return sign + self.advance()
 
-    def integer(self) -> int:
-        """A number that fits 64 bits."""
+    def integer(self, bits: int = 64) -> int:
         at, text = self.start, self.number()
         if "." in text:
             raise self.error(f"expected an integer, found {text}", at)
         value = int(text, 16 if "x" in text else 10)
-        if not -(2**63) <= value < 2**63:
-            raise self.error(f"{text[:40]} does not fit in 64 bits", at)
+        if not -(1 << bits - 1) <= value < 1 << bits - 1:
+            raise self.error(f"{text[:40]} does not fit in {bits} bits", at)
         return value
 
     def separated(self, item: Callable[[], T]) -> list[T]:
