@@ -11,13 +11,14 @@ constants alone is a constant; and dead code is gone. No result changes, not eve
 
 from terrace.dialects.builtin import Module
 from terrace.ir.pipeline import Context, NoOptions, define_pass
-from terrace.ir.rewrite import Rules, rewrite
+from terrace.ir.rewrite import Rules, rewrite, rewrite_once
 from terrace.transforms.canonicalize import CANONICAL
 from terrace.transforms.cse import cse
 from terrace.transforms.simplify.constants import CONSTANTS
 from terrace.transforms.simplify.generalize import GENERALIZE
 from terrace.transforms.simplify.generics import GENERICS
 from terrace.transforms.simplify.reshapes import RESHAPES
+from terrace.transforms.simplify.splats import SPLATS
 
 TIDY = Rules(CANONICAL, RESHAPES, GENERICS, CONSTANTS)
 """What later passes on generic ops run to clean up after themselves."""
@@ -29,3 +30,4 @@ def simplify(module: Module, options: NoOptions, context: Context) -> None:
     # Not afterwards: two pads must not come to share the fill that each then writes into.
     cse(module, context=context)
     rewrite(module, Rules(GENERALIZE, TIDY))
+    rewrite_once(module, SPLATS)
