@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from terrace.target import KERNELS
+
 if TYPE_CHECKING:
     from terrace.api import Compilation, Options, Source
     from terrace.program import Program
@@ -62,6 +64,12 @@ def command(
     add("--arch", metavar="A", help="native (the default), x86-64, avx2, avx512, neon, or sm_80...")
     add("--strict", action="store_true", help="keep the source's order and rounding of floats")
     add("--tf32", action="store_true", help="allow TensorFloat-32 where the target has it")
+    add(
+        "--kernel",
+        choices=KERNELS,
+        metavar="K",
+        help=f"on sm_90, force one kind of matmul kernel: {', '.join(KERNELS)}",
+    )
     add(
         "--donate",
         type=_positions,
@@ -123,6 +131,7 @@ def request(given: argparse.Namespace) -> "tuple[Source, Options]":
         given.arch,
         given.strict,
         given.tf32,
+        kernel=given.kernel,
     )
     if given.file == "-":
         with open(0, "rb", closefd=False) as stream:

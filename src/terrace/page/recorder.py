@@ -30,14 +30,14 @@ class Recorder(Observer):
         self.kernels: dict[str, Listing] = {}
         self.twins: dict[int, list[int]] = {}
         """Equal layers share the function of the first: a later one's lines, and that one's."""
-        self._groups: dict[int, list[int]] = {}
+        self._groups: dict[int, tuple[int, ...]] = {}
 
     def before(self, step: Step, module: Operation) -> None:
         if step.pass_ is lay_out:
             for group in (g for block in host_blocks(module) for g in recorded_groups(block)):
                 lines = [self.lines.number(op.location) for m in group.members for op in m.walk()]
                 heads = (self.lines.number(member.location) for member in group.members)
-                self._groups.update(dict.fromkeys(heads, lines))
+                self._groups.update(dict.fromkeys(heads, tuple(lines)))
 
     def after(self, step: Step, module: Operation, seconds: float) -> None:
         if step.pass_ is compile_kernels:
@@ -60,16 +60,19 @@ class Recorder(Observer):
         return next(stage.listing.text for stage in reversed(so_far) if stage.listing)
 
     def _pair_equal_groups(self, module: Operation) -> None:
-        """The call that replaces a group has the location of one of its members."""
-        firsts: dict[str, list[int]] = {}
+        """A group's call has a member's location, and follows those that pack its operands."""
+        calls = (
+            (self._groups.get(self.lines.number(c.location)), c) for c in module.find(func.Call)
+        )
+        callees = {group: call.callee for group, call in calls if group}
+        firsts: dict[str, tuple[int, ...]] = {}
         pairs: set[tuple[int, int]] = set()
-        for call in module.find(func.Call):
-            if lines := self._groups.get(self.lines.number(call.location)):
-                first = firsts.setdefault(call.callee, lines)
-                if len(first) == len(lines):
-                    pairs.update(zip(lines, first, strict=True))
-                else:  # They became equal only as they were laid out.
-                    pairs.update((line, twin) for line in set(lines) for twin in set(first))
+        for lines, callee in callees.items():
+            first = firsts.setdefault(callee, lines)
+            if len(first) == len(lines):
+                pairs.update(zip(lines, first, strict=True))
+            else:  # They became equal only as they were laid out.
+                pairs.update((line, twin) for line in set(lines) for twin in set(first))
         for line, twin in sorted(pairs):
             if line != twin:
                 self.twins.setdefault(line, []).append(twin)

@@ -33,8 +33,10 @@ function kernelsView({ code, report }, selection) {
     listing.show(`@${module}`, code[kernel].forms[forms[form]] ?? { text: "" });
     facts.replaceChildren();
     filled(facts, {}, [
-      (resources.get(module) ?? []).map(({ message, fix }) =>
-        html("p", {}, `${message}.`, fix && html("span", { class: "faint" }, ` (${fix})`))),
+      (resources.get(module) ?? []).map(({ message, fix, notes }) => [
+        html("p", {}, `${message}.`, fix && html("span", { class: "faint" }, ` (${fix})`)),
+        notes.map((note) => html("p", { class: "faint" }, note.message)),
+      ]),
       (launches.get(module) ?? []).map(launchFacts),
     ]);
   }

@@ -133,7 +133,8 @@ class Listing {
 
   #jump(index) {
     this.#cursor = index;
-    this.scroller.scrollTop = index * ROW_PIXELS - this.scroller.clientHeight / 4;
+    const above = Math.floor(this.scroller.clientHeight / ROW_PIXELS / 4);
+    this.scroller.scrollTop = (index - above) * ROW_PIXELS;
     this.#draw();
   }
 
