@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from terrace.dialects import nvvm
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.threads import WARP, Condition, Thread, thread_of
@@ -13,6 +15,11 @@ from terrace.ir import Operation
 def nothing(op: Operation) -> Run:
     """Here a store is visible to everything at once, and registers never run out."""
     return lambda _: None
+
+
+@rule("nvvm.elect.sync")
+def elect(op: Operation) -> Run:
+    return lambda frame: np.bool_(thread_of(frame).number % WARP == 0)
 
 
 @rule(nvvm.Barrier)
