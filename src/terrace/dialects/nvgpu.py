@@ -238,8 +238,10 @@ class MBarrierTryWaitParity(Op):
     index: Operand[IndexType]
 
 
-@dialect.op("tma.create.descriptor", effects=Effects.OUTPUT)
+@dialect.op("tma.create.descriptor", effects=Effects.PURE)
 class TmaCreateDescriptor(Op):
+    """A tensor map: where a buffer lies, and the box that each copy moves."""
+
     syntax = (
         "{memref} box[{box}] {attrs} : {memref.type}"
         " -> {short(result, !nvgpu.tensormap.descriptor)}"

@@ -1,8 +1,8 @@
 """The few of NVIDIA's instructions that kernels for sm_90 need, and for which `nvgpu` has no op."""
 
 from terrace.ir import Dialect, Effects, Op, codecs
-from terrace.ir.fields import Operands, OptionalOperand, Prop, of_type, prop
-from terrace.ir.types import I32, IntegerType
+from terrace.ir.fields import Operands, OptionalOperand, Prop, Result, always, of_type, prop
+from terrace.ir.types import I1, I32, IntegerType
 
 dialect = Dialect("nvvm")
 
@@ -76,6 +76,14 @@ class WgmmaWait(Signal):
 
     syntax = "{attrs} {group}"
     group: Prop[int] = prop(codecs.INT64)
+
+
+@dialect.op("elect.sync", effects=Effects.OUTPUT)
+class Elect(Op):
+    """True in one thread of the warp, and in the same one each time."""
+
+    syntax = "{attrs} -> {result.type}"
+    result: Result[IntegerType] = always(I1)
 
 
 @dialect.op("setmaxregister", effects=Effects.OUTPUT)

@@ -6,6 +6,7 @@ func.func @nvvm(%id: i32, %count: i32) {
   nvvm.setmaxregister increase 232
   nvvm.wgmma.wait.group.sync.aligned 1
   nvvm.fence.proxy {kind = #nvvm.proxy_kind<async.shared>, space = #nvvm.shared_space<cta>}
+  %one = nvvm.elect.sync -> i1
   nvvm.barrier
   nvvm.barrier id = %id number_of_threads = %count
   nvvm.cp.async.bulk.commit.group

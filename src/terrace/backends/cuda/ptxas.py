@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,8 +55,10 @@ def assemble(ptx: str, arch: str) -> Cubin:
     def most(what: str) -> int:
         return max(map(int, re.findall(rf"(\d+) {what}", report)), default=0)
 
-    warnings = tuple(line for line in report.splitlines() if re.search(r"warning|\(C75", line))
-    return Cubin(code, most("registers"), most("bytes stack"), most("bytes spill"), warnings)
+    notes = tuple(line for line in report.splitlines() if re.search(r"warning|\(C75", line))
+    for note in (line for line in notes if "(C75" in line):  # Its only sign of serializing wgmma.
+        warnings.warn(f"a kernel will run slowly: {note}", RuntimeWarning, stacklevel=1)
+    return Cubin(code, most("registers"), most("bytes stack"), most("bytes spill"), notes)
 
 
 def _run(tool: Path, ptx: str, arch: str) -> bytes:

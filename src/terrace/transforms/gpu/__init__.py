@@ -17,7 +17,7 @@ from terrace.analysis.provenance import Provenance
 from terrace.analysis.reach import Reach
 from terrace.dialects import func, gpu, linalg, memref, scf, vector
 from terrace.dialects.builtin import Module
-from terrace.errors import Remark
+from terrace.errors import InputError, Remark
 from terrace.ir import Block, Builder, Effects, Operation, Region
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.attributes import DenseArrayAttr
@@ -61,12 +61,16 @@ def map_to_threads(module: Module, options: Options, context: Context) -> None:
     """Run parallel loops and structured ops on buffers as launches for a GPU."""
     if options.chip or not context.gpu:
         context = replace(context, gpu=target.gpu_named(options.chip or "sm_80"))
+    assert context.gpu
+    if context.tuning.kernel in target.KERNELS[1:] and not context.gpu.has_warp_groups:
+        message = f"{context.gpu.arch} cannot run kernels of the kind {context.tuning.kernel}"
+        raise InputError(message, fix="choose the architecture sm_90, or the kind cp-async")
     symbols = SymbolTable(module)
     _copies_as_generics(module, Reach(symbols), context.entry)
     launches.map_loops(symbols, context, device.obstacle, launch_trips)
     for kernels in module.find(gpu.Module):
         launches.map_loops(SymbolTable(kernels), context, device.obstacle, launch_trips)
-    widest = WIDEST_ACCESS if _allocations_are_aligned(module) else 1
+    widest = WIDEST_ACCESS if allocations_are_aligned(module) else 1
     for group in _groups(device.host_ops(module, Reach(symbols))):
         for plan in _plans(group, widest, context):
             _launch(plan, widest, context)
@@ -90,7 +94,7 @@ def _copies_as_generics(module: Module, reach: Reach, entry: str | None) -> None
             op.erase()
 
 
-def _allocations_are_aligned(module: Module) -> bool:
+def allocations_are_aligned(module: Module) -> bool:
     """Whether offset 0 of every buffer is on a 16-byte boundary, as the runtime's own are."""
     outer = (op for op in module.find(func.Func) if op.is_public or op.is_external)
     types = (t for op in outer for t in (*op.function_type.inputs, *op.function_type.results))

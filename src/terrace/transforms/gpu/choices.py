@@ -72,7 +72,7 @@ def tunings(gpu: GpuTarget) -> list[Tuning]:
     plain = [
         each
         for each in _CP_ASYNC
-        if each.tile and (each.stages or 0) * _stage_bytes(Tile(*each.tile)) <= _room(gpu)
+        if each.tile and (each.stages or 0) * _stage_bytes(Tile(*each.tile)) <= room(gpu)
     ]
     if not gpu.has_warp_groups:
         return plain
@@ -86,7 +86,7 @@ def tunings(gpu: GpuTarget) -> list[Tuning]:
     ]
 
 
-def _room(gpu: GpuTarget) -> int:
+def room(gpu: GpuTarget) -> int:
     return gpu.shared_bytes - _RESERVED
 
 
@@ -95,7 +95,7 @@ def _stage_bytes(tile: Tile) -> int:
 
 
 def _fitting_stages(tile: Tile, gpu: GpuTarget) -> int:
-    return min(_room(gpu) // _stage_bytes(tile), _MOST_STAGES)
+    return min(room(gpu) // _stage_bytes(tile), _MOST_STAGES)
 
 
 def _is_legal(tile: tuple[int, int, int]) -> bool:

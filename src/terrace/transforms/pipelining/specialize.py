@@ -63,9 +63,8 @@ def _specialize(launch: gpu.Launch) -> Obstacle | str:
     if op := _out_of_reach(launch):
         return Obstacle(op, "decides what is loaded, and only the consumers can run it")
     for op in (inner for each in body for inner in each.walk()):
-        if op.name.startswith("nvvm.cluster") or (
-            _has_effect(op) and any(v.uses for v in op.values)
-        ):
+        gives = _has_effect(op) and any(value.uses for value in op.values)
+        if isinstance(op, nvvm.ClusterBarrier) or gives:
             return Obstacle(op, "cannot be left out of the producer")
 
     entry.arguments[9].replace_uses(launch.block_x)
@@ -78,7 +77,10 @@ def _specialize(launch: gpu.Launch) -> Obstacle | str:
     for block, action, count in zip(roles, ("decrease", "increase"), counts, strict=False):
         b.inside(block).add(nvvm.SetMaxRegister(action, count))
     first = b.inside(roles[0])
-    producer = build.branch(first, build.is_zero(first, apply(first, Dim(0) - threads, [thread])))
+    warp = apply(first, (Dim(0) - threads) // build.WARP, [thread])
+    first = build.branch(first, build.is_zero(first, warp))
+    # In a thread that is elected, and not compared, ptxas keeps a copy's operands uniform.
+    producer = build.branch(first, first.add(nvvm.Elect()).result)
     producer.copy(body, {})
     _keep_producer(producer.block)
     for op in body:
@@ -100,7 +102,7 @@ def _is_cluster_wait(op: Operation) -> bool:
 def _only_sets_up(ops: Sequence[Operation]) -> bool:
     """Whether more threads could run these to no harm."""
     inner = [each for op in ops for each in op.walk()]
-    allowed = "nvgpu.mbarrier.", "nvgpu.tma.create", "nvgpu.tma.prefetch", "nvvm."
+    allowed = "nvgpu.mbarrier.", "nvgpu.tma.prefetch", "nvvm."
     harmless = all(x.own_effects() is Effects.PURE or x.name.startswith(allowed) for x in inner)
     return harmless and any(op.name == nvgpu.MBarrierInit.name for op in inner)
 
@@ -117,7 +119,7 @@ def _out_of_reach(launch: gpu.Launch) -> Operation | None:
     fills = [op for op in launch.find(scf.If) if PRODUCER in op.attributes]
     pending = [value for op in fills for value in op.captures()]
     for outer in (x for op in fills for x in op.ancestors() if x.enclosing(gpu.Launch)):
-        if not isinstance(outer, scf.For):
+        if not isinstance(outer, scf.For | scf.If):
             return outer
         pending += outer.operands[:3]
     seen = set[AnyValue]()
@@ -131,7 +133,7 @@ def _out_of_reach(launch: gpu.Launch) -> Operation | None:
             pending += owner.operands[:3]
             if (position := value.index - (value.producer is None)) >= 0:
                 pending += owner.inits[position], owner.body.entry.terminator.operands[position]
-        elif not isinstance(owner, nvgpu.Creation | nvgpu.TmaCreateDescriptor):
+        elif not isinstance(owner, nvgpu.Creation):
             if owner.all_effects() not in Effects.PARTIAL or contracts(owner):
                 return owner
             pending += inputs(owner)
@@ -143,7 +145,7 @@ def _keep_producer(block: Block) -> None:
     ops = [inner for each in block for inner in each.walk()]
     fills = [op for op in ops if PRODUCER in op.attributes]
     kept = {op for fill in fills for op in fill.walk()}
-    for op in ops:
+    for op in reversed(ops):
         if op not in kept and _has_effect(op):
             op.erase()
     for fill in fills:

@@ -90,6 +90,12 @@ def bulk_wait(e: Emitter, op: nvvm.BulkWait) -> None:
     e.code.do("cp.async.bulk.wait_group" + ".read" * op.read, op.group)
 
 
+@rule(nvvm.Elect)
+def elect(e: Emitter, op: nvvm.Elect) -> None:
+    e.code.do("elect.sync", f"_|{(chosen := e.code.fresh(1))}", -1)
+    e.bind(op.result, chosen)
+
+
 @rule(nvvm.SetMaxRegister)
 def set_registers(e: Emitter, op: nvvm.SetMaxRegister) -> None:
     e.code.do(f"setmaxnreg.{op.action[:3]}.sync.aligned.u32", op.regCount)
