@@ -190,5 +190,4 @@ def test_the_examples_in_the_manual_run():
     manual = (Path(__file__).parents[1] / "docs" / "python.md").read_text()
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     assert examples
-    for example in examples:
-        exec(example, {})
+    exec("\n".join(examples), {})

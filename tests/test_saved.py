@@ -17,8 +17,10 @@ import pytest
 import terrace
 from terrace import compilation, target
 from terrace.backends import cache
+from terrace.backends.cuda.runtime import bindings
 from terrace.backends.saved import file
 from terrace.cli.main import main
+from terrace.reuse import Saved
 
 FORMAT_1 = Path(__file__).with_name("saved") / "format1.terrace"
 RNG = np.random.default_rng(0)
@@ -316,6 +318,35 @@ def test_the_commands(source, tmp_path, capsys):
     assert Path(path).read_bytes() == before
     os.truncate(path, 1000)
     assert main(["run", path]) == 1 and "truncated" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("local", "arch"), [("sm_90", "sm_86"), ("sm_80", None), (None, "sm_86")])
+def test_an_architecture_that_the_gpu_lacks_is_dropped(local, arch, saved, tmp_path, monkeypatch):
+    keywords = {"target": "cuda", "arch": "sm_86"}
+    path = rewritten(saved, tmp_path / "gpu", lambda found: found["keywords"].update(keywords))
+    monkeypatch.setattr(bindings, "local_gpu", lambda: target.GPUS.get(local))
+    assert Saved(file.payload(path.read_bytes(), "gpu"), "gpu").options({}).arch == arch
+
+
+def test_a_first_load_needs_no_cache_and_no_compiler(saved, tmp_path):
+    script = f"""import sys, terrace
+assert not {{"numpy", "torch"}} & sys.modules.keys()
+from terrace.backends.cpu import jit
+jit.compile_objects = None
+print(terrace.load({str(saved)!r}))
+assert not {{"terrace.road", "terrace.dialects.linalg", "torch"}} & sys.modules.keys()"""
+    environment = os.environ | {"TERRACE_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
+    assert b"@main(tensor<2x96xf32>, index)" in done.stdout and not done.returncode, done.stderr
+
+
+def test_a_large_file_is_checked_to_its_last_byte(saved, tmp_path):
+    payload = saved.read_bytes()[64:] + bytes(17 << 20)
+    (path := tmp_path / "large").write_bytes(file.header([memoryview(payload)]) + payload)
+    check_layer(terrace.load(path))
+    path.write_bytes(path.read_bytes()[:-1] + b"1")
+    with pytest.raises(terrace.InputError, match="checksum"):
+        terrace.load(path)
 
 
 def test_a_file_for_a_gpu_needs_none_to_be_made(source, tmp_path, compiled):

@@ -7,6 +7,7 @@
     program = compilation.link()
 """
 
+import importlib
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -130,9 +131,7 @@ def _in_memory(source: object) -> Module | None:
         verify(source)
         return source.clone()
     if (export := sys.modules.get("torch.export")) and isinstance(source, export.ExportedProgram):
-        from terrace.torch.exported import import_program
-
-        return import_program(source)
+        return importlib.import_module("terrace.torch.exported").import_program(source)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,12 +61,15 @@ class Options:
     def is_for_gpu(self) -> bool:
         return self.target.startswith("cuda")
 
-    def keywords(self, signature: Signature) -> dict[str, Any]:
-        """Those that a saved program keeps, as JSON values."""
-        donate = [p.index for p in signature.parameters if p.is_donated]
-        flags = {"strict": bool(self.strict), "tf32": bool(self.tf32)}
-        given = {name: getattr(self, name) for name in KEYWORDS}
-        return given | flags | {"entry": signature.name, "donate": donate}
+    def keywords(self, entry: str | None, donate: Iterable[int]) -> dict[str, Any]:
+        """Those that a saved program keeps, as JSON values that are spelled in just one way."""
+        return {name: getattr(self, name) for name in KEYWORDS} | {
+            "entry": entry,
+            "donate": [*donate],
+            "arch": None if self.arch == "native" else self.arch,
+            "strict": bool(self.strict),
+            "tf32": bool(self.tf32),
+        }
 
     def origin(self, contents: Contents) -> Origin:
         return Origin(contents, {"threads": self.threads, "externals": dict(self.externals)})
@@ -130,7 +133,7 @@ class Compilation:
         contents = self._contents(image, calls_python=bool(handlers))
         if self.keep and contents and contents.native:
             self.keep(contents)
-        run = Executable(image, self.options.threads, handlers)
+        run = Executable(image, self.options.threads, handlers).run
         return Program(self.signature, "cpu", run, run), contents
 
     def _image(self) -> "tuple[Image, list[Handler]]":
@@ -177,7 +180,8 @@ class Compilation:
         elif self.context.gpu:
             values = (op.properties.get("initial_value") for op in self.module.body.entry)
             source = source.sharing([v.array() for v in values if isinstance(v, Elements)])
-        keywords = self.options.keywords(self.signature)
+        donated = [p.index for p in self.signature.parameters if p.is_donated]
+        keywords = self.options.keywords(self.signature.name, donated)
         return Contents(keywords, [*self.options.externals], source, native)
 
 

@@ -48,15 +48,15 @@ class Program:
         outputs = None if out is None else Outputs(self.signature, out)
         arrays, copies = self.signature.bind(arguments)
         try:
-            if outputs and self._run_into:
-                written = [copy.original for copy in copies]
-                results = self._run_into(arrays, outputs.offers([*arrays, *written]))
-            else:
+            if outputs is None or self._run_into is None:
                 results = self._run(arrays)
+            else:
+                read = [*arrays, *(copy.original for copy in copies)]
+                results = self._run_into(arrays, outputs.offers(read))
         finally:
             for copy in copies:
                 copy.write_back()
-        if outputs:
+        if outputs is not None:
             results = outputs.fill(results)
         return results[0] if len(results) == 1 else tuple(results)
 

@@ -50,7 +50,7 @@ class Saved:
         chosen = {name: value for name, value in given.items() if value is not None}
         saved = Options(**self._contents.keywords)
         asked = replace(saved, target=chosen.get("target", saved.target), kernel=None)
-        if asked.is_for_gpu != saved.is_for_gpu or (saved.target == "cpu" and not _can_run(saved)):
+        if asked.is_for_gpu != saved.is_for_gpu or not _can_run(asked):
             saved = replace(asked, arch=None)
         options = replace(saved, **chosen)
         if missing := [name for name in self._contents.externals if name not in options.externals]:
@@ -82,14 +82,13 @@ class Saved:
 
         with reading(self._name):
             native = stored.restore(self._reader, self._contents.source.file, options.donate)
-            run = Executable(native.image, options.threads)
+            run = Executable(native.image, options.threads).run
         program = Program(native.signature, "cpu", run, run)
         program.origin = options.origin(self._contents._replace(native=native))
         return program
 
     def _suits(self, options: Options) -> bool:
-        asked = {name: getattr(options, name) for name in self._contents.keywords}
-        is_same = asked | {"donate": [*options.donate]} == self._contents.keywords
+        is_same = options.keywords(options.entry, options.donate) == self._contents.keywords
         if not is_same or options.target != "cpu" or options.externals or not _can_run(options):
             return False
 
@@ -100,6 +99,16 @@ class Saved:
 
 
 def _can_run(options: Options) -> bool:
-    """A later release may have saved an architecture that this one does not know."""
-    is_known = options.arch in (None, "native", *targets.PRESETS)
-    return is_known and _cpu(options).runs_on(targets.host())
+    """Whether this machine has the architecture, which a later release may have named."""
+    if options.arch is None:
+        return True
+    if not options.is_for_gpu:
+        is_known = options.arch in ("native", *targets.PRESETS)
+        return is_known and _cpu(options).runs_on(targets.host())
+    if (gpu := targets.GPUS.get(options.arch)) is None or options.target != "cuda":
+        return gpu is not None
+
+    from terrace.backends.cuda.runtime.bindings import local_gpu
+
+    local = local_gpu() or gpu
+    return gpu.arch <= local.arch and gpu.shared_bytes <= local.shared_bytes

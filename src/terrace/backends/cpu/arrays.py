@@ -35,17 +35,13 @@ class Reader:
     def __init__(self, type: Type) -> None:
         self.words, self._dimensions = description_words(type), dimensions(type)
         self.dtype = dtype_of(element_type(type))
-        self._shape = None if self._dimensions else ()
-        if isinstance(type, MemRefType) and type.is_static:
-            self._shape = type.shape
         self._is_strided = not isinstance(type, MemRefType) or type.layout is not None
         self._is_foreign = self.dtype.kind == "V"  # The array interface cannot name bf16.
         self._typestr = "<u2" if self._is_foreign else self.dtype.str
 
     def shaped(self, words: Sequence[int], start: int, array: NDArray[Any]) -> NDArray[Any]:
         """`array`, which has the value's elements in order, in the value's shape."""
-        if (shape := self._shape) is None:
-            shape = tuple(words[start + 2 : start + 2 + words[start + 1]])
+        shape = tuple(words[start + 2 : start + 2 + words[start + 1]])
         return array if array.shape == shape else array.reshape(shape)
 
     def array(self, words: Sequence[int], start: int, owner: object = None) -> NDArray[Any]:

@@ -2,6 +2,8 @@
 
 import array
 import ctypes
+import math
+import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 Array = NDArray[Any]
 
-_SMALL_BYTES = 1024
+_SMALL_BYTES = 4096
 """NumPy allocates and frees a result up to this size several times faster than we hand one over."""
 
 
@@ -44,20 +46,23 @@ class Executable:
         self._dispatcher = _dispatcher(handlers) if handlers else None
         callback = self._dispatcher.address if self._dispatcher else 0
         head = 0, 0, self.threads, callback, table.ctypes.data  # As `CallWord` numbers them.
-        inputs, self._first = image.type.inputs, len(head)
+        inputs = image.type.inputs
         self._unranked = [i for i, t in enumerate(inputs) if isinstance(t, UnrankedMemRefType)]
+        self._put_arguments = struct.Struct(f"{len(inputs)}q").pack_into
+        self._first_byte = 8 * len(head)
+        self._blank = array.array("q", [*head, *[0] * len(inputs)])
         self._readers: list[tuple[Reader, int]] = []
         self._small: list[tuple[int, tuple[int, ...], np.dtype[Any]]] = []
-        count = len(head) + len(inputs)
         for type in image.type.results:
-            self._readers.append((reader := Reader(type), count))
+            reader, start = Reader(type), len(self._blank)
+            self._readers.append((reader, start))
+            self._blank.extend([0] * (1 + reader.words))
             # An external function may count on the alignment of an allocation.
             if not handlers and (shape := _small_shape(type, reader.dtype)) is not None:
-                self._small.append((count, shape, reader.dtype))
-            count += 1 + reader.words
-        self._blank = array.array("q", [*head, *[0] * (count - len(head))])
+                self._small.append((start, shape, reader.dtype))
+                self._blank[start + 1] = math.prod(shape) * reader.dtype.itemsize
 
-    def __call__(self, arguments: list[Array], offers: Sequence[Array | None] = ()) -> list[Array]:
+    def run(self, arguments: list[Array], offers: Sequence[Array | None] = ()) -> list[Array]:
         """`offers` has an array, or None, for each result. One that was used is returned.
 
         They are row-major and writable, and share no memory with each other or with an argument.
@@ -71,35 +76,32 @@ class Executable:
                     "give the argument's type a rank",
                 )
         words = self._blank[:]
+        self._put_arguments(words, self._first_byte, *map(id, arguments))
         offered: dict[int, Array] = {}
-        for position, argument in enumerate(arguments, self._first):
-            words[position] = id(argument)
         for start, shape, dtype in self._small:
-            offered[start] = np.empty(shape, dtype)
+            offered[start] = offer = np.empty(shape, dtype)
+            words[start] = id(offer)
         if offers:
-            pairs = zip(self._readers, offers, strict=True)
-            offered |= {start: offer for (_, start), offer in pairs if offer is not None}
-        for start, offer in offered.items():
-            words[start], words[start + 1] = id(offer), offer.nbytes
+            for (_, start), offer in zip(self._readers, offers, strict=True):
+                if offer is not None:
+                    offered[start], words[start], words[start + 1] = offer, id(offer), offer.nbytes
         call = words.buffer_info()[0]
         if self._dispatcher is None:
-            return self._results(self._enter(call), words, arguments, offered)
-        with self._dispatcher.serving(call) as session:
-            status = self._enter(call)
+            status: int = self._enter(call)
+        else:
+            # `session` outlives this block, and with it the arrays in which a result may lie.
+            with self._dispatcher.serving(call) as session:
+                status = self._enter(call)
             if session.failure:
                 raise session.failure
-            return self._results(status, words, arguments, offered)
-
-    def _results(
-        self, status: int, words: Sequence[int], arguments: list[Array], offered: dict[int, Array]
-    ) -> list[Array]:
         if status:
             raise ExecutionError(*self._faults[status - 1])
         results: list[Array] = []
         owners: dict[int, Allocation] = {}
         for reader, start in self._readers:
             if (header := words[start]) == TAKEN:
-                results.append(reader.shaped(words, start + 1, offered[start]))
+                offer = offered[start]
+                results.append(reader.shaped(words, start + 1, offer) if offers else offer)
                 continue
             if not header:
                 results.append(_borrowed(reader, words, start + 1, [*arguments, *offered.values()]))
@@ -108,6 +110,8 @@ class Executable:
                 owners[header] = Allocation(header, self._recycle)
             results.append(reader.array(words, start + 1, owners[header]))
         return results
+
+    __call__ = run  # Calling the method by name is quicker.
 
 
 def _dispatcher(handlers: "Sequence[Handler]") -> "Dispatcher":

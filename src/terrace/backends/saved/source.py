@@ -16,7 +16,7 @@ from terrace.backends.saved.weights import Weight, shared
 from terrace.dialects.builtin import Module
 from terrace.errors import Location, Source, excerpts
 from terrace.ir import Operation
-from terrace.ir.attributes import Attribute, Blob, DenseElements, ResourceElements
+from terrace.ir.attributes import Attribute, Blob, DenseElements, Elements, ResourceElements
 from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.verifier import verify
@@ -95,11 +95,13 @@ class _Printer(Printer):
         return f'{text} loc("{self.numbers.setdefault(op.location, len(self.numbers))}")'
 
     def untyped(self, attribute: Attribute) -> str:
-        is_held = isinstance(attribute, DenseElements) and attribute is self._constant
-        if is_held and attribute.data.size > _LONGEST_LIST:
-            if attribute not in self._resources:
-                data = as_block(np.ascontiguousarray(attribute.data))
-                blob = Blob(f"{_DENSE}{len(self._resources)}", data)
-                self._resources[attribute] = ResourceElements(attribute.type, blob)
-            attribute = self._resources[attribute]
+        if isinstance(attribute, DenseElements) and attribute is self._constant:
+            attribute = self._resource(attribute)
         return super().untyped(attribute)
+
+    def _resource(self, dense: DenseElements) -> Elements:
+        if dense.data.size > _LONGEST_LIST and dense not in self._resources:
+            data = as_block(np.ascontiguousarray(dense.data))
+            blob = Blob(f"{_DENSE}{len(self._resources)}", data)
+            self._resources[dense] = ResourceElements(dense.type, blob)
+        return self._resources.get(dense, dense)
