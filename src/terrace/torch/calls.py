@@ -190,13 +190,14 @@ def product(node: Node, arguments: dict[str, Any]) -> Call | str:
 
 @_plan("flip constant_pad_nd")
 def movement(node: Node, arguments: dict[str, Any]) -> Call | str:
+    dtype = nodes.dtype(node)
     if arguments.get("dims"):
         arguments["dims"] = [dim % max(nodes.rank(node), 1) for dim in arguments["dims"]]
-    if not isinstance(arguments.get("value", 0), Node) and "value" in arguments:
+    if isinstance(fill := arguments.get("value"), int | float):
         arguments["value"] = (
-            torch.tensor(arguments["value"], dtype=torch.float64).item()
-            if nodes.dtype(node).is_floating_point
-            else int(arguments["value"])
+            float(fill)
+            if dtype.is_floating_point
+            else int(bool(fill) if dtype is torch.bool else fill)
         )
     return _with_tensors_as(node, arguments, _wide(nodes.dtype(node)))
 
@@ -234,10 +235,7 @@ def pooling(node: Node, arguments: dict[str, Any]) -> Call | str:
     name, dtype = nodes.op_name(node.target), nodes.tensors(node)[0].dtype
     if not dtype.is_floating_point:
         return f"on {dtype}"
-    if (
-        any(nodes.is_item(user) and user.args[1] and user.users for user in node.users)
-        and len(nodes.tensors(node)) > 1
-    ):
+    if "indices" in name and nodes.uses_result(node, 1):
         return "with indices"
     arguments = _for_each_dimension(arguments, 2 if "2d" in name else 3)
     call = _with_tensors_as(node, arguments, _wide(dtype))

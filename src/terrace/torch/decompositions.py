@@ -27,6 +27,7 @@ _BORROWED = """
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d _upsample_nearest_exact1d
+    all aminmax bucketize dist frac softplus std std_mean addr
     _upsample_nearest_exact2d _upsample_nearest_exact3d
 """
 """The ops outside PyTorch's core set of decompositions for which we take PyTorch's too."""
@@ -37,8 +38,8 @@ _OWN: dict[Any, Decomposition] = {}
 @functools.cache
 def table() -> dict[Any, Decomposition]:
     def is_wanted(op: Any) -> bool:
-        # Decomposed, a random op would draw other numbers. Attention draws none without dropout.
-        is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op)
+        # Decomposed, a random op would draw other numbers.
+        is_random = torch.Tag.nondeterministic_seeded in op.tags and not internals.is_composite(op)
         return not is_random and not is_supported(op)
 
     found = internals.decompositions([getattr(aten, name) for name in _BORROWED.split()])
@@ -61,10 +62,6 @@ def _is_real(*operands: Any) -> bool:
 
 def _wide(x: Tensor) -> Tensor:
     return x.to(scalars.widened(x.dtype))
-
-
-def _real(x: Tensor) -> Tensor:
-    return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
 
 @_decomposes(aten.split_with_sizes.default)
@@ -115,19 +112,33 @@ def sign(x: Tensor) -> Tensor:
     return x.clone() if x.dtype is torch.bool else (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
-@_decomposes(aten.trunc.default)
-def trunc(x: Tensor) -> Tensor:
-    return torch.where(x < 0, x.ceil(), x.floor()) if x.is_floating_point() else x.clone()
+@_decomposes(aten.signbit.default)
+def signbit(x: Tensor) -> Tensor:
+    return (torch.ones_like(x).copysign(x) if x.is_floating_point() else x) < 0
 
 
-@_decomposes(aten.floor.default, aten.ceil.default, aten.round.default)
+@_decomposes(aten.hypot.default)
+def hypot(x: Tensor, y: Tensor) -> Any:
+    """In float64, where no square of a narrower float overflows."""
+    if (dtype := torch.result_type(x, y)) not in (torch.float32, *scalars.HALVES):
+        return NotImplemented
+    length = (x.double().square() + y.double().square()).sqrt()
+    return torch.where(x.isinf() | y.isinf(), math.inf, length).to(dtype)
+
+
+@_decomposes(aten.fmax.default)
+def fmax(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where((x > y) | (y != y), x, y)
+
+
+@_decomposes(aten.fmin.default)
+def fmin(x: Tensor, y: Tensor) -> Tensor:
+    return torch.where((x < y) | (y != y), x, y)
+
+
+@_decomposes(aten.floor.default, aten.ceil.default, aten.round.default, aten.trunc.default)
 def round_integers(x: Tensor) -> Any:
     return NotImplemented if x.is_floating_point() else x.clone()
-
-
-@_decomposes(aten.exp2.default)
-def exp2(x: Tensor) -> Any:
-    return torch.pow(2.0, _real(x)) if _is_real(x) else NotImplemented
 
 
 @_decomposes(aten.pow.Tensor_Scalar)

@@ -127,7 +127,7 @@ def index_put(
             at[dim] = from_start(b, as_index(b, found), extents[dim])
         if by_element:
             new, where = _element(b, updates, counters), [at[dim] for dim in sorted(at)]
-            return [_insert(b, new, carried[0], where, dtype if accumulate else None)]
+            return [_insert(b, new, carried[0], where, "sum" if accumulate else None, dtype)]
         shape = static_part(sizes[loop] for loop in selection.kept.values())
         part = b.add(tensor.ExtractSlice.of(updates, _box(point, sizes), shape)).result
         return [b.add(tensor.InsertSlice(part, carried[0], *_box(at, extents).fields())).result]
@@ -135,19 +135,40 @@ def index_put(
     return nest(f.b, [sizes[loop] for loop in loops], [f.tensor(x)], write)[0]
 
 
-@rule("scatter.src scatter.value scatter_add", unless=_scalars)
-def scatter(f: Function, node: Node, x: Node, dim: int, indices: Node, values: Any) -> AnyValue:
+def _combination(node: Node) -> str | None:
+    if nodes.op_name(node.target) == "aten.scatter_add":
+        return "sum"
+    how = nodes.arguments(node).get("reduce")
+    return how and {"add": "sum", "multiply": "prod"}.get(how, how)
+
+
+def _means(node: Node, *arguments: Any) -> str | None:
+    return "for a mean" if _combination(node) == "mean" else _scalars(node, *arguments)
+
+
+@rule(
+    "scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_add scatter_reduce.two",
+    unless=_means,
+)
+def scatter(
+    f: Function, node: Node, x: Node, dim: int, indices: Node, values: Any, *_: Any
+) -> AnyValue:
     if 0 in nodes.shape(indices):
         return f.tensor(x)
-    dtype, adds = nodes.dtype(x), nodes.op_name(node.target) == "aten.scatter_add"
-    updates = f.operand(values, dtype)
+    dtype = nodes.dtype(x)
 
-    def write(b: Builder, point: list[AnyValue], carried: Values) -> Values:
-        where = list(point)
-        where[dim] = as_index(b, _element(b, f.tensor(indices), point))
-        return [_insert(b, _element(b, updates, point), carried[0], where, dtype if adds else None)]
+    def scattered(into: AnyValue, updates: AnyValue, how: str | None) -> AnyValue:
+        def write(b: Builder, point: list[AnyValue], carried: Values) -> Values:
+            where = list(point)
+            where[dim] = as_index(b, _element(b, f.tensor(indices), point))
+            return [_insert(b, _element(b, updates, point), carried[0], where, how, dtype)]
 
-    return nest(f.b, f.sizes(indices), [f.tensor(x)], write)[0]
+        return nest(f.b, f.sizes(indices), [into], write)[0]
+
+    start, how = f.tensor(x), _combination(node)
+    if how and not nodes.arguments(node).get("include_self", True):
+        start = scattered(start, f.operand(scalars.neutral(how, dtype), dtype), None)
+    return scattered(start, f.operand(values, dtype), how)
 
 
 def _element(b: Builder, value: AnyValue, point: Values) -> AnyValue:
@@ -159,10 +180,10 @@ def _element(b: Builder, value: AnyValue, point: Values) -> AnyValue:
 
 
 def _insert(
-    b: Builder, new: AnyValue, into: AnyValue, at: Values, adding: torch.dtype | None
+    b: Builder, new: AnyValue, into: AnyValue, at: Values, how: str | None, dtype: torch.dtype
 ) -> AnyValue:
-    if adding is not None:
-        new = scalars.add(b, b.add(tensor.Extract(into, at)).result, new, adding)
+    if how is not None:
+        new = scalars.combine(b, how, b.add(tensor.Extract(into, at)).result, new, dtype)
     return b.add(tensor.Insert(new, into, at)).result
 
 

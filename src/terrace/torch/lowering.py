@@ -10,7 +10,7 @@ from terrace.dialects import arith, func, tensor
 from terrace.errors import Location
 from terrace.ir import AnyValue, Value
 from terrace.ir.types import I64, INDEX
-from terrace.torch import indexing, nodes, reductions, scalars, shapes, torch_mlir
+from terrace.torch import arithmetic, compound, indexing, nodes, scalars, shapes, torch_mlir
 from terrace.torch.calls import CALLS, Call
 from terrace.torch.function import Function
 from terrace.torch.nodes import ELEMENTS, Expr
@@ -18,7 +18,7 @@ from terrace.torch.rules import RULES, rule
 from terrace.transforms.decompose.building import Values
 from terrace.transforms.structured import build
 
-__all__ = ["Lowering", "indexing", "is_supported", "reductions", "shapes"]
+__all__ = ["Lowering", "arithmetic", "compound", "indexing", "is_supported", "shapes"]
 
 
 def is_supported(op: object) -> bool:
@@ -113,10 +113,11 @@ def _gives_nothing(node: Node) -> bool:
 def _plan(node: Node) -> Call | str | None:
     """A call of torch-mlir, None for a rule of our own, or the reason why there is neither."""
     name, op = nodes.op_name(node.target), node.target
-    if torch.Tag.nondeterministic_seeded in getattr(op, "tags", ()):
-        return "it draws from PyTorch's random numbers"
     if not is_supported(op):
-        return "terrace has no lowering for it"
+        is_random = torch.Tag.nondeterministic_seeded in getattr(op, "tags", ())
+        return (
+            "it draws PyTorch's random numbers" if is_random else "terrace has no lowering for it"
+        )
     found = _objection(node)
     if found is None and not _gives_nothing(node):
         arguments = nodes.arguments(node)

@@ -59,6 +59,15 @@ def is_item(node: Node) -> bool:
     return node.target is operator.getitem
 
 
+def uses_result(node: Node, position: int) -> bool:
+    return any(is_item(user) and user.args[1] == position and user.users for user in node.users)
+
+
+def is_view(node: Node) -> bool:
+    """Whether a node's result is its first operand's memory."""
+    return getattr(node.target, "is_view", False) or op_name(node.target) == "aten._unsafe_view"
+
+
 def dtype(node: Node) -> torch.dtype:
     return value(node).dtype
 
@@ -88,6 +97,33 @@ def static_shape(tensor: Node | torch.Tensor) -> tuple[int, ...]:
 
 def tensor_type(node: Node) -> RankedTensorType:
     return RankedTensorType(static_shape(node), ELEMENTS[dtype(node)])
+
+
+def _example(number: Any) -> int:
+    """The number in the call that was traced. One that depends on data counts as large."""
+    hint = number if isinstance(number, int) else number.node.hint
+    return 1 << 20 if hint is None else hint
+
+
+def order(tensor: Node | torch.Tensor) -> list[int]:
+    """The dimensions as they lie in memory, outermost first."""
+    strides = (value(tensor) if isinstance(tensor, Node) else tensor).stride()
+    dims = list(range(len(strides)))
+    places = [dim for dim in dims if shape(tensor)[dim] != 1 and _example(strides[dim])]
+    for place, dim in zip(places, sorted(places, key=lambda d: -_example(strides[d])), strict=True):
+        dims[place] = dim
+    return dims
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether the elements fill their memory from its start, each once."""
+    count = 1
+    for dim in reversed(order(tensor)):
+        size = _example(tensor.shape[dim])
+        if size != 1 and _example(tensor.stride(dim)) != count:
+            return False
+        count *= size
+    return _example(tensor.storage_offset()) == 0
 
 
 def schema(op: object) -> Any:

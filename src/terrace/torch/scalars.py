@@ -15,6 +15,12 @@ from terrace.transforms.decompose.building import binary
 
 HALVES = torch.float16, torch.bfloat16
 
+_COMBINERS = {  # For floats, signed integers and unsigned ones.
+    "sum": (arith.AddF, arith.AddI, arith.AddI),
+    "prod": (arith.MulF, arith.MulI, arith.MulI),
+    "amax": (arith.MaximumF, arith.MaxSI, arith.MaxUI),
+    "amin": (arith.MinimumF, arith.MinSI, arith.MinUI),
+}
 _COMPARISONS = {
     "Equality": "eq",
     "Unequality": "ne",
@@ -91,9 +97,23 @@ def compare(b: Builder, relation: str, x: AnyValue, y: AnyValue, dtype: torch.dt
     return b.add(arith.CmpI(sign + relation, x, y)).result
 
 
-def add(b: Builder, x: AnyValue, y: AnyValue, dtype: torch.dtype) -> AnyValue:
-    kind = arith.AddF if dtype.is_floating_point else arith.AddI
-    return binary(b, arith.OrI if dtype is torch.bool else kind, x, y)
+def combine(b: Builder, how: str, x: AnyValue, y: AnyValue, dtype: torch.dtype) -> AnyValue:
+    """`how` is one of sum, prod, amax and amin. The last two keep a NaN."""
+    if dtype is torch.bool:
+        return binary(b, arith.OrI if how in ("sum", "amax") else arith.AndI, x, y)
+    column = 0 if dtype.is_floating_point else 1 if dtype.is_signed else 2
+    return binary(b, _COMBINERS[how][column], x, y)
+
+
+def neutral(how: str, dtype: torch.dtype) -> float:
+    """The number that `combine` starts from."""
+    if how in ("sum", "prod"):
+        return int(how == "prod")
+    if dtype.is_floating_point:
+        return float("-inf" if how == "amax" else "inf")
+    if dtype is torch.bool:
+        return how == "amin"
+    return torch.iinfo(dtype).min if how == "amax" else torch.iinfo(dtype).max
 
 
 def symbols(expr: Expr) -> list[Expr]:

@@ -58,9 +58,8 @@ def arange(f: Function, node: Node, start: Any, _end: Any, step: Any, *_: Any) -
 
     def element(b: Builder, _: Values) -> AnyValue:
         i = b.add(arith.IndexCast(b.add(linalg.LoopIndex(0)).result, I64)).result
-        times = arith.MulF if dtype.is_floating_point else arith.MulI
-        offset = binary(b, times, scalars.convert(b, i, torch.int64, wide), stride)
-        return scalars.convert(b, scalars.add(b, first, offset, wide), wide, dtype)
+        offset = scalars.combine(b, "prod", scalars.convert(b, i, torch.int64, wide), stride, wide)
+        return scalars.convert(b, scalars.combine(b, "sum", first, offset, wide), wide, dtype)
 
     return f.generate(f.sizes(node), ELEMENTS[dtype], [], element)
 

@@ -106,7 +106,7 @@ def lower(requests: Iterable[str]) -> dict[str, func.Func | str]:
 
 
 def _answer(text: str) -> str:
-    tool, version = _installed()
+    tool, version = installed()
     key = cache.key("torch-mlir", version, text)
     if (found := cache.default().get(key)) is not None:
         return found.decode()
@@ -135,7 +135,8 @@ def _read(answer: str) -> func.Func | str:
 
 
 @functools.cache
-def _installed() -> tuple[str, str]:
+def installed() -> tuple[str, str]:
+    """The tool's path and version."""
     try:
         package = importlib.metadata.distribution("torch-mlir")
     except importlib.metadata.PackageNotFoundError:
