@@ -15,6 +15,16 @@ expect.set_options(timeout=30_000)
 VIEWS = "passes", "memory", "copies", "pipelines", "kernels", "decisions"
 LIT = '.row[aria-selected="true"]'
 OPEN = ".shelf .pane:not(.folded)"
+MATMUL = """!in = tensor<512x512xf16>
+!out = tensor<512x512xf32>
+func.func @main(%a: !in, %b: !in) -> !out {
+  %zero = arith.constant 0.0 : f32
+  %e = tensor.empty() : !out
+  %z = linalg.fill ins(%zero : f32) outs(%e : !out) -> !out
+  %c = linalg.matmul ins(%a, %b : !in, !in) outs(%z : !out) -> !out
+  return %c : !out
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -120,15 +130,19 @@ def test_a_copy_shows_its_reason_and_its_fix(visit, cpu):
         expect(tab.locator(".card")).to_contain_text(text)
 
 
-def test_a_pipelined_loop_is_a_grid_of_stages_and_trips(visit, tmp_path):
-    page = pages.written(tmp_path, pages.LAYERS, "--target", "cuda", "--arch", "sm_80")
+@pytest.mark.parametrize(
+    ("arch", "load"), [("sm_80", "device_async_copy"), ("sm_90", "tma.async.load")]
+)
+def test_a_pipelined_loop_is_a_grid_of_stages_and_trips(visit, tmp_path, arch, load):
+    page = pages.written(tmp_path, MATMUL, "--target", "cuda", "--arch", arch)
     stages = pages.data_of(page)["report"]["decisions"]["pipelining"][0]["stages"]
-    rows = visit(page, "#pipelines").locator(".schedule").first.locator("tbody tr")
+    tab = visit(page, "#pipelines")
+    rows = tab.locator(".schedule tbody tr")
     expect(rows).to_have_count(stages)
     for stage, row in enumerate(rows.all()):
         assert row.locator("td").all_inner_texts()[: stage + 2] == [""] * stage + ["0", "1"]
-    expect(rows.first).to_contain_text("nvgpu.device_async_copy")
-    expect(rows.last).to_contain_text("vector.contract")
+    expect(tab.locator(".ops dd").first).to_contain_text(load)
+    expect(tab.locator(".ops dd").last).to_contain_text("vector.contract")
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])

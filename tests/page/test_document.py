@@ -3,6 +3,7 @@ import re
 import pages
 import pytest
 
+import terrace
 from terrace.cli.main import main
 
 
@@ -66,6 +67,15 @@ def test_a_program_adds_nothing_to_the_markup(page, tmp_path):
     data = pages.data_of(other)
     assert data["report"]["entry"] == pages.MARKUP
     assert ".entry" in data["code"][0]["forms"]["PTX"]["text"]
+
+
+def test_a_saved_program_shows_the_source_lines_that_it_kept(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    terrace.compile(terrace.parse(pages.LAYERS), target="reference").save("p.terrace")
+    assert main(["explain", "p.terrace", "--html", "p.html"]) == 0
+    data = pages.data_of(tmp_path / "p.html")
+    assert "%u = tensor.insert" in from_line(data["source"], pages.INSERT)
+    assert "tensor.insert" in from_line(data["stages"][0]["listing"], pages.INSERT)
 
 
 def test_after_prints_the_ir_even_of_a_pass_that_changed_nothing(tmp_path, capsys):

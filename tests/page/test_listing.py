@@ -26,7 +26,7 @@ func.func @main(%x: tensor<4xf32>, %c: i1, %m: vector<4xi1>, %v: vector<4xf32>)
 
 def parsed(text):
     module = terrace.parse(text)
-    return module, SourceLines(module.location.source)
+    return module, SourceLines(module)
 
 
 def test_each_printed_line_has_the_source_line_of_its_op():

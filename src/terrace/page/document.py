@@ -26,7 +26,7 @@ def contents(compilation: Compilation, recorder: Recorder, report: Data) -> Data
     code = _ptx(compilation) if context.gpu else _native_code(compilation)
     return {
         "release": VERSION,
-        "file": recorder.lines.source.name,
+        "file": recorder.lines.name,
         "target": f"cuda {context.gpu.arch}" if context.gpu else f"cpu {context.target.cpu}",
         "source": _listed(recorder.lines.listing(recorder.extents)),
         "extents": {first: last for first, last in recorder.extents.items() if last > first},

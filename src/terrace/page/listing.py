@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from terrace.dialects import func
-from terrace.errors import Location, Source
+from terrace.errors import Location
 from terrace.ir import Operation, Trait
 from terrace.ir.attributes import Attribute, DenseElements
 from terrace.ir.syntax.printer import Printer
@@ -24,14 +24,26 @@ class Listing(NamedTuple):
 class SourceLines:
     """The lines of the file that a module was parsed from."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
-        self._ends = [found.start() for found in re.finditer("\n", source.text)]
+    def __init__(self, module: Operation) -> None:
+        sources = list(dict.fromkeys(s for op in module.walk() if (s := op.location.source)))
+        self.name = sources[0].name if sources else "<module>"
+        self._ends = {
+            source: [found.start() for found in re.finditer("\n", source.text)]
+            for source in sources
+            if source.name == self.name
+        }
+        """A saved program has a source for each op, which is only a part of its line."""
 
     def number(self, location: Location) -> int:
-        if location.source is not self.source:
+        if (source := location.source) is None or source not in self._ends:
             return 0
-        return bisect.bisect_left(self._ends, location.offset) + 1
+        return source.first_line + bisect.bisect_left(self._ends[source], location.offset)
+
+    def _lines(self) -> list[str]:
+        known: dict[int, str] = {}
+        for source in reversed(self._ends):
+            known.update(enumerate(source.text.removesuffix("\n").split("\n"), source.first_line))
+        return [known.get(number, "") for number in range(1, max(known, default=1) + 1)]
 
     def extents(self, module: Operation) -> dict[int, int]:
         """For each line that starts an op, the last line that starts one in its regions.
@@ -51,7 +63,7 @@ class SourceLines:
 
     def listing(self, starts: dict[int, int]) -> Listing:
         """The source. A line that continues an op, as a block's label does, is that op's."""
-        lines = self.source.text.removesuffix("\n").split("\n")
+        lines = self._lines()
         origins: list[int] = []
         opened: list[int] = []
         current = 0

@@ -22,8 +22,7 @@ class Stage(NamedTuple):
 class Recorder(Observer):
     def __init__(self, module: Operation) -> None:
         """`module` is as the parser left it."""
-        assert module.location.source
-        self.lines = SourceLines(module.location.source)
+        self.lines = SourceLines(module)
         self.extents = self.lines.extents(module)
         self._latest = listing(module, self.lines)
         self.stages = [Stage("parse", "The program as it was read.", self._latest)]

@@ -31,9 +31,11 @@ function fate({ stages }, selection) {
 function viewsOf({ stages, code, report }) {
   const loops = (report.decisions.pipelining ?? []).filter(isPipelined);
   const decisions = otherDecisions(report).flatMap(([, remarks]) => remarks);
+  const { peak_bytes = 0, dynamic_allocations } = report.memory ?? {};
+  const peak = dynamic_allocations ? "dynamic" : amount(peak_bytes);
   return [
     { name: "Passes", build: passesView, badge: stages.length - 1 },
-    { name: "Memory", build: memoryView, badge: amount(report.memory?.peak_bytes ?? 0) },
+    { name: "Memory", build: memoryView, badge: peak },
     { name: "Copies", build: copiesView, badge: report.copies.length },
     { name: "Pipelines", build: pipelinesView, badge: loops.length },
     { name: "Kernels", build: kernelsView, badge: code.length },

@@ -86,7 +86,7 @@ function memoryView({ report: { memory } }, selection) {
     html("p", { class: "faint" },
       "The program runs from left to right. Arguments, constants, a kernel's scratch and buffers ",
       "of dynamic size are not in the sums."),
-    usage,
+    memory.peak_bytes > 0 && usage,
     arena,
     html("h2", { class: "legend" }, "Lifetimes",
       key("arena", "arena"), key("result", "result"), key("heap", "heap"),

@@ -64,16 +64,12 @@ function scheduleGrid({ stages, schedule }) {
   const heading = (text, columns) => html("th", { colspan: columns, scope: "colgroup" }, text);
 
   function row(stage) {
-    const names = schedule.filter((each) => each.stage === stage).map(({ op }) => op.split("= ").at(-1));
-    const ops = [...grouped(names, (name) => name)].map(([name, { length }]) =>
-      html("code", { class: name.startsWith("arith.") ? "faint" : "" },
-        length > 1 ? `${name} ×${length}` : name));
     return html("tr", {},
       html("th", { scope: "row" }, `stage ${stage}`),
       opening.map((step) => trip(step - stage, step - stage, step >= stage)),
       html("td", { class: "faint" }, "⋯"),
       closing.map((step) => trip(step - stage, fromEnd(step - stage), step < stage)),
-      html("td", { class: "ops" }, ops.length ? ops : html("span", { class: "faint" }, "in flight")),
+      html("td", { class: "faint" }, !schedule.some((each) => each.stage === stage) && "in flight"),
     );
   }
 
@@ -89,12 +85,26 @@ function scheduleGrid({ stages, schedule }) {
   ));
 }
 
+function stageOps({ schedule }) {
+  const tally = ([name, { length }]) =>
+    html("code", { class: name.startsWith("arith.") ? "faint" : "" },
+      length > 1 ? `${name} ×${length}` : name);
+  const stages = [...grouped(schedule, (row) => row.stage)].sort(([a], [b]) => a - b);
+  return html("dl", { class: "ops" }, stages.map(([stage, rows]) => [
+    html("dt", {}, `stage ${stage}`),
+    html("dd", {}, [...grouped(rows, ({ op }) => op.split("= ").at(-1))].map(tally)),
+  ]));
+}
+
 function pipelinesView({ code, report: { decisions } }, selection) {
   const remarks = decisions.pipelining ?? [];
   if (!remarks.length) return nothing("No loop was a candidate for pipelining or prefetching.");
   const kernelOf = ({ place }) => code.find(({ forms }) => forms.MLIR.origins.includes(place?.line));
   const grid = (remark) =>
-    card(remark, selection, { label: kernelOf(remark)?.module, body: scheduleGrid(remark) });
+    card(remark, selection, {
+      label: kernelOf(remark)?.module,
+      body: [scheduleGrid(remark), stageOps(remark)],
+    });
   return html("div", { class: "report" },
     remarks.filter(isPipelined).map(grid),
     cards(remarks.filter((remark) => !isPipelined(remark)), selection),
