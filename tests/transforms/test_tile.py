@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from filechecked import transformed
+from ml_dtypes import bfloat16
 from tensor_programs import (
     ADD,
     EXP,
@@ -19,8 +20,9 @@ from tensor_programs import (
 )
 
 import terrace
-from terrace.dialects import scf, vector
+from terrace.dialects import arith, scf, vector
 from terrace.target import named
+from terrace.transforms.schedule.registers import even_strips
 
 ROAD = "simplify", "fuse", "lay-out", "tile", "vectorize"
 CRAMPED = replace(named("avx2"), l1_bytes=256, l2_bytes=4096)
@@ -187,3 +189,29 @@ def test_a_result_too_large_for_the_caches_is_written_past_them(columns):
     assert "terrace.stream" in str(transformed(text(3000), *ROAD))
     x, bias = random_arguments(text(3000))
     np.testing.assert_array_equal(terrace.compile(terrace.parse(text(3000)))(x, bias), x + bias)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "rows", "stored"),
+    [(bfloat16, 1, "bf16"), (np.float16, 3, "f16"), (np.float32, 1, "f32"), (bfloat16, 40, "f32")],
+)
+def test_weights_that_are_read_once_are_stored_narrow_if_that_is_exact(rounding, rows, stored):
+    weights = np.random.default_rng(0).standard_normal((300, 250)).astype(rounding).astype("f4")
+    p = Program()
+    constant = p.op(f'arith.constant dense<"0x{weights.tobytes().hex()}"> : TYPE', 300, 250)
+    text = p.text(p.matmul(p.argument(rows, 300), constant))
+    module = transformed(text, *ROAD[:3], chosen_target=named("avx2"))
+    (packed,) = (
+        op.result.type for op in module.find(arith.Constant) if "tensor" in str(op.result.type)
+    )
+    assert str(packed.element) == stored
+    (x,) = random_arguments(text)
+    np.testing.assert_allclose(terrace.compile(terrace.parse(text))(x), x @ weights, atol=2e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 7, 14, 16, 56, 128])
+@pytest.mark.parametrize("height", [1, 4, 6])
+def test_strips_cover_the_rows_and_none_is_needlessly_short(rows, height):
+    strips = [size for count, size in even_strips(rows, height) for _ in range(count)]
+    assert sum(strips) == rows and len(strips) == -(-rows // height)
+    assert rows < height * height or min(strips) >= height - 1

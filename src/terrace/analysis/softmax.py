@@ -18,8 +18,8 @@ class Softmax(NamedTuple):
     powers: linalg.Generic
     total: linalg.Generic
     shares: linalg.Generic
-    subtract: arith.SubF
-    divide: arith.DivF
+    subtract: arith.FloatBinary
+    divide: arith.FloatBinary
     """In the bodies of `powers` and of `shares`. The latter may go on to compute more."""
 
     @property

@@ -160,13 +160,13 @@ def _finish(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
     """Give a task's op its blocks, its panels and its register tile, and return its results."""
     if plan.block is None:
         plan.registers.record(op)
-        if any(plan.ahead):
-            op.attributes[PREFETCH] = DenseArrayAttr(plan.ahead)
         if plan.streams:
             op.attributes[STREAM] = UNIT
-        if plan.packs:
-            lanes, width = plan.registers[:2]
-            panels.pack_input(op, streamed_input(op, plan.registers), lanes, width, tiles.scratch)
+        reader, operand = op, streamed_input(op, plan.registers) if plan.packs else None
+        if operand is not None:
+            reader = panels.pack_input(op, operand, *plan.registers[:2], tiles.panel_scratch)
+        if any(plan.ahead):
+            reader.attributes[PREFETCH] = DenseArrayAttr(plan.ahead)
         return op.results
     b, size, loop = Builder.before(op), plan.block, nests.loops(op, linalg.REDUCTION)[0]
     total = build.trip_counts(b, op)[loop]

@@ -18,6 +18,7 @@ from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import Rules, rewrite
 from terrace.transforms.fuse.grouping import find_groups
 from terrace.transforms.fuse.producers import INLINE, MERGE, SPLIT, inline_producers
+from terrace.transforms.fuse.tables import tabulate
 from terrace.transforms.schedule.groups import Group, host_blocks
 from terrace.transforms.simplify import TIDY
 from terrace.transforms.simplify.constants import CONSTANTS
@@ -34,6 +35,8 @@ def fuse(module: Module, options: NoOptions, context: Context) -> None:
             inline_producers(op, Builder.before(op))
     # Splitting and merging undo each other, so they never run together.
     rewrite(module, Rules(TIDY, INLINE, SPLIT))
+    for op in module.find(linalg.Generic):
+        tabulate(op)
     rewrite(module, Rules(TIDY, INLINE, MERGE))
     for op in module.find(linalg.Generic):
         _unshare_fill(op)

@@ -12,6 +12,7 @@ from terrace.transforms.schedule.tasks import ONE_TASK, panel_bytes
 from terrace.transforms.structured import build
 
 _LEAST_TASKS = 8
+_THIN = 128
 _ONE_BLOCK = 1 << 17
 """The trips that one block of a GPU makes in about the time that more launches would take."""
 
@@ -44,9 +45,11 @@ def find_groups(block: Block, context: Context) -> list[Group]:
         feeding = [groups[v.producer] for v in op.operands if v.producer and v.producer in groups]
         if isinstance(op, linalg.Generic) and op in starts:
             group = Group.of(op)
-            for other in sorted(set(feeding) - closed, key=lambda g: -order[g.last]):
+            rank = {g: (products.keys().isdisjoint(g.members), -order[g.last]) for g in feeding}
+            for other in sorted(rank.keys() - closed, key=rank.__getitem__):
                 merged = _merged(other, group, op, order)
-                if reason := _objection(merged, products, context):
+                shared = op not in products and _loses_an_axis(other, group, merged, products)
+                if reason := shared or _objection(merged, products, context):
                     note = Note(other.last.location, "its input is computed here")
                     message = f"not fused with its input: {reason}"
                     context.remarks.append(Remark("fusion", op.location, message, (note,)))
@@ -106,6 +109,17 @@ def _merged(
     return Group(dict(sorted(members, key=lambda member: order[member[0]])))
 
 
+def _loses_an_axis(
+    producers: Group, group: Group, merged: Group, products: dict[linalg.Generic, RegisterTile]
+) -> str:
+    """A mask that all heads share would make each task run all of them."""
+    fewer = len(merged.axis_sizes()) < len(group.axis_sizes())
+    cheap = products.keys().isdisjoint(producers.members)
+    if fewer and cheap and not products.keys().isdisjoint(group.members):
+        return "several tasks of the contraction share that input"
+    return ""
+
+
 def _objection(group: Group, products: dict[linalg.Generic, RegisterTile], context: Context) -> str:
     """Why these ops are better run apart, if they are."""
     if context.gpu:
@@ -122,7 +136,7 @@ def _objection(group: Group, products: dict[linalg.Generic, RegisterTile], conte
         if len(mine) > 1 or reads_member or len(axes) < len(nests.loops(op, linalg.PARALLEL)):
             if tile.rows not in axes or tile.lanes in axes:
                 return "the contraction could not be cut into tiles of whole rows"
-            if panel_bytes(op, tile) > target.l2_bytes // 4:
+            if panel_bytes(op, tile) > target.l2_bytes // 4 and not _is_thin(op, tile):
                 return "each task would read more of the contraction's input than the cache holds"
             if points < _LEAST_TASKS * tile.height and work > 16 * ONE_TASK:
                 return "there would be too few rows to share among the cores"
@@ -135,6 +149,16 @@ def _objection(group: Group, products: dict[linalg.Generic, RegisterTile], conte
     if row * 4 > target.l2_bytes // 2:
         return "one task's intermediate results would not fit in the cache"
     return ""
+
+
+def _is_thin(op: linalg.Generic, tile: RegisterTile) -> bool:
+    """Whether rereading the streamed input for each few rows moves less than storing those rows
+    for another kernel does. So it is in attention, with its short heads and long sequences.
+    """
+    sizes = nests.loop_sizes(op)
+    depth = nests.nominal_count(sizes[loop] for loop in nests.loops(op, linalg.REDUCTION))
+    short, long = sorted([depth, nests.nominal(sizes[tile.lanes])])
+    return short <= _THIN and nests.nominal(sizes[tile.rows]) * 4 >= long
 
 
 def _objection_on_gpu(group: Group) -> str:

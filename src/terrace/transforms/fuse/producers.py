@@ -31,9 +31,8 @@ def _should_inline(op: linalg.Generic, read: AffineMap, value: AnyValue, sole: b
         return once and every and len(work) + len(nests.computation(op)) <= _LARGEST_BODY
     if len(producer.inputs) <= 1 and all(isinstance(inner, nests.WIDENINGS) for inner in work):
         return not (nests.is_contraction(op) and (not producer.inputs or len(work) > 1))
-    if nests.is_contraction(op) or not once:
-        return False
-    return read.is_permutation and len(work) + len(nests.computation(op)) <= _LARGEST_BODY
+    # A contraction too may read each element only once, as a product with a vector does.
+    return once and read.is_permutation and len(work) + len(nests.computation(op)) <= _LARGEST_BODY
 
 
 def try_inline(op: linalg.Generic, use: Use) -> bool:
@@ -92,6 +91,29 @@ def split_to_inline(op: linalg.Generic, b: Builder) -> Literal[True] | None:
             inline_producers(new, b)
             return True
     return None
+
+
+@SPLIT.rule(tensor.ExpandShape)
+def split_broadcast(op: tensor.ExpandShape, b: Builder) -> Literal[True] | None:
+    """expand(broadcast(x)) is a broadcast, which a reduction can start from without storing it."""
+    producer, (use, *others) = op.src.owner, op.result.uses or [None]
+    if not isinstance(producer, linalg.Generic) or others or len(op.src.uses) > 1:
+        return None
+    starts = use and isinstance(use.op, linalg.Generic) and use.index >= len(use.op.inputs)
+    if not (starts and nests.only_moves(producer) and producer.maps[-1].is_identity):
+        return None
+    shape = op.result.type.shape
+    splits: dict[int, Sequence[Index]] = {
+        loop: [shape[dim] for dim in group]
+        for loop, group in enumerate(op.reassociation)
+        if len(group) > 1
+    }
+    if not splits or 1 in shape or not op.result.type.is_static:
+        return None
+    if not all(loops.can_split(producer, loop, sizes) for loop, sizes in splits.items()):
+        return None
+    producer.replace(loops.split_loops(producer, Builder.before(producer), splits)[1])
+    return True
 
 
 def _merged(op: linalg.Generic, runs: list[list[int]] | None) -> Sequence[AnyValue] | None:

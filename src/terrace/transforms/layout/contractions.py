@@ -9,8 +9,9 @@ from terrace.ir.affine import AffineMap
 from terrace.ir.attributes import DenseElements, Elements
 from terrace.ir.pipeline import Context
 from terrace.ir.rewrite import is_dead
-from terrace.ir.types import element_type
+from terrace.ir.types import RankedTensorType, element_type
 from terrace.transforms.fuse.producers import try_inline
+from terrace.transforms.layout.narrowing import is_bound_by_weights, narrowest
 from terrace.transforms.schedule.groups import GROUP, Group
 from terrace.transforms.schedule.registers import (
     RegisterTile,
@@ -19,10 +20,11 @@ from terrace.transforms.schedule.registers import (
     streamed_input,
     stride_along,
 )
+from terrace.transforms.schedule.tasks import shares_panels
 from terrace.transforms.simplify.constants import constant_elements
 from terrace.transforms.structured import build, operands, panels
 
-Packed = dict[tuple[Elements, tuple[int, ...], AffineMap], Elements]
+Packed = dict[tuple[Elements, tuple[int, ...], AffineMap, bool], Elements]
 
 
 def lay_out_contractions(group: Group, packed: Packed, context: Context) -> None:
@@ -51,14 +53,21 @@ def _stage_vectors(
     value, read = nests.inputs(op)[operand]
     layout = panels.panel_map(op, operand, tile.lanes, tile.width)
     if weights := constant_elements(value):
-        key = weights, read.positions or (), layout
+        narrows = is_bound_by_weights(op, operand, tile, context.target)
+        key = weights, read.positions or (), layout, narrows
         if key not in packed:
-            data = panels.packed_data(op, operand, tile.lanes, tile.width, weights.array())
-            packed[key] = DenseElements(weights.type.with_shape(data.shape), data)
+            values, element = (
+                narrowest(weights) if narrows else (weights.array(), weights.type.element)
+            )
+            data = panels.packed_data(op, operand, tile.lanes, tile.width, values)
+            packed[key] = DenseElements(RankedTensorType(data.shape, element), data)
         constant = Builder.before(op).add(arith.Constant.of(packed[key]))
+        if (element := packed[key].type.element) is not weights.type.element:
+            operands.widen_element(op, operand)
+            _remark(op, f"{value} is stored as {element}, which holds every value exactly", context)
         operands.set_access(op, operand, Access(constant.result, layout))
         _remark(op, f"{value} is packed at compile time, in panels {tile.width} wide", context)
-    elif tile.lanes not in group.members[op]:
+    elif tile.lanes not in group.members[op] or shares_panels(op, tile, context.target):
         _absorb_producer(panels.pack_input(op, operand, tile.lanes, tile.width, build.empty))
         _remark(op, f"{value} is packed once for all tasks, in panels {tile.width} wide", context)
 

@@ -17,7 +17,8 @@ ATTRIBUTE = "terrace.registers"
 NO_LOOP = -1
 _TOO_SMALL_TO_REGROUP = 256
 """So few trips take well under a microsecond in any order, so they keep the source's."""
-_MOST_ROWS = 8
+_WAYS, _WAY_BYTES = 8, 4096
+_MOST_ROWS = _WAYS
 """More rows at a stride of a power of two would evict each other from the L1 cache."""
 
 
@@ -142,8 +143,16 @@ def _product_tiles(
                 for height, count in _shapes(nominal(m), -(-n // vector), registers, target):
                     cycles = _cycles(m, n, height, count, vector, target) / (nominal(m) * n)
                     scattered = 0.02 * (stride_along(other, rows) is None and len(across) > 1)
-                    cost = cycles * vector + packing + turning + scattered
+                    crowded = 0.06 * (height > _WAYS // 2 and m > 64 and _share_sets(other, rows))
+                    cost = cycles * vector + packing + turning + scattered + crowded
                     yield cost, RegisterTile(lanes, count * vector, rows, height)
+
+
+def _share_sets(access: Access, rows: int) -> bool:
+    """Whether the elements of successive rows compete for one set of the L1 cache."""
+    dims = [dim for dim, expr in enumerate(access.map.results) if rows in expr.dims]
+    later = access.shape[dims[-1] + 1 :] if dims else ()
+    return DYNAMIC not in later and math.prod(later) * bytes_of(access.value.type) % _WAY_BYTES == 0
 
 
 def _shapes(
@@ -158,11 +167,24 @@ def _shapes(
                 yield height, count
 
 
+def even_strips(rows: int, height: int) -> list[tuple[int, int]]:
+    """How many strips of `height` cover the rows, then how many of which other height.
+
+    Several strips that are one row short keep the FMA units busier than one very short strip.
+    """
+    count = -(-rows // height)
+    short = count * height - rows
+    if short <= count and height > 1:
+        return [(count - short, height), (short, height - 1)]
+    return [(rows // height, height), (int(rows % height > 0), rows % height)]
+
+
 def _cycles(m: int, n: int, height: int, count: int, vector: int, target: CpuTarget) -> float:
     """The cycles that tiles of `height` by `count` vectors take over one m by n outer product."""
 
     def tile(rows: int, vectors: int) -> float:
-        arithmetic = max(rows * vectors / target.fma_units, target.fma_latency)
+        # With no accumulator to spare, any late load stalls a chain.
+        arithmetic = max(rows * vectors / target.fma_units, target.fma_latency * 1.15)
         loads = (rows + vectors) / 2
         # The vectors come from the L2 cache and the scalars from L1, so favour taller tiles.
         return max(arithmetic, loads) + 0.15 * vectors + 0.02 * rows
@@ -170,7 +192,7 @@ def _cycles(m: int, n: int, height: int, count: int, vector: int, target: CpuTar
     def strips(size: int, step: int) -> list[tuple[int, int]]:
         return [(size // step, step), (int(size % step > 0), size % step)]
 
-    row_strips = strips(120 * height if m == DYNAMIC else m, height)
+    row_strips = even_strips(120 * height if m == DYNAMIC else m, height)
     total = sum(
         tall * wide * tile(rows, vectors)
         for tall, rows in row_strips
@@ -241,6 +263,16 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
     unroll = (4 if len(op.outputs) == 1 and (reductions or 0 < work <= 2) else 2) if simple else 1
     while unroll > 1 and nominal(sizes[lanes]) < unroll * vector:
         unroll //= 2
+    if (
+        simple
+        and reductions
+        and lanes not in reductions
+        and len(op.outputs) == 1
+        and 0 < work <= 2
+        and depth <= 64
+    ):
+        count = -(-nominal(sizes[lanes]) // vector)  # Each output is one chain, so take more.
+        unroll = -(-count // -(-count // (target.fma_units * target.fma_latency)))
     width = unroll * vector
     for expr in (expr for access in operands for expr in access.map.results):
         if (block := nests.blocking(expr)) and block[0] == lanes:

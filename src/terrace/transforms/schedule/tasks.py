@@ -28,6 +28,8 @@ ONE_TASK = 1 << 14
 """Fewer trips than this take less time than waking another core does."""
 _OPEN_STREAMS = 8
 """Rows of a matrix that hardware prefetchers follow at once."""
+_IN_FLIGHT = 4096
+"""The bytes that one core reads in the time that memory takes to answer."""
 _LONG_SUM = 1 << 13
 
 
@@ -39,7 +41,8 @@ class OpPlan:
     packs: bool = False
     """Whether each task first copies its part of the streamed input into panels."""
     ahead: tuple[int, ...] = ()
-    """For each operand, how many bytes further on the next task's part is; 0 is no prefetch."""
+    """For each operand, how many bytes further on the next task's part is; 0 is no prefetch.
+    For an op that packs, how far the copy looks ahead in its source."""
     streams: bool = False
     """Whether its result goes to memory past the caches."""
 
@@ -77,8 +80,9 @@ def plan_tasks(
     ops = {op: _plan_op(op, tile, target, strict) for op, tile in tiles.items()}
     ops |= {op: replace(ops[op], streams=True) for op in ops if STREAM in op.attributes}
     products = [op for op, tile in tiles.items() if is_product(op, tile)]
-    if len(products) == 1 and tiles[products[0]].lanes in group.members[products[0]]:
-        chosen = _product_tasks(group, products[0], ops[products[0]], target)
+    largest = max(ops, key=lambda op: (nominal_count(nests.loop_sizes(op)), op in products))
+    if products == [largest] and tiles[largest].lanes in group.members[largest]:
+        chosen = _product_tasks(group, largest, ops[largest], target)
     else:
         chosen = _row_tasks(group, ops, target)
     sizes = group.axis_sizes()
@@ -90,7 +94,23 @@ def plan_tasks(
     if cuts and not products and len(passes) > 1 and not any(plan.block for plan in ops.values()):
         busiest = max(passes, key=lambda op: instructions(op) * nominal_count(nests.loop_sizes(op)))
         ops[busiest] = replace(ops[busiest], ahead=_next_task(group, busiest, cuts, target))
+    for op, plan in ops.items():
+        if plan.packs and plan.registers.lanes in (axes := group.members[op]):
+            columns = cuts.get(axes.index(plan.registers.lanes))
+            ops[op] = replace(plan, ahead=_later_rows(op, plan.registers, columns, target))
     return TaskPlan(cuts, ops)
+
+
+def _later_rows(
+    op: linalg.Generic, tile: RegisterTile, columns: int | None, target: CpuTarget
+) -> tuple[int, ...]:
+    """Hardware prefetchers start afresh with each piece of a row, so packing looks ahead."""
+    streamed = nests.inputs(op)[streamed_input(op, tile)]
+    element, row = bytes_of(streamed.value.type), streamed.shape[-1]
+    large = nominal_count(streamed.shape) * element > target.l2_bytes
+    if not (columns and large and row != DYNAMIC and stride_along(streamed, tile.lanes) == 1):
+        return ()
+    return (-(-_IN_FLIGHT // (columns * element)) * row * element,)
 
 
 def _next_task(
@@ -132,6 +152,24 @@ def _reuse(op: linalg.Generic, tile: RegisterTile) -> list[int]:
     return [i for i in nests.loops(op, linalg.PARALLEL) if i not in streamed.used_dims]
 
 
+def reuse_count(op: linalg.Generic, tile: RegisterTile) -> int:
+    """How often a product uses each element of its streamed input."""
+    return nominal_count(nests.loop_sizes(op)[loop] for loop in _reuse(op, tile))
+
+
+def shares_panels(op: linalg.Generic, tile: RegisterTile, target: CpuTarget) -> bool:
+    """Whether a product has so many rows for its columns that its tasks would pack the same."""
+    sizes = nests.loop_sizes(op)
+    if DYNAMIC in sizes or math.prod(sizes) < 256 * ONE_TASK:
+        return False
+    tall = reuse_count(op, tile) >= 4 * sizes[tile.lanes]
+    return (
+        tall
+        and panel_bytes(op, tile) <= target.l2_bytes
+        and _plan_op(op, tile, target, False).packs
+    )
+
+
 def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: bool) -> OpPlan:
     sizes, reductions = nests.loop_sizes(op), nests.loops(op, linalg.REDUCTION)
     if not reductions or reductions[0] not in nests.granules(op):
@@ -140,7 +178,7 @@ def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: 
     depth, packs = nominal(first) * inner, False
     if is_product(op, tile):
         streamed = nests.inputs(op)[streamed_input(op, tile)]
-        reuse = nominal_count(sizes[loop] for loop in _reuse(op, tile))
+        reuse = reuse_count(op, tile)
         element = bytes_of(op.results[0].type)
         # A block of panels fills half of the L2 cache, and is read once for each strip of rows.
         most = target.l2_bytes // 2 // (max(tile.width, 64) * element)
@@ -213,7 +251,7 @@ def _product_tasks(
         if rows * wide * element > target.l2_bytes / 4:
             cycles += rows * wide * element / 8 * (has_epilogue + k / block - 1)
         tasks = batches * down * along
-        return (-(-tasks // target.cores) + 0.1) * cycles
+        return (-(-tasks // target.cores) + 0.5) * cycles
 
     most_panels = max(target.l2_bytes // 2 // (max(block, 1) * tile.width * element), 1)
     row_sizes, strips = [sizes[loop] for loop in across], [tile.extent(loop) for loop in across]
@@ -242,9 +280,15 @@ def _row_tasks(
     work = {op: nominal_count(nests.loop_sizes(op)) for op in group.members}
     if DYNAMIC not in sizes and max(work.values()) <= ONE_TASK:
         return {}
-    multiples, priority = [1] * len(sizes), list(reversed(range(len(sizes))))
+    multiples, floors = [1] * len(sizes), [1] * len(sizes)
+    priority = list(reversed(range(len(sizes))))
     points, row, budget = nominal_count(sizes), 1, ONE_TASK
-    if len(group.members) > 1:
+    passes = [
+        op
+        for op in group.members
+        if not nests.only_moves(op) and 4 * work[op] >= max(work.values())
+    ]
+    if len(passes) > 1:
         # Stores past the caches drain while the next rows are computed, if they come in few.
         budget = target.l1_bytes // (32 if any(plan.streams for plan in ops.values()) else 16)
     for op in sorted(group.members, key=work.__getitem__):
@@ -259,15 +303,20 @@ def _row_tasks(
             continue  # Too little work to shape the tasks.
         row = max(row, trips // max(points, 1))
         for loop in (loop for loop in (tile.rows, tile.lanes) if loop in axes):
-            axis, least = axes.index(loop), tile.extent(loop)
+            axis, least = axes.index(loop), 1
             if tile.rows != NO_LOOP and not is_product(op, tile):
-                least = _round_up(64, least)  # A transpose should use up whole cache lines.
+                least = 64  # A transpose should use up whole cache lines.
             elif plan.block and loop == tile.lanes:
                 # A sum down columns reads long pieces of rows, and keeps its outputs in L1.
-                piece = min(points // target.cores, nominal(sizes[axis]), target.l1_bytes // 16)
-                least = _round_up(max(piece, 1), least)
-            multiples[axis] = math.lcm(multiples[axis], least)
+                least = min(points // target.cores, nominal(sizes[axis]), target.l1_bytes // 16)
+                if len(passes) > 1:  # The next pass should find its input in L2.
+                    least = min(least, max(target.l2_bytes // 16 // row, 64))
+            elif is_product(op, tile) and panel_bytes(op, tile) > target.l2_bytes // 4:
+                least = 4 * tile.height  # Or it would do little but read panels.
+            multiples[axis] = math.lcm(multiples[axis], tile.extent(loop))
+            floors[axis] = max(floors[axis], least)
             priority.insert(0, priority.pop(priority.index(axis)))
+    multiples = list(map(_round_up, floors, multiples))
     wanted = max(1, min(budget // row, points // (2 * target.cores)))
     tiles = _fill([sizes[a] for a in priority], [multiples[a] for a in priority], wanted)
     return dict(sorted(zip(priority, tiles, strict=True)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrace import limits
 from terrace.analysis import nests
 from terrace.dialects import arith, linalg, tensor
 from terrace.errors import Error
@@ -26,11 +27,6 @@ from terrace.ir.types import RankedTensorType, ShapedType
 from terrace.transforms.simplify.reshapes import Reshape
 
 CONSTANTS = Rules()
-
-MAX_NEW_ELEMENTS = 1 << 18
-"""A result larger than every input is folded only up to this size."""
-MAX_REDUCTION = 1 << 10
-"""Longer reductions take the interpreter longer than they take to run many times."""
 
 
 def constant_elements(value: AnyValue) -> Elements | None:
@@ -92,7 +88,9 @@ def _pays(op: linalg.Generic) -> bool:
         return largest <= largest_input  # A fill or a broadcast costs nothing once fused.
     sizes = nests.loop_sizes(op)
     depth = nests.nominal_count(sizes[loop] for loop in nests.loops(op, linalg.REDUCTION))
-    return depth <= MAX_REDUCTION and largest * depth <= max(largest_input, MAX_NEW_ELEMENTS)
+    return depth <= limits.FOLDED_REDUCTION and largest * depth <= max(
+        largest_input, limits.FOLDED_ELEMENTS
+    )
 
 
 def _start(op: linalg.Generic, output: Value[ShapedType]) -> NDArray[Any] | None:

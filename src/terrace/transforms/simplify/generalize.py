@@ -78,7 +78,7 @@ def generalize_pad(op: tensor.Pad, b: Builder) -> AnyValue | None:
     sizes = [apply(b, total, each) for each in zip(low, inner, high, strict=True)]
     dest, kept, sizes = _destination(b, type, sizes)
     dims = [kept.index(dim) if dim in kept else None for dim in range(type.rank)]
-    padded = _write_into(b, op.source, _generated(b, op.region, dest, dims), low, kept)
+    padded = write_into(b, op.source, _generated(b, op.region, dest, dims), low, kept)
     return build.expand(b, padded, without_units(type.shape), sizes)
 
 
@@ -99,7 +99,7 @@ def generalize_concat(op: tensor.Concat, b: Builder) -> AnyValue | None:
     for part, edge in zip(op.inputs, edges, strict=False):
         if 0 not in part.type.shape:
             offsets = [edge if dim == op.dim else 0 for dim in range(type.rank)]
-            dest = _write_into(b, part, dest, offsets, kept)
+            dest = write_into(b, part, dest, offsets, kept)
     return build.expand(b, dest, without_units(type.shape), sizes)
 
 
@@ -112,7 +112,7 @@ def _destination(
     return build.empty(b, [typed[dim] for dim in kept], type.element), kept, typed
 
 
-def _write_into(
+def write_into(
     b: Builder, source: AnyValue, dest: AnyValue, offsets: Sequence[Index], kept: Sequence[int]
 ) -> AnyValue:
     """Copy `source` into a slice by a generic op, with which its producer can later fuse."""

@@ -79,7 +79,7 @@ def _scales(op: object, value: AnyValue) -> bool:
     """Whether `op` multiplies or divides `value` by a constant of moderate size."""
     if not isinstance(op, arith.MulF | arith.DivF):
         return False
-    swapped = isinstance(op, arith.MulF) and op.rhs is value
+    swapped = op.name == arith.MulF.name and op.rhs is value
     scale = number(op.lhs if swapped else op.rhs)
     return scale is not None and 1 / _LARGEST_SCALE <= abs(scale) <= _LARGEST_SCALE
 

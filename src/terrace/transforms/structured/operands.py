@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from terrace.analysis.nests import Access, accesses, bounds_all_loops, inputs, outputs
-from terrace.dialects import linalg
+from terrace.dialects import arith, linalg
 from terrace.ir import AnyValue, Builder, Use
 from terrace.ir.affine import Dim, Expr
 from terrace.ir.types import element_type
@@ -19,6 +19,16 @@ def set_access(op: linalg.Generic, position: int, access: Access) -> None:
     op.slots[position].set(access.value)
     op.indexing_maps = (*op.maps[:position], access.map, *op.maps[position + 1 :])
     op.body.entry.arguments[position].retype(element_type(access.value.type))
+
+
+def widen_element(op: linalg.Generic, position: int) -> None:
+    """Have the body extend an input's elements to their present type, ahead of a narrower input."""
+    block = op.body.entry
+    element = block.arguments[position]
+    readers = list(element.uses)
+    wide = Builder(block, block.first).add(arith.ExtF(element, element.type)).result
+    for use in readers:
+        use.set(wide)
 
 
 def add_input(op: linalg.Generic, access: Access) -> AnyValue:

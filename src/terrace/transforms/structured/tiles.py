@@ -12,7 +12,7 @@ from terrace.dialects.mixed import Index, Slice, dynamic_part
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap, Binary, Dim, Expr
 from terrace.ir.types import Type
-from terrace.transforms.indices import apply, size_of
+from terrace.transforms.indices import add, apply, size_of
 from terrace.transforms.structured import build
 
 _LARGEST_SCRATCH = 1 << 22
@@ -76,11 +76,19 @@ def part_of(b: Builder, access: Access, box: Box) -> AnyValue:
     return b.add(tensor.ExtractSlice.of(access.value, footprint(b, access, box))).result
 
 
-def scratch(b: Builder, sizes: Sequence[Index], element: Type) -> AnyValue:
+def panel_scratch(b: Builder, sizes: Sequence[Index], element: Type) -> AnyValue:
+    """Room for panels, which are written side by side, and so must not share their cache sets."""
+    rows = size_bound(sizes[-2])
+    return scratch(b, sizes, element, spare_row=rows is not None and rows % 16 == 0)
+
+
+def scratch(b: Builder, sizes: Sequence[Index], element: Type, spare_row: bool = False) -> AnyValue:
     """An empty tensor. Where its sizes have bounds it is part of a static one, which is free."""
     bounds = [size_bound(size) or size for size in sizes]
     if math.prod(bound for bound in bounds if isinstance(bound, int)) > _LARGEST_SCRATCH:
         bounds = list(sizes)  # The tiles of several dynamic loops are seldom all full.
+    elif spare_row:
+        bounds[-2] = add(b, bounds[-2], 1)
     whole = build.empty(b, bounds, element)
     if bounds == list(sizes):
         return whole

@@ -116,6 +116,11 @@ def _transposed(b: Builder, value: AnyValue) -> AnyValue:
     return b.add(vector.Transpose(value, (1, 0), type.with_shape(type.shape[::-1]))).result
 
 
+def reversed_lanes(b: Builder, row: AnyValue) -> AnyValue:
+    type = row.typed(VectorType).type
+    return b.add(vector.Shuffle(row, row, tuple(reversed(range(type.size))), type)).result
+
+
 def read(b: Builder, access: Access, place: Place) -> Spread:
     source, exprs = access.value, access.map.results
     if not isinstance(source.type, RankedTensorType):
@@ -158,8 +163,7 @@ def _read_scattered(
         return b.add(vector.Shuffle(low, high, picks, type)).result
     if not by_row and moving_dim(access, place.lanes, place.plan.width) == (last, -1):
         backwards = transfer_read(b, access.value, shifted(0, width - 1), [Dim(last)], [width])
-        order = tuple(reversed(range(width)))
-        return b.add(vector.Shuffle(backwards, backwards, order, type)).result
+        return reversed_lanes(b, backwards)
     elements = [
         b.add(tensor.Extract(access.value, shifted(row, lane))).result
         for row in range(place.height if by_row else 1)

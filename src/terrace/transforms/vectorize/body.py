@@ -1,15 +1,24 @@
 """Running a generic op's scalar body on a whole register tile."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from terrace.analysis import nests
 from terrace.dialects import affine, arith, cf, linalg, tensor, vector
 from terrace.ir import AnyValue, Builder, Operation, Trait
 from terrace.ir.affine import AffineMap, Dim, Symbol
 from terrace.ir.types import INDEX, VectorType, dtype_of, element_type
-from terrace.transforms.vectorize.access import Place, Spread, transfer_read
+from terrace.transforms.indices import add
+from terrace.transforms.vectorize.access import Place, Spread, reversed_lanes, transfer_read
 
 _OUTER_PRODUCT = tuple(AffineMap.selecting(3, dims) for dims in ((0, 2), (2, 1), (0, 1)))
+
+
+class Ramp(NamedTuple):
+    """An index that moves evenly from lane to lane."""
+
+    first: AnyValue
+    step: int
 
 
 def obstacle(op: linalg.Generic) -> Operation | None:
@@ -32,8 +41,7 @@ class Body:
     def __init__(self, b: Builder, place: Place) -> None:
         self._b, self._place = b, place
         self._spreads: dict[AnyValue, Spread] = {}
-        self._ramps: dict[AnyValue, AnyValue] = {}
-        """For an index that rises by one from lane to lane, its value in the first lane."""
+        self._ramps: dict[AnyValue, Ramp] = {}
 
     def run(self, op: linalg.Generic, elements: Sequence[Spread | None]) -> list[Spread]:
         """`elements` has None for the arguments that the body does not use."""
@@ -104,7 +112,7 @@ class Body:
         if by_row:
             steps = b.add(vector.ShapeCast(steps, place.type(INDEX, True, False))).result
         else:
-            self._ramps[op.result] = start.value
+            self._ramps[op.result] = Ramp(start.value, 1)
         total = b.add(arith.AddI(place.stretch(b, start, by_row, by_lane), steps)).result
         return Spread(total, by_row, by_lane)
 
@@ -121,24 +129,29 @@ class Body:
         """A ramp plus something uniform is a ramp; 64-bit casts keep one too."""
         if isinstance(op, affine.Apply):
             terms = _terms(op)
-        elif isinstance(op, (arith.AddI, arith.IndexCast)):
-            terms = [(value, 1) for value in op.operands]
+        elif isinstance(op, (arith.AddI, arith.SubI, arith.IndexCast)):
+            signs = 1, -1 if isinstance(op, arith.SubI) else 1
+            terms = list(zip(op.operands, signs, strict=False))
         else:
             return
         varying = [(value, factor) for value, factor in terms if self._get(value).by_lane]
         wide = dtype_of(op.values[0].type).itemsize == 8
-        if wide and len(varying) == 1 and varying[0][1] == 1 and varying[0][0] in self._ramps:
-            firsts = {v: self._ramps.get(v) or self._get(v).value for v in op.operands}
+        if wide and len(varying) == 1 and (ramp := self._ramps.get(varying[0][0])):
+            firsts = {v: self._get(v).value for v in op.operands} | {varying[0][0]: ramp.first}
             if not any(isinstance(first.type, VectorType) for first in firsts.values()):
-                self._ramps[op.values[0]] = self._b.add(op.clone(firsts)).values[0]
+                first = self._b.add(op.clone(firsts)).values[0]
+                self._ramps[op.values[0]] = Ramp(first, ramp.step * varying[0][1])
 
     def _gather(self, op: tensor.Extract) -> AnyValue:
         b, width = self._b, self._place.width
         indices = [self._get(index) for index in op.indices]
         varying = [dim for dim, index in enumerate(indices) if index.by_lane]
-        if len(varying) == 1 and (first := self._ramps.get(op.indices[varying[0]])):
-            starts = [first if index.by_lane else index.value for index in indices]
-            return transfer_read(b, op.tensor, starts, [Dim(varying[0])], [width])
+        ramp = self._ramps.get(op.indices[varying[0]]) if len(varying) == 1 else None
+        if ramp and abs(ramp.step) == 1:
+            lowest = arith.as_value(b, add(b, ramp.first, min(ramp.step, 0) * (width - 1)))
+            starts = [lowest if index.by_lane else index.value for index in indices]
+            row = transfer_read(b, op.tensor, starts, [Dim(varying[0])], [width])
+            return row if ramp.step == 1 else reversed_lanes(b, row)
 
         def in_lane(index: Spread, lane: int) -> AnyValue:
             if not index.by_lane:

@@ -11,7 +11,7 @@ from terrace.ir import AnyValue, Builder, Effects
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
 from terrace.transforms.indices import apply
-from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile
+from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile, even_strips
 from terrace.transforms.schedule.tasks import PREFETCH, STREAM
 from terrace.transforms.structured import build
 from terrace.transforms.structured.combiners import combine, neutral
@@ -95,6 +95,10 @@ class Nest:
         remainders = None if sizes is None else {size % step for size in sizes} - {0}
         if step == 1 or remainders == set():
             return strips(0, count, step)
+        if loop == self._plan.rows and self._reductions and isinstance(count, int):
+            (tall, _), (short, last) = even_strips(count, step)
+            carried = strips(0, tall * step, step)
+            return strips(tall * step, tall * step + short * last, last)
         if remainders and len(remainders) == 1:
             extents = [step]
         else:  # Ever narrower strips; for lanes, one under a mask is better where it is safe.
@@ -136,7 +140,7 @@ class Nest:
             return 1
         if isinstance(count, int) and count <= 8:
             return count
-        return 4 if (place.height, place.width) == (plan.height, plan.width) else 1
+        return 4 if place.height >= plan.height - 1 and place.width == plan.width else 1
 
     def _start_inputs(self, start: linalg.Generic) -> list[Access]:
         """A start's inputs, indexed by this op's loops."""

@@ -1,0 +1,66 @@
+"""`--split-phases`: a transposed convolution as dense ones."""
+
+import numpy as np
+import pytest
+from filechecked import transformed
+from tensor_programs import MULTIPLY_ADD, Program, assert_same, generics, random_arguments
+
+import terrace
+from terrace.analysis import nests
+
+
+def transposed(taps, strides, offsets, batch=2, extra=0, background="0.0", weights=None):
+    p = Program()
+    x = p.argument(batch, 3, 5, 4)
+    sizes = [
+        (n - 1) * s + 1 + 2 * o + extra for n, s, o in zip((5, 4), strides, offsets, strict=True)
+    ]
+    zeros = p.op(f"arith.constant dense<{background}> : TYPE", batch, 3, *sizes)
+    where = f"{[0, 0, *offsets]} {[batch, 3, 5, 4]} {[1, 1, *strides]}"
+    text = f"tensor.insert_slice {x} into {zeros}{where} : {p.type(x)} into TYPE"
+    spread = p.op(text, batch, 3, *sizes)
+    w = weights(p, 6, 3, *taps) if weights else p.constant(6, 3, *taps)
+    outputs = {index: n - k + 1 for index, n, k in zip("yx", sizes, taps, strict=True)}
+    spec = "n c y+i x+j, f c i j -> n f y x"
+    return p.text(p.generic(spec, MULTIPLY_ADD, spread, w, start=0.5, sizes=outputs))
+
+
+def products(text, **context):
+    module = transformed(text, "simplify", "split-phases", **context)
+    return module, [nests.loop_sizes(op) for op in generics(module) if len(op.inputs) == 2]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"taps": (4, 4), "strides": (2, 2), "offsets": (2, 2)},
+        {"taps": (3, 3), "strides": (2, 2), "offsets": (1, 1), "extra": 1, "batch": 1},
+        {"taps": (2, 2), "strides": (2, 2), "offsets": (1, 1)},
+        {"taps": (2, 5), "strides": (3, 1), "offsets": (0, 3)},  # One phase has no weights.
+        {"taps": (3, 2), "strides": (2, 4), "offsets": (3, 2), "extra": 2},
+    ],
+)
+def test_phases_give_the_same_sums_with_fewer_products(shape):
+    text = transposed(**shape)
+    module, after = products(text)
+    (before,) = products(text, strict=True)[1]
+    assert sum(map(np.prod, after)) <= 1.2 * np.prod(before) / np.prod(shape["strides"])
+    assert_same(text, module, tolerance=1e-6)
+    arguments = random_arguments(text)
+    got, wanted = (
+        terrace.compile(terrace.parse(text), target=t)(*arguments) for t in ("cpu", "reference")
+    )
+    np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def infinite(p, *shape):
+    data = np.ones(shape, np.float32)
+    data[0, 0, 0, 0] = np.inf
+    return p.op(f'arith.constant dense<"0x{data.tobytes().hex()}"> : TYPE', *shape)
+
+
+@pytest.mark.parametrize(
+    "change", [{"weights": infinite}, {"weights": Program.argument}, {"background": "1.0"}]
+)
+def test_products_that_may_not_be_zero_are_kept(change):
+    assert len(products(transposed((4, 4), (2, 2), (2, 2), **change))[1]) == 1
