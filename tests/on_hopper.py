@@ -13,7 +13,7 @@ DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 @dataclass
 class Product:
-    """`spec` is as for `einsum`, over the letters in `sizes`. The result is rounded to `element`."""
+    """`spec` is as for `einsum`, over the letters in `sizes`. The result is an `element`."""
 
     sizes: dict
     spec: str = "mk,kn->mn"

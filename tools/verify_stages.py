@@ -1,6 +1,6 @@
 """Have upstream's mlir-opt 22 verify the IR after every step of a target's road.
 
-    python tools/verify_stages.py [--target cuda] FILE_OR_FOLDER...
+    python tools/verify_stages.py [--target cuda [--arch sm_90]] FILE_OR_FOLDER...
 
 It exits with 0 only if every program takes every step, and mlir-opt accepts each outcome.
 """
@@ -45,15 +45,19 @@ class Judge(Observer):
         self.accepted += 1
 
 
+def find_mlir_opt() -> str:
+    found = shutil.which("mlir-opt", path="/usr/lib/llvm-22/bin") or shutil.which("mlir-opt-22")
+    return found or sys.exit("mlir-opt 22 is missing: apt-get install mlir-22-tools")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("paths", nargs="+", type=Path, help=".mlir files, or folders of them")
     parser.add_argument("--target", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--arch")
     options = parser.parse_args()
     paths, steps = options.paths, len((CPU if options.target == "cpu" else CUDA).steps)
-    mlir_opt = shutil.which("mlir-opt", path="/usr/lib/llvm-22/bin") or shutil.which("mlir-opt-22")
-    if not mlir_opt:
-        sys.exit("mlir-opt 22 is missing: apt-get install mlir-22-tools")
+    mlir_opt = find_mlir_opt()
     files = [
         f for path in paths for f in (sorted(path.rglob("*.mlir")) if path.is_dir() else [path])
     ]
@@ -61,7 +65,7 @@ def main() -> int:
     for file in files:
         judge = Judge(mlir_opt)
         try:
-            api.prepare(file, api.Options(options.target)).lower([judge])
+            api.prepare(file, api.Options(options.target, arch=options.arch)).lower([judge])
         except Error as error:
             judge.complaints.append(str(error))
         accepted += judge.accepted

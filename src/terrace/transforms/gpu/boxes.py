@@ -6,13 +6,15 @@ from terrace.analysis.provenance import element_bytes
 from terrace.dialects import arith, gpu, memref, nvgpu, vector
 from terrace.dialects.mixed import Index, Slice
 from terrace.ir import AnyValue, Builder
-from terrace.ir.affine import Dim
+from terrace.ir.affine import Dim, as_expr
 from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, UnrankedMemRefType, VectorType
 from terrace.transforms.gpu.build import WORKGROUP
 from terrace.transforms.gpu.marks import PANEL, TILE
 from terrace.transforms.indices import add, apply
 
 Transfer = vector.TransferRead | vector.TransferWrite
+BARRIER_ROOM = 2048
+"""Bytes of shared memory that are kept for barriers, which are not workgroup buffers."""
 _LONGEST_BOX = 256
 
 
@@ -22,7 +24,7 @@ def panel_width(type: MemRefType | VectorType) -> int:
 
 def is_in_boxes(op: Transfer, type: VectorType, launch: gpu.Launch) -> bool:
     """Whether a transfer is marked as a tile's, and boxes of a buffer of the host's make it up."""
-    dims = op.permutation_map.positions or ()
+    dims = list(op.permutation_map.positions or ())
     return (
         TILE in op.attributes
         and isinstance(op.base.type, MemRefType)
@@ -45,7 +47,7 @@ class Boxes:
 
     def __init__(self, b: Builder, model: Transfer, rows: int) -> None:
         type = model.base.typed(MemRefType).type
-        self._dim, self.width = (model.permutation_map.positions or ())[0], panel_width(type)
+        self._dim, self.width = min(model.permutation_map.results[0].dims), panel_width(type)
         outer = (rows if dim == self._dim else 1 for dim in range(type.rank - 1))
         self._shape = *outer, self.width
         whole = b.add(memref.Cast(model.base, UnrankedMemRefType(type.element, type.space))).result
@@ -63,9 +65,7 @@ class Boxes:
         """The box that starts at this element of a buffer in shared memory."""
         type = buffer.typed(MemRefType).type
         steps = type.strided.strides
-        offset = apply(
-            b, sum((Dim(i) * n for i, n in enumerate(steps[1:], 1)), Dim(0) * steps[0]), at
-        )
+        offset = apply(b, as_expr(sum(Dim(i) * step for i, step in enumerate(steps))), at)
         strides = *[steps[-2]] * (len(self._shape) - 1), 1
         part = Slice((arith.as_value(b, offset),), self._shape, strides)
         box = MemRefType(self._shape, type.element, StridedLayout(strides, DYNAMIC), type.space)

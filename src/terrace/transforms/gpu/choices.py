@@ -16,7 +16,7 @@ from terrace.transforms.gpu.tiles import ProductPlan, Tile, best_sides
 _SIDES = (128, 256), (256, 128), (128, 128), (256, 64), (64, 256), (128, 64), (64, 128), (64, 64)
 """A thread has room for 128 sums, and two groups for 256 rows."""
 _TERMS, _MOST_STAGES = (64, 128), 8
-_RESERVED = 33 << 10
+_RESERVED = 34 << 10
 """Shared memory for results on their way out, and for barriers."""
 _CP_ASYNC = [
     Tuning(tile, warps, stages, KERNELS[0])

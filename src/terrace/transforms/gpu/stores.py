@@ -17,19 +17,18 @@ from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import MemRefType
 from terrace.target import GPUS
 from terrace.transforms.gpu import build, lanes
-from terrace.transforms.gpu.boxes import Boxes, is_in_boxes, start_of
+from terrace.transforms.gpu.boxes import BARRIER_ROOM, Boxes, is_in_boxes, start_of
 from terrace.transforms.gpu.marks import PANEL, TILE
 from terrace.transforms.gpu.warpgroups import GROUP, group_barrier
 from terrace.transforms.indices import apply
 
 _ROWS, _BUFFERS = 64, 2
-_FOR_BARRIERS = 1024
 
 
 @define_pass("store-through-tma")
 def store_through_tma(module: Operation, options: NoOptions, context: Context) -> None:
     """Hand the tiles that warp groups write to the copy engine of sm_90."""
-    room = (context.gpu or GPUS["sm_90"]).shared_bytes - _FOR_BARRIERS
+    room = (context.gpu or GPUS["sm_90"]).shared_bytes - BARRIER_ROOM
     for launch in module.find(gpu.Launch):
         writes = [op for op in launch.find(vector.TransferWrite) if TILE in op.attributes]
         if not writes or not (threads := build.threads_of(launch)) or threads % GROUP:

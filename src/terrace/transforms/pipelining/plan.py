@@ -72,4 +72,8 @@ def declined(loop: scf.For, obstacle: Obstacle, notes: tuple[Note, ...] = ()) ->
     op, reason = obstacle
     message = f"the loop is not pipelined: {'it' if op is loop else op.name} {reason}"
     here = () if op is loop else (Note(op.location, f"this is the {op.name}"),)
-    return Remark(KIND, loop.location, message, (*notes, *here), data={"stages": 1, "schedule": []})
+    return one_stage(loop, message, (*notes, *here))
+
+
+def one_stage(op: Operation, message: str, notes: tuple[Note, ...] = ()) -> Remark:
+    return Remark(KIND, op.location, message, notes, data={"stages": 1, "schedule": []})

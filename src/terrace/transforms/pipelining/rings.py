@@ -51,11 +51,10 @@ class Setup:
         self.leads = build.is_zero(b, thread)
         self.lane = arith.as_value(b, apply(b, Dim(0) % build.WARP, [thread]))
         self.rank = apply(b, Dim(0) % self.cluster, [entry.arguments[0]])
-        self.once = build.branch(b, self.leads)
-        """Adds to what one thread does before all others start."""
-        assert self.once.block.parent
-        self.b = Builder.before(self.once.block.parent)
-        self.once = Builder.before(self.once.add(nvvm.FenceBarrierInit()))
+        fence = build.branch(b, self.leads).add(nvvm.FenceBarrierInit())
+        assert fence.parent
+        self.b, self.once = Builder.before(fence.parent), Builder.before(fence)
+        """They add to what all threads do first, and to what one does before the others go on."""
         if self.cluster == 1:
             b.add(gpu.Barrier())
             return

@@ -6,16 +6,15 @@ from terrace.dialects import gpu, scf
 from terrace.errors import Note, Remark
 from terrace.ir import Effects, Operation
 from terrace.ir.attributes import IntegerAttr
+from terrace.transforms.gpu.boxes import BARRIER_ROOM
 from terrace.transforms.gpu.marks import PERSISTENT, STAGES
 from terrace.transforms.pipelining.exchanges import Exchange, exchanges
 from terrace.transforms.pipelining.expand import Expansion, expand
 from terrace.transforms.pipelining.loads import Obstacle, feeding
-from terrace.transforms.pipelining.plan import KIND, USUAL_STAGES, Plan, limit_to_room
+from terrace.transforms.pipelining.plan import USUAL_STAGES, Plan, limit_to_room, one_stage
 from terrace.transforms.pipelining.rings import Ring, Setup
-from terrace.transforms.pipelining.schedule import Schedule, body_ops, describe
+from terrace.transforms.pipelining.schedule import Schedule, body_ops
 from terrace.transforms.pipelining.trips import trip_count
-
-_FOR_BARRIERS = 1024
 
 
 def pipeline_with_tma(
@@ -25,20 +24,17 @@ def pipeline_with_tma(
     found, setup = exchanges(launch), None
     usable = [each for each in found if isinstance(each, Exchange)]
     for op, reason in (each for each in found if isinstance(each, Obstacle)):
-        message = f"the threads copy a tile themselves: {op.name} {reason}"
-        yield Remark(KIND, op.location, message, data={"stages": 1, "schedule": []})
+        yield one_stage(op, f"the threads copy a tile themselves: {op.name} {reason}")
     # Expanding a loop copies its body, so it waits until all the rings stand.
     planned: list[tuple[Plan, Ring]] = []
     for each in usable:
-        setup, plan = setup or Setup(launch), _plan(each, usable, asked, budget - _FOR_BARRIERS)
-        names = ", ".join(describe(copy.read) for copy in each.copies)
+        setup, plan = setup or Setup(launch), _plan(each, usable, asked, budget - BARRIER_ROOM)
         ring = Ring(each, setup, plan.stages if plan else 1)
         if plan and plan.stages > 1:
             planned.append((plan, ring))
             continue
-        message = f"TMA loads into one buffer, in place of {names}"
-        notes, data = tuple(plan.limits if plan else ()), {"stages": 1, "schedule": []}
-        yield Remark(KIND, each.opening.location, message, notes, data=data)
+        notes = tuple(plan.limits if plan else ())
+        yield one_stage(each.opening, "TMA loads these tiles into one buffer each", notes)
         if plan:
             plan.loop.attributes[STAGES] = IntegerAttr(1)
     for plan, ring in planned:

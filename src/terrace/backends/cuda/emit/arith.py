@@ -215,6 +215,9 @@ def _function(e: Emitter, name: str, type: Type, *operands: Reg) -> Reg:
 
 @by_elements("math", " ".join({*functions.DOUBLE, *functions.EXACT} - {"powf"}))
 def function(e: Emitter, op: Operation, *operands: Reg) -> Reg:
+    approximate = {"afn", "fast"} & {*op.properties.get("fastmath", "").split(",")}
+    if approximate and op.name == "math.exp2" and _result(op) is F32 and not e.strict:
+        return Real(e.code, operands[0]).op("ex2.approx.ftz").register
     return _function(e, _short(op), _result(op), *operands)
 
 
