@@ -10,8 +10,7 @@ from doc_examples import ROOT, examples, outcomes, refresh
 from terrace.cli.main import COMMANDS, main
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FIRST_READ = [ROOT / "README.md", ROOT / "docs" / "tour.md"]
-RUN = PAGES if os.environ.get("TERRACE_TEST_DOCS") == "all" else FIRST_READ
+RUN = PAGES if os.environ.get("TERRACE_TEST_DOCS") == "all" else PAGES[:1]
 
 
 @pytest.fixture(scope="module")
