@@ -215,3 +215,31 @@ def test_strips_cover_the_rows_and_none_is_needlessly_short(rows, height):
     strips = [size for count, size in even_strips(rows, height) for _ in range(count)]
     assert sum(strips) == rows and len(strips) == -(-rows // height)
     assert rows < height * height or min(strips) >= height - 1
+
+
+def test_a_large_transpose_streams_whole_lines():
+    p = Program()
+    text = p.text(p.transpose(p.argument(1616, 1701), 1, 0))
+    assert "terrace.stream" in str(transformed(text, *ROAD))
+    (x,) = random_arguments(text)
+    np.testing.assert_array_equal(terrace.compile(terrace.parse(text))(x), x.T)
+
+
+@pytest.mark.parametrize("rows", [36, 39])
+def test_rows_that_come_from_memory_are_reduced_several_at_a_time(rows):
+    p = Program()
+    text = p.text(
+        p.generic("b m k, k -> b m", MULTIPLY_ADD, p.argument(2, rows, 45), p.argument(45))
+    )
+    module = transformed(text, *ROAD, chosen_target=CRAMPED)
+    assert max(len(loop.results) for loop in module.find(scf.For)) == 8  # Two for each of four.
+    assert_same(text, module, tolerance=1e-6)
+
+
+def test_weights_that_are_read_once_lie_in_several_streams():
+    p = Program()
+    text = p.text(p.matmul(p.argument(1, 68), p.constant(68, 130)))
+    module = transformed(text, *ROAD[:3], chosen_target=CRAMPED)
+    assert "floordiv 4" in str(module)
+    assert_same(text, module)
+    assert_same(text, transformed(text, *ROAD, chosen_target=CRAMPED), tolerance=1e-6)

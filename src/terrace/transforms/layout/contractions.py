@@ -11,16 +11,17 @@ from terrace.ir.pipeline import Context
 from terrace.ir.rewrite import is_dead
 from terrace.ir.types import RankedTensorType, element_type
 from terrace.transforms.fuse.producers import try_inline
-from terrace.transforms.layout.narrowing import is_bound_by_weights, narrowest
+from terrace.transforms.layout.narrowing import can_narrow, narrowest
 from terrace.transforms.schedule.groups import GROUP, Group
 from terrace.transforms.schedule.registers import (
+    STREAMS,
     RegisterTile,
     bytes_of,
     product_tile,
     streamed_input,
     stride_along,
 )
-from terrace.transforms.schedule.tasks import shares_panels
+from terrace.transforms.schedule.tasks import is_bound_by_weights, shares_panels
 from terrace.transforms.simplify.constants import constant_elements
 from terrace.transforms.structured import build, operands, panels
 
@@ -51,15 +52,19 @@ def _stage_vectors(
     """
     operand = streamed_input(op, tile)
     value, read = nests.inputs(op)[operand]
-    layout = panels.panel_map(op, operand, tile.lanes, tile.width)
     if weights := constant_elements(value):
-        narrows = is_bound_by_weights(op, operand, tile, context.target)
+        bound = is_bound_by_weights(op, tile, context.target)
+        narrows = bound and can_narrow(op, operand, context.target)
+        depth = nests.loop_sizes(op)[nests.loops(op, linalg.REDUCTION)[-1]]
+        long = depth % STREAMS == 0 and depth * tile.width >= 1024 * STREAMS
+        streams = STREAMS if bound and long else 1
+        layout = panels.panel_map(op, operand, tile.lanes, tile.width, streams)
         key = weights, read.positions or (), layout, narrows
         if key not in packed:
             values, element = (
                 narrowest(weights) if narrows else (weights.array(), weights.type.element)
             )
-            data = panels.packed_data(op, operand, tile.lanes, tile.width, values)
+            data = panels.packed_data(op, operand, tile.lanes, tile.width, values, streams)
             packed[key] = DenseElements(RankedTensorType(data.shape, element), data)
         constant = Builder.before(op).add(arith.Constant.of(packed[key]))
         if (element := packed[key].type.element) is not weights.type.element:

@@ -8,26 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from terrace.analysis import nests
 from terrace.dialects import linalg
 from terrace.ir.attributes import Elements
 from terrace.ir.types import BF16, F16, F32, Type, dtype_of
 from terrace.target import CpuTarget
-from terrace.transforms.schedule.registers import RegisterTile
-from terrace.transforms.schedule.tasks import reuse_count
-
-_MOST_ROWS = 8
-"""With more, the FMA units are the limit, and widening would take some of their time."""
 
 
-def is_bound_by_weights(
-    op: linalg.Generic, operand: int, tile: RegisterTile, target: CpuTarget
-) -> bool:
-    element = op.body.entry.arguments[operand]
-    if element.type is not F32 or op.results[0].type.element is not F32:
-        return False
-    large = 4 * nests.nominal_count(nests.inputs(op)[operand].shape) > target.l2_bytes // 2
-    return large and target.has_fma and reuse_count(op, tile) <= _MOST_ROWS
+def can_narrow(op: linalg.Generic, operand: int, target: CpuTarget) -> bool:
+    """CPUs that lack FMA also lack an instruction that widens f16."""
+    types = op.body.entry.arguments[operand].type, op.results[0].type.element
+    return types == (F32, F32) and target.has_fma
 
 
 def narrowest(weights: Elements) -> tuple[NDArray[Any], Type]:

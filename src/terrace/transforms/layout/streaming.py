@@ -4,16 +4,21 @@ An ordinary store first reads its cache line from memory. Where a group moves mo
 last cache holds, that read is wasted, and the result would be gone before anybody used it.
 """
 
-import math
-
 from terrace.analysis import nests
 from terrace.dialects import linalg, tensor
 from terrace.errors import Remark
+from terrace.ir import AnyValue
 from terrace.ir.attributes import UNIT
 from terrace.ir.pipeline import Context
-from terrace.ir.types import DYNAMIC
+from terrace.ir.types import RankedTensorType
 from terrace.transforms.schedule.groups import Group
-from terrace.transforms.schedule.registers import bytes_of, register_tile, stride_along
+from terrace.transforms.schedule.registers import (
+    NO_LOOP,
+    RegisterTile,
+    bytes_of,
+    register_tile,
+    stride_along,
+)
 from terrace.transforms.schedule.tasks import STREAM
 
 _CACHED_BYTES = 20 << 20
@@ -24,45 +29,42 @@ _LINE = 64
 def stream_large_results(group: Group, context: Context) -> None:
     if any(map(nests.is_contraction, group.members)):
         return
-    escaping = group.escaping()
-    read = [
-        a for op in group.members for a in nests.inputs(op) if a.value.owner not in group.members
-    ]
-    written = [
-        a
-        for op in group.members
-        for a, r in zip(nests.outputs(op), op.results, strict=True)
-        if r in escaping
-    ]
-    sizes = {
-        a.value: math.prod(a.shape) * bytes_of(a.value.type)
-        for a in (*read, *written)
-        if DYNAMIC not in a.shape
-    }
-    if sum(sizes.values()) <= _CACHED_BYTES:
+    inputs = {v for op in group.members for v in op.inputs if v.owner not in group.members}
+    if sum(map(_bytes, (*inputs, *group.escaping()))) <= _CACHED_BYTES:
         return
     for op in group.members:
-        result, dest = op.results[0], nests.outputs(op)[0]
-        if (
-            len(op.results) > 1
-            or not nests.is_elementwise(op)
-            or any(user in group.members for user in result.users)
-        ):
-            continue
-        tile = register_tile(op, context.target, context.strict)
-        whole_lines = (
-            stride_along(dest, tile.lanes) == 1 and tile.width * bytes_of(result.type) % _LINE == 0
-        )
-        large = sizes.get(dest.value, 0) >= _CACHED_BYTES // 4
-        if (
-            whole_lines
-            and large
-            and isinstance(dest.value.owner, tensor.Empty)
-            and not _may_overwrite(op, group)
-        ):
+        if _is_final(op, group) and (tile := _whole_lines(op, context)):
+            tile.record(op)
             op.attributes[STREAM] = UNIT
             message = "the result is too large to stay in the caches, so it is written past them"
             context.remarks.append(Remark("layout", op.location, message))
+
+
+def _bytes(value: AnyValue) -> int:
+    type = value.type
+    return (
+        type.size * bytes_of(type) if isinstance(type, RankedTensorType) and type.is_static else 0
+    )
+
+
+def _is_final(op: linalg.Generic, group: Group) -> bool:
+    """Whether `op` fills a large fresh tensor, which the group does not read."""
+    result, *others = op.results
+    if others or not nests.is_elementwise(op) or not isinstance(op.outputs[0].owner, tensor.Empty):
+        return False
+    unread = not any(user in group.members for user in result.users)
+    return unread and _bytes(result) >= _CACHED_BYTES // 4 and not _may_overwrite(op, group)
+
+
+def _whole_lines(op: linalg.Generic, context: Context) -> RegisterTile | None:
+    """A tile that writes no part of a cache line alone, which memory would have to complete."""
+    tile, dest = register_tile(op, context.target, context.strict), nests.outputs(op)[0]
+    line = _LINE // bytes_of(dest.value.type)
+    if tile.rows != NO_LOOP and dest.shape[-1] % line == 0 and line <= 2 * tile.width:
+        tile = tile._replace(width=max(tile.width, line))
+    turns_raggedly = tile.rows != NO_LOOP and dest.shape[-1] % line
+    fits = stride_along(dest, tile.lanes) == 1 and tile.width % line == 0
+    return tile if fits and not turns_raggedly else None
 
 
 def _may_overwrite(op: linalg.Generic, group: Group) -> bool:

@@ -15,6 +15,8 @@ from terrace.target import CpuTarget
 
 ATTRIBUTE = "terrace.registers"
 NO_LOOP = -1
+STREAMS = 4
+"""One core reads memory faster at this many distant places than at one."""
 _TOO_SMALL_TO_REGROUP = 256
 """So few trips take well under a microsecond in any order, so they keep the source's."""
 _WAYS, _WAY_BYTES = 8, 4096
@@ -32,6 +34,10 @@ class RegisterTile(NamedTuple):
 
     def extent(self, loop: int) -> int:
         return self.width if loop == self.lanes else self.height if loop == self.rows else 1
+
+    def interleaves(self, op: linalg.Generic) -> bool:
+        """Whether its rows are separate reductions, which lie as far apart as they can."""
+        return self.rows != NO_LOOP and self.lanes in nests.loops(op, linalg.REDUCTION)
 
     def record(self, op: linalg.Generic) -> None:
         op.attributes[ATTRIBUTE] = DenseArrayAttr(tuple(self))
@@ -73,7 +79,7 @@ def _is_legal(op: linalg.Generic, tile: RegisterTile, strict: bool) -> bool:
     blocks = [b for out in nests.outputs(op) for e in out.map.results if (b := nests.blocking(e))]
     parallel = nests.loops(op, linalg.PARALLEL)
     if tile.rows != NO_LOOP and not (
-        tile.rows != tile.lanes and {tile.rows, tile.lanes} <= set(parallel) and _allows_rows(op)
+        tile.lanes not in (NO_LOOP, tile.rows) and tile.rows in parallel and _allows_rows(op)
     ):
         return False
     return (
@@ -214,6 +220,22 @@ def native_width(op: linalg.Generic, target: CpuTarget) -> int:
     return target.vector_bytes // min(floats or [max(2, bytes_of(type)) for type in types] or [4])
 
 
+def _streams_rows(op: linalg.Generic, lanes: int, target: CpuTarget) -> bool:
+    """Whether a reduction does little but read many rows from memory, and nothing rereads them."""
+    parallel = nests.loops(op, linalg.PARALLEL)
+    if not parallel or len(op.outputs) > 1 or instructions(op) > 4:
+        return False
+    return nominal(nests.loop_sizes(op)[parallel[-1]]) >= 8 * STREAMS and any(
+        {lanes, parallel[-1]} <= read.used_dims
+        and nests.nominal_count(shape := Access(value, read).shape) * bytes_of(value.type)
+        > target.l2_bytes
+        and DYNAMIC not in shape
+        and len(value.uses) == 1
+        and not isinstance(value.owner, linalg.Generic)
+        for value, read in nests.inputs(op)
+    )
+
+
 def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> RegisterTile:
     sizes, operands = nests.loop_sizes(op), nests.accesses(op)
     vector, work = native_width(op, target), len(nests.computation(op))
@@ -280,5 +302,11 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
             width = (
                 block[1] if whole and len(operands) == 2 and not work else math.gcd(width, block[1])
             )
+    if simple and lanes in reductions and _streams_rows(op, lanes, target):
+        tile = RegisterTile(
+            lanes, min(width, 2 * vector), nests.loops(op, linalg.PARALLEL)[-1], STREAMS
+        )
+        if _is_legal(op, tile, strict):
+            return tile
     tile = RegisterTile(lanes, width, rows, 1 if rows == NO_LOOP else min(vector, 8))
     return tile if _is_legal(op, tile, strict) else RegisterTile()

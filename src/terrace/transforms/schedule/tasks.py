@@ -15,6 +15,7 @@ from terrace.target import CpuTarget
 from terrace.transforms.schedule.groups import Group
 from terrace.transforms.schedule.registers import (
     NO_LOOP,
+    STREAMS,
     RegisterTile,
     bytes_of,
     instructions,
@@ -26,8 +27,6 @@ PREFETCH = "terrace.prefetch"
 STREAM = "terrace.stream"
 ONE_TASK = 1 << 14
 """Fewer trips than this take less time than waking another core does."""
-_OPEN_STREAMS = 8
-"""Rows of a matrix that hardware prefetchers follow at once."""
 _IN_FLIGHT = 4096
 """The bytes that one core reads in the time that memory takes to answer."""
 _LONG_SUM = 1 << 13
@@ -157,6 +156,13 @@ def reuse_count(op: linalg.Generic, tile: RegisterTile) -> int:
     return nominal_count(nests.loop_sizes(op)[loop] for loop in _reuse(op, tile))
 
 
+def is_bound_by_weights(op: linalg.Generic, tile: RegisterTile, target: CpuTarget) -> bool:
+    """Whether a product has so few rows that reading its streamed input is the work."""
+    streamed = nests.inputs(op)[streamed_input(op, tile)]
+    large = nominal_count(streamed.shape) * bytes_of(streamed.value.type) > target.l2_bytes // 2
+    return large and reuse_count(op, tile) <= 8
+
+
 def shares_panels(op: linalg.Generic, tile: RegisterTile, target: CpuTarget) -> bool:
     """Whether a product has so many rows for its columns that its tasks would pack the same."""
     sizes = nests.loop_sizes(op)
@@ -182,15 +188,17 @@ def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: 
         element = bytes_of(op.results[0].type)
         # A block of panels fills half of the L2 cache, and is read once for each strip of rows.
         most = target.l2_bytes // 2 // (max(tile.width, 64) * element)
-        if not is_packed(op):
+        if is_packed(op) and reuse <= tile.height:
+            most = _LONG_SUM  # The panels are read once.
+        elif not is_packed(op):
             as_it_lies = stride_along(streamed, tile.lanes) == 1
             small = panel_bytes(op, tile) <= target.l1_bytes and first != DYNAMIC
             packs = not as_it_lies or (reuse > tile.height and not small)
             if as_it_lies and not small and reuse <= 64:
                 # Reading the input is most of the work, so read long pieces of few rows.
-                most = 256 if packs else _OPEN_STREAMS
+                most = 256 if packs else STREAMS
     elif tile.lanes not in (NO_LOOP, *reductions) and depth > 64:
-        most = _OPEN_STREAMS
+        most = STREAMS
     elif not strict and any(each.rounds for each in nests.combiners(op) or ()):
         # Sums of sums: the error grows with the square root of the length.
         most = _round_up(max(_LONG_SUM, math.isqrt(depth * tile.width)), tile.width)
@@ -245,7 +253,7 @@ def _product_tasks(
         rows, wide = m / down, n / along
         cycles = rows * wide * k / per_cycle + 300
         # Bytes over bytes a cycle; a short piece of a long row defeats the prefetchers.
-        piece = 0 if is_packed(op) else 512 / (wide * element)
+        piece = 0 if is_packed(op) else (512 if plan.packs else 4096) / (wide * element)
         cycles += wide * k * element / (8 if plan.packs else 24) * (1 + piece / 2)
         cycles += rows * k * element / 48
         if rows * wide * element > target.l2_bytes / 4:
@@ -302,13 +310,20 @@ def _row_tasks(
         elif 4 * trips < max(work.values()):
             continue  # Too little work to shape the tasks.
         row = max(row, trips // max(points, 1))
-        for loop in (loop for loop in (tile.rows, tile.lanes) if loop in axes):
+        if tile.interleaves(op) and tile.rows in axes:
+            axis = axes.index(tile.rows)
+            multiples[axis], budget = math.lcm(multiples[axis], tile.height), 4 * ONE_TASK
+            priority.insert(0, priority.pop(priority.index(axis)))
+            continue
+        # Stores past the caches may come in any order, so a transpose then reads long rows.
+        last_is_longest = (tile.lanes, tile.rows) if plan.streams else (tile.rows, tile.lanes)
+        for loop in (loop for loop in last_is_longest if loop in axes):
             axis, least = axes.index(loop), 1
             if tile.rows != NO_LOOP and not is_product(op, tile):
-                least = 64  # A transpose should use up whole cache lines.
+                least = 1 if plan.streams else 64  # A transpose should use up whole cache lines.
             elif plan.block and loop == tile.lanes:
                 # A sum down columns reads long pieces of rows, and keeps its outputs in L1.
-                least = min(points // target.cores, nominal(sizes[axis]), target.l1_bytes // 16)
+                least = min(points // target.cores, nominal(sizes[axis]), target.l1_bytes // 8)
                 if len(passes) > 1:  # The next pass should find its input in L2.
                     least = min(least, max(target.l2_bytes // 16 // row, 64))
             elif is_product(op, tile) and panel_bytes(op, tile) > target.l2_bytes // 4:

@@ -32,20 +32,30 @@ def _order(op: linalg.Generic, operand: int, lanes: int) -> tuple[list[int], lis
     return [loop for loop in used if loop not in within], within
 
 
-def panel_map(op: linalg.Generic, operand: int, lanes: int, width: int) -> AffineMap:
+def panel_map(
+    op: linalg.Generic, operand: int, lanes: int, width: int, streams: int = 1
+) -> AffineMap:
+    """With several `streams`, successive trips of the last reduction take turns among them."""
     outside, within = _order(op, operand, lanes)
-    exprs = [*map(Dim, outside), Dim(lanes) // width, *map(Dim, within), Dim(lanes) % width]
+    steps: list[Expr] = [*map(Dim, within)]
+    if streams > 1:
+        steps = [steps[-1] % streams, *steps[:-1], steps[-1] // streams]
+    exprs = [*map(Dim, outside), Dim(lanes) // width, *steps, Dim(lanes) % width]
     return AffineMap.of(len(op.iterators), exprs)
 
 
 def packed_data(
-    op: linalg.Generic, operand: int, lanes: int, width: int, data: NDArray[Any]
+    op: linalg.Generic, operand: int, lanes: int, width: int, data: NDArray[Any], streams: int
 ) -> NDArray[Any]:
     """A constant operand's values as panels, the last one padded with zeros."""
     outside, within = _order(op, operand, lanes)
     read = op.maps[operand].positions or ()
     source = data.transpose([read.index(loop) for loop in (*outside, *within, lanes)])
     cut = len(outside)
+    if streams > 1:
+        source = np.moveaxis(
+            source.reshape(*source.shape[:-2], -1, streams, source.shape[-1]), -2, cut
+        )
     shape = (*source.shape[:cut], -(-source.shape[-1] // width), *source.shape[cut:-1], width)
     panels = system.allocate(int(np.prod(shape)) * data.itemsize).view(data.dtype).reshape(shape)
     each = np.moveaxis(panels, cut, 0)

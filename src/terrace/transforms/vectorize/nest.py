@@ -1,6 +1,6 @@
 """The loops round a register tile: parallel ones carry tensors, reductions carry accumulators."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from terrace.analysis import nests
 from terrace.analysis.nests import Access
@@ -36,9 +36,8 @@ class Nest:
         self._starts = [self._simple_start(output) for output in nests.outputs(op)]
         # A sum that starts from zero, and is added to its output at the end, is one block of a
         # sum of sums. It also need not wait for the output to be loaded.
-        self._afresh = plan.lanes in self._reductions or (
-            not strict and any(each.rounds for each in self._combiners) and not all(self._starts)
-        )
+        rounds = any(each.rounds for each in self._combiners)
+        self._afresh = rounds and not strict and not all(self._starts)
 
     def _slides(self, loop: int) -> bool:
         """Whether a window moves along the rows, so that successive trips read the same scalars.
@@ -66,6 +65,9 @@ class Nest:
         pairs = zip(self._starts, op.outputs, strict=True)
         dests = [start.outputs[0] if start else output for start, output in pairs]
         origin = Place(plan, (0,) * len(op.iterators))
+        if plan.interleaves(op):
+            parallel.remove(plan.rows)
+            return self._loops(Builder.before(op), parallel, origin, dests, self._interleaved)
         return self._loops(Builder.before(op), parallel, origin, dests, self._tile)
 
     def _loops(
@@ -112,6 +114,24 @@ class Nest:
         last = remainders.pop()
         return strips(done, count, last, masked=last == step)
 
+    def _interleaved(self, b: Builder, place: Place, tensors: Values) -> Values:
+        """Cut the rows into equal runs, and reduce one row of each at a time."""
+        loop, runs = self._plan.rows, self._plan.height
+        count = self._counts[loop]
+        length = apply(b, Dim(0) // runs, [count])
+
+        def rows(offsets: range) -> Callable[[Builder, Index, Values], Values]:
+            def reduce(b: Builder, index: Index, tensors: Values) -> Values:
+                starts = (apply(b, Dim(0) + Dim(1) * run, [index, length]) for run in offsets)
+                return self._reduce_rows(b, [place.at(loop, start, 1) for start in starts], tensors)
+
+            return reduce
+
+        tensors = scf.loop(b, 0, length, 1, tensors, rows(range(runs)))
+        if all(size % runs == 0 for size in possible_sizes(count) or [1]):
+            return tensors
+        return scf.loop(b, apply(b, Dim(0) * runs, [length]), count, 1, tensors, rows(range(1)))
+
     def _extent(self, loop: int) -> int:
         planned = self._plan.extent(loop)
         return max(1, min(planned, size_bound(self._counts[loop]) or planned))
@@ -157,10 +177,14 @@ class Nest:
             return Body(b, place).run(start, [*elements, None])[0]
         return read(b, dest, place)
 
+    def _dests(self, tensors: Values) -> list[Access]:
+        return [Access(t, out.map) for t, out in zip(tensors, nests.outputs(self._op), strict=True)]
+
     def _tile(self, b: Builder, place: Place, tensors: Values) -> Values:
         """Compute and store one tile of each output."""
-        op = self._op
-        dests = [Access(t, out.map) for t, out in zip(tensors, nests.outputs(op), strict=True)]
+        if self._plan.lanes in self._reductions:
+            return self._reduce_rows(b, [place], tensors)
+        op, dests = self._op, self._dests(tensors)
 
         def firsts() -> list[Spread]:
             return [place.whole(b, self._first_value(b, i, d, place)) for i, d in enumerate(dests)]
@@ -171,8 +195,6 @@ class Nest:
             results = self._body(
                 b, place, [read(b, d, place) if x.uses else None for x, d in pairs]
             )
-        elif self._plan.lanes in self._reductions:
-            results = self._reduce_lanes(b, place, [x.value for x in firsts()])
         elif self._afresh:
             zeros = [place.whole(b, Spread(neutral(b, each))) for each in self._combiners]
             sums = self._reduce(b, place, zeros)
@@ -218,9 +240,10 @@ class Nest:
         totals = self._loops(b, self._reductions, place, [x.value for x in firsts], trip)
         return [Spread(total, by_row, by_lane) for total in totals]
 
-    def _reduce_lanes(self, b: Builder, place: Place, firsts: Values) -> list[Spread]:
-        """Each lane has a partial result; a remainder goes straight into the scalar one."""
-        count, width = len(firsts), self._extent(self._plan.lanes)
+    def _reduce_rows(self, b: Builder, places: Sequence[Place], tensors: Values) -> Values:
+        """Reduce along the lanes at each of `places`, all in the same loops, and store."""
+        lanes, count = self._plan.lanes, len(tensors)
+        width, dests = self._extent(lanes), self._dests(tensors)
 
         def neutrals(b: Builder, place: Place) -> list[Spread]:
             return [place.whole(b, Spread(neutral(b, each))) for each in self._combiners]
@@ -233,27 +256,48 @@ class Nest:
                 for each, part, scalar in zip(self._combiners, parts, scalars, strict=True)
             ]
 
-        def trip(b: Builder, place: Place, carried: Values) -> Values:
-            partial, scalars = carried[:count], carried[count:]
+        def started(place: Place) -> list[AnyValue]:
+            """Each lane has a partial result; a remainder goes straight into the scalar one."""
+            strip = place.at(lanes, 0, width)
+            firsts = [self._first_value(b, i, dest, place) for i, dest in enumerate(dests)]
+            # The neutral of `maxnumf` is NaN, which is slow to compare with. Its start also serves.
+            partial = [
+                strip.whole(b, first if "num" in each.kind else x)
+                for each, first, x in zip(self._combiners, firsts, neutrals(b, strip), strict=True)
+            ]
+            return [x.value for x in (*partial, *firsts)]
+
+        def step(b: Builder, place: Place, partial: Values, scalars: Values) -> Values:
             if place.width != width:
                 terms = [x.value for x in self._body(b, place, neutrals(b, place))]
                 return [*partial, *folded(b, terms, scalars)]
-            new = [
-                x.value
-                for x in self._body(b, place, [Spread(v, False, width > 1) for v in partial])
-            ]
-            if mask := place.mask(b, [place.lanes]):
-                new = [
-                    b.add(arith.Select(mask, *pair)).result
-                    for pair in zip(new, partial, strict=True)
-                ]
+            olds = [Spread(v, False, width > 1) for v in partial]
+            new = [x.value for x in self._body(b, place, olds)]
+            if mask := place.mask(b, [lanes]):
+                pairs = zip(new, partial, strict=True)
+                new = [b.add(arith.Select(mask, *pair)).result for pair in pairs]
             return [*new, *scalars]
 
-        strip = place.at(self._plan.lanes, 0, width)
-        # The neutral of `maxnumf` is NaN, which is slow to compare with. Its start serves as well.
-        partial = [
-            strip.whole(b, Spread(first) if "num" in each.kind else x).value
-            for each, first, x in zip(self._combiners, firsts, neutrals(b, strip), strict=True)
-        ]
-        carried = self._loops(b, self._reductions, place, [*partial, *firsts], trip)
-        return list(map(Spread, folded(b, carried[:count], carried[count:])))
+        def by_place(carried: Values) -> Iterator[tuple[Place, Values, Values]]:
+            for place, at in zip(places, range(0, len(carried), 2 * count), strict=True):
+                yield place, carried[at : at + count], carried[at + count : at + 2 * count]
+
+        def trip(b: Builder, first: Place, carried: Values) -> Values:
+            rows = self._plan.rows
+            return [
+                value
+                for place, partial, scalars in by_place(carried)
+                for value in step(
+                    b,
+                    first if rows == NO_LOOP else first.at(rows, place.starts[rows], 1),
+                    partial,
+                    scalars,
+                )
+            ]
+
+        carried = [value for place in places for value in started(place)]
+        carried = self._loops(b, self._reductions, places[0], carried, trip)
+        for place, partial, scalars in by_place(carried):
+            pairs = zip(folded(b, partial, scalars), self._dests(tensors), strict=True)
+            tensors = [write(b, Spread(total), dest, place) for total, dest in pairs]
+        return tensors
