@@ -30,6 +30,14 @@ def test_arithmetic_on_tensors():
     np.testing.assert_array_equal(found, np.maximum(np.sqrt(x), y))
 
 
+@pytest.mark.parametrize(("element", "dtype"), [("f32", "f4"), ("si32", "i4"), ("i32", "i4")])
+def test_bitcast_of_unsigned_integers(element, dtype):
+    old, new, x = "tensor<?xui32>", f"tensor<?x{element}>", np.array([0xBF800000, 0], np.uint32)
+    body = f"%r = tensor.bitcast %x : {old} to {new}"
+    found = result(f"%x: {old}", new, body, "tensor.bitcast", x)
+    np.testing.assert_array_equal(found, x.view(dtype), strict=True)
+
+
 @pytest.mark.parametrize("dim", [0, 1])
 def test_softmax(dim):
     t, x = "tensor<?x3xf32>", numbers(2, 3) * 50

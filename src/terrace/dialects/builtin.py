@@ -2,7 +2,7 @@
 
 from terrace.ir import Dialect, Effects, Op, Trait, codecs
 from terrace.ir.fields import Body, Operands, Prop, Results, prop
-from terrace.ir.types import Type
+from terrace.ir.types import IntegerType, Type
 
 dialect = Dialect("builtin")
 
@@ -28,6 +28,16 @@ class Module(Op):
 
 @dialect.op("unrealized_conversion_cast", effects=Effects.PURE)
 class UnrealizedCast(Op):
+    """It has a meaning only between equally wide integers, whose bits it keeps."""
+
     syntax = "{?{inputs} : {inputs.type}?} to {outputs.type} {attrs}"
     inputs: Operands[Type]
     outputs: Results[Type]
+
+    @property
+    def keeps_bits(self) -> bool:
+        match [value.type for value in self.inputs], [value.type for value in self.outputs]:
+            case [IntegerType() as old], [IntegerType() as new]:
+                return old.width == new.width and old.width in (8, 16, 32, 64)
+            case _:
+                return False

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from terrace import limits
 from terrace.dialects import builtin, cf, func, scf, tensor
 from terrace.errors import ExecutionError, UnsupportedError
+from terrace.interpreter.arith import bitcast
 from terrace.interpreter.coroutine import Coroutine
 from terrace.interpreter.externals import call_external
 from terrace.interpreter.integers import integers
@@ -17,7 +19,6 @@ from terrace.interpreter.machine import Frame, Jump, Run, located, rule
 from terrace.interpreter.slices import Slicer
 from terrace.interpreter.values import Grid, Trap, fill_in, observed
 
-_DEEPEST_CALL = 10_000
 _CALLS_A_STACK = 20
 """Python limits the depth of each thread's stack, so deep calls move on to new ones."""
 
@@ -64,8 +65,8 @@ def call_function(frame: Frame, callee: func.FunctionLike, arguments: Sequence[A
     if callee.is_external:
         return call_external(frame.machine, callee, arguments)
     inner = Frame(frame.machine, frame.thread, frame.depth + 1)
-    if inner.depth > _DEEPEST_CALL:
-        raise Trap(f"nests calls too deeply: more than {_DEEPEST_CALL}")
+    if inner.depth > limits.INTERPRETED_CALLS:
+        raise Trap(f"nests calls too deeply: more than {limits.INTERPRETED_CALLS}")
     if inner.depth % _CALLS_A_STACK:
         return list(inner.run_scope(callee.body, arguments))
     results: list[Any] = []
@@ -101,6 +102,8 @@ def call_indirect(op: func.CallIndirect) -> Run:
 
 @rule(builtin.UnrealizedCast)
 def unrealized_cast(op: builtin.UnrealizedCast) -> Run:
+    if op.keeps_bits:
+        return bitcast(op)
     if [value.type for value in op.inputs] != [value.type for value in op.outputs]:
         raise UnsupportedError(
             "has no meaning of its own", fix="finish the conversion that left it"

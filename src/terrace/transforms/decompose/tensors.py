@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from functools import reduce
 
 from terrace.analysis.nests import Access
-from terrace.dialects import arith, bufferization, linalg, tensor
+from terrace.dialects import arith, bufferization, builtin, linalg, tensor
 from terrace.dialects.linalg.whole import Pack, Relayout, Softmax, UnPack
 from terrace.dialects.mixed import Index, Reassociation, Slice, dynamic_part, static_part
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import AffineMap
 from terrace.ir.rewrite import Rules
-from terrace.ir.types import INDEX, IntegerType, RankedTensorType, dynamic_product, element_type
+from terrace.ir.types import (
+    INDEX,
+    IntegerType,
+    RankedTensorType,
+    Type,
+    dynamic_product,
+    element_type,
+)
 from terrace.transforms.canonicalize.tensor import cast
 from terrace.transforms.decompose.building import Values, as_index, nest, softmax
 from terrace.transforms.indices import add, multiply, size_of, sizes_of
@@ -24,21 +31,29 @@ def map_elements(op: Operation, b: Builder) -> Values | None:
     """A selection by one `i1` stays: it picks a tensor as a whole, whatever the other's shape."""
     if not all(isinstance(use.value.type, RankedTensorType) for use in op.slots):
         return None
-    scalars = [element_type(value.type) for value in (*op.operands, *op.values)]
-    if any(isinstance(scalar, IntegerType) and scalar.signedness for scalar in scalars):
-        return None  # `arith.bitcast` knows signless integers only.
 
     def body(b: Builder, elements: Values) -> Values:
-        kind = arith.Bitcast if isinstance(op, tensor.Bitcast) else type(op)
         types = [element_type(value.type) for value in op.values]
         operands = elements[: len(op.slots)]
-        return b.add(kind.create(operands, op.segments, types, dict(op.properties))).values
+        if isinstance(op, tensor.Bitcast):
+            return [_same_bits(b, operands[0], types[0])]
+        return b.add(op.create(operands, op.segments, types, dict(op.properties))).values
 
     sizes = build.declared_sizes(b, op.operands[0])
     outs = [build.whole(build.empty(b, sizes, element_type(value.type))) for value in op.values]
     ins = [build.whole(operand) for operand in op.operands]
     results = build.generic(b, ins, outs, [linalg.PARALLEL] * len(sizes), body).results
     return [cast(b, new, old.type) for new, old in zip(results, op.values, strict=True)]
+
+
+def _same_bits(b: Builder, x: AnyValue, new: Type) -> AnyValue:
+    """`arith.bitcast` knows signless integers only, so signs come off before and go on after."""
+    old, plain = (IntegerType(t.width) if isinstance(t, IntegerType) else t for t in (x.type, new))
+    if x.type is not old:
+        x = b.add(builtin.UnrealizedCast([x], [old])).outputs[0]
+    if old is not plain:
+        x = b.add(arith.Bitcast(x, plain)).result
+    return x if plain is new else b.add(builtin.UnrealizedCast([x], [new])).outputs[0]
 
 
 @TENSOR_OPS.rule(Softmax)

@@ -11,7 +11,7 @@ from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import BIT, Reg, word
 from terrace.backends.cpu.emit.emitter import RULES, Emitter, rule
 from terrace.backends.cpu.emit.vector import shape_of
-from terrace.dialects import arith, index, math, scf, vector
+from terrace.dialects import arith, builtin, index, math, scf, vector
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
@@ -176,6 +176,17 @@ def to_integer(e: Emitter, op: Operation, x: Reg) -> Reg:
     wide = numbers.widen(e.code, x, _source(op))
     result = e.code.cast(_short(op), wide, values.scalar_kind(_result(op)).element)
     return e.code.value(result.kind, f"freeze {result}")
+
+
+@rule(builtin.UnrealizedCast)
+def change_sign(e: Emitter, op: builtin.UnrealizedCast) -> None:
+    if not op.keeps_bits:
+        raise op.error(
+            "has no meaning of its own",
+            fix="finish the conversion that left it",
+            kind=UnsupportedError,
+        )
+    e.bind(op.outputs[0], e.rows(op.inputs[0]))
 
 
 @by_rows("arith.bitcast")
