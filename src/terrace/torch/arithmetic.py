@@ -1,4 +1,4 @@
-"""Rules for reductions, and for the few functions of elements that torch-mlir lacks."""
+"""Rules for reductions, and for the few functions of elements that torch-mlir lacks or spoils."""
 
 from typing import Any
 
@@ -6,20 +6,22 @@ import torch
 from torch.fx import Node
 
 from terrace.analysis.nests import Access
-from terrace.dialects import linalg, math
-from terrace.ir import AnyValue
+from terrace.dialects import arith, linalg, math
+from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap
 from terrace.torch import nodes, scalars
 from terrace.torch.function import Function, spread
 from terrace.torch.rules import rule
 from terrace.torch.shapes import reshape
+from terrace.transforms.decompose.building import Values
 from terrace.transforms.structured import build
 
-_REDUCTIONS = {"max": "amax", "min": "amin", "any": "amax"}
+_COMBINATIONS = {"maximum": "amax", "minimum": "amin", "max": "amax", "min": "amin", "any": "amax"}
 _FUNCTIONS: dict[str, Any] = {
     "copysign": math.CopySign,
     "erfc": math.Erfc,
     "exp2": math.Exp2,
+    "fmod": arith.RemF,
     "trunc": math.Trunc,
 }
 
@@ -31,7 +33,7 @@ def _family(node: Node) -> str:
 @rule("sum sum.dim_IntList prod prod.dim_int amax amin max min any any.dim any.dims")
 def reduce(f: Function, node: Node, x: Node, *_: Any) -> AnyValue:
     """Combine in the result's type, or in float32 if that is a half."""
-    how = _REDUCTIONS.get(_family(node), _family(node))
+    how = _COMBINATIONS.get(_family(node), _family(node))
     dtype = torch.bool if _family(node) == "any" else nodes.dtype(node)
     shape, dims = nodes.shape(x), nodes.arguments(node).get("dim")
     wide, loops = scalars.widened(dtype), range(len(shape))
@@ -53,12 +55,17 @@ def reduce(f: Function, node: Node, x: Node, *_: Any) -> AnyValue:
     return f.converted(total, wide, nodes.dtype(node))
 
 
-@rule("copysign.Tensor copysign.Scalar erfc exp2 trunc")
+@rule("copysign.Tensor copysign.Scalar erfc exp2 fmod.Tensor fmod.Scalar maximum minimum trunc")
 def apply(f: Function, node: Node, *operands: Any) -> AnyValue:
-    wide, rank = scalars.widened(nodes.dtype(node)), nodes.rank(node)
+    """torch-mlir's `maximum` drops a NaN, and its `fmod` loses every digit of a large number."""
+    name, wide, rank = _family(node), scalars.widened(nodes.dtype(node)), nodes.rank(node)
+
+    def element(b: Builder, xs: Values) -> AnyValue:
+        if name in _COMBINATIONS:
+            return scalars.combine(b, _COMBINATIONS[name], xs[0], xs[1], wide)
+        remainder = arith.RemSI if wide.is_signed else arith.RemUI
+        return b.add((_FUNCTIONS[name] if wide.is_floating_point else remainder)(*xs)).result
+
     inputs = [spread(f.operand(each, wide), rank, range(rank)) for each in operands]
-    kind = _FUNCTIONS[_family(node)]
-    found = f.generate(
-        f.sizes(node), nodes.ELEMENTS[wide], inputs, lambda b, xs: b.add(kind(*xs)).result
-    )
+    found = f.generate(f.sizes(node), nodes.ELEMENTS[wide], inputs, element)
     return f.converted(found, wide, nodes.dtype(node))

@@ -120,10 +120,7 @@ def _arithmetic(node: Node, arguments: dict[str, Any], passed: torch.dtype) -> C
     return Call(_tensor_overload(node), [operand(*each) for each in arguments.items()], passed)
 
 
-@_plan(
-    "abs neg add.Tensor add.Scalar sub.Tensor sub.Scalar mul.Tensor mul.Scalar relu "
-    "remainder.Tensor remainder.Scalar fmod.Tensor fmod.Scalar maximum minimum"
-)
+@_plan("abs neg add.Tensor add.Scalar sub.Tensor sub.Scalar mul.Tensor mul.Scalar relu")
 def arithmetic(node: Node, arguments: dict[str, Any]) -> Call | str:
     return _arithmetic(node, arguments, _wide(nodes.dtype(node)))
 
@@ -206,8 +203,6 @@ def movement(node: Node, arguments: dict[str, Any]) -> Call | str:
 def scan(node: Node, arguments: dict[str, Any]) -> Call | str:
     """PyTorch carries a float32 scan in float64."""
     dtype = nodes.dtype(node)
-    if not nodes.rank(node):
-        return "on a tensor of rank 0"
     passed = torch.float64 if dtype is torch.float32 else _wide(dtype)
     return _with_tensors_as(node, arguments | {"dtype": None}, passed)
 

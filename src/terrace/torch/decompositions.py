@@ -92,6 +92,19 @@ def masked_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulate: boo
     return aten.copy(x, torch.where(mask, value.to(x.dtype), x))
 
 
+@_decomposes(aten.diagonal_scatter.default)
+def diagonal_put(x: Tensor, new: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    steps = torch.arange(new.shape[-1], device=x.device)
+    indices = [*[None] * (x.ndim - 2), steps + max(-offset, 0), steps + max(offset, 0)]
+    written = aten.index_put(x.movedim((dim1, dim2), (-2, -1)), indices, new.to(x.dtype))
+    return written.movedim((-2, -1), (dim1, dim2))
+
+
+@_decomposes(aten.cumsum.default, aten.cumprod.default)
+def scan_of_one(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any:
+    return NotImplemented if x.ndim else x.sum(dtype=dtype)
+
+
 @_decomposes(aten.reciprocal.default)
 def reciprocal(x: Tensor) -> Tensor:
     return torch.div(1, x)
@@ -175,6 +188,12 @@ def divide(x: Tensor, y: Any, *, rounding_mode: str | None) -> Any:
     return torch.where(torch.zeros_like(x) == y, x / y, whole).to(dtype)
 
 
+@_decomposes(aten.remainder.Tensor, aten.remainder.Scalar)
+def remainder(x: Tensor, y: Any) -> Tensor:
+    rest = torch.fmod(x, y)
+    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest).to(rest.dtype)
+
+
 @_decomposes(aten.floor_divide.default)
 def floor_divide(x: Tensor, y: Any) -> Tensor:
     return torch.div(x, y, rounding_mode="floor")
@@ -238,6 +257,18 @@ def _position(reduce: Decomposition, x: Tensor, dim: Any = None, keepdim: bool =
     return first.reshape([1] * x.ndim) if keepdim else first
 
 
+def _pool_one(op: Any, rank: int, x: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    """torch-mlir pools only batches."""
+    if x.ndim == rank:
+        return NotImplemented
+    found = op(x[None], *arguments, **keywords)
+    return found[0] if isinstance(found, Tensor) else tuple(each[0] for each in found)
+
+
+for _rank in (2, 3):
+    for _name in (f"avg_pool{_rank}d", f"max_pool{_rank}d_with_indices"):
+        _op = getattr(aten, _name).default
+        _OWN[_op] = functools.partial(_pool_one, _op, _rank + 2)
 _OWN[aten.max.dim] = functools.partial(_extreme, torch.amax)
 _OWN[aten.min.dim] = functools.partial(_extreme, torch.amin)
 _OWN[aten.argmax.default] = functools.partial(_position, torch.amax)

@@ -54,8 +54,7 @@ def import_program(program: ExportedProgram) -> Module:
             elif node.op == "call_function":
                 lowering.lower(f, node)
         values = [_result(f, each) for each in results if each is not None]
-        for mutated, source in stores.items():
-            f.store(mutated, source)
+        f.store(stores)
     if f.symbol_arguments:
         raise UnsupportedError(f"no input gives the size {f.symbol_arguments[0]}", fix=_FIX)
     return f.finish(values)

@@ -1,12 +1,13 @@
 """The function that a graph's nodes are lowered into, one after another."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch.fx import Node
 
+from terrace.analysis import nests
 from terrace.analysis.nests import Access
 from terrace.dialects import arith, bufferization, cf, func, linalg, memref, tensor
 from terrace.dialects.builtin import Module
@@ -29,6 +30,8 @@ from terrace.torch import nodes, scalars
 from terrace.torch.nodes import ELEMENTS, Expr
 from terrace.transforms.decompose.building import Values
 from terrace.transforms.structured import build
+
+_VIEWS = tensor.Cast | tensor.ExtractSlice | tensor.CollapseShape | tensor.ExpandShape
 
 Order = Sequence[int]
 """A tensor's dimensions as they lie in memory, outermost first."""
@@ -83,15 +86,29 @@ class Function:
         self.symbol_arguments.append(symbol)
         return self.b.block.add_argument(INDEX if symbol.is_integer else F64)
 
-    def store(self, mutated: Node, source: Node) -> None:
-        """Leave `source` in the memory of a mutated argument or weight."""
-        home, order = self._homes[mutated]
-        new = self.broadcast(self.operand(source, nodes.dtype(mutated)), self.sizes(mutated))
-        new = self.cast(self.permuted(new, order), home.type)
-        self.b.add(bufferization.MaterializeInDestination(new, home, home.type))
+    def store(self, sources: Mapping[Node, Node]) -> None:
+        """Leave each source in the memory of its mutated argument or weight. This comes last."""
+        writes: list[tuple[AnyValue, AnyValue]] = []
+        for mutated, source in sources.items():
+            home, order = self._homes[mutated]
+            new = self.broadcast(self.operand(source, nodes.dtype(mutated)), self.sizes(mutated))
+            writes.append((self._lasting(self.cast(self.permuted(new, order), home.type)), home))
+        for new, home in writes:
+            self.b.add(bufferization.MaterializeInDestination(new, home, home.type))
+
+    def _lasting(self, value: AnyValue) -> AnyValue:
+        """The value, or a copy if it only views the old elements of a mutated tensor."""
+        root = value
+        while isinstance(op := root.owner, _VIEWS) or (
+            isinstance(op, linalg.Generic) and op.inputs and nests.only_moves(op)
+        ):
+            root = op.operands[0]
+        if not isinstance(root.owner, bufferization.ToTensor):
+            return value
+        return self.b.add(bufferization.AllocTensor([], value.type, copy=value)).result
 
     def result(self, node: Node, order: Order) -> AnyValue:
-        found = self.permuted(self.tensor(node), order)
+        found = self._lasting(self.permuted(self.tensor(node), order))
         if nodes.dtype(node) is not torch.uint8:
             return found
         unsigned = _type(found).with_element(IntegerType(8, "u"))

@@ -138,8 +138,7 @@ def _compile(
             for node in segment.body:
                 lowering.lower(f, node)
             results = list(map(f.result, segment.outputs, outputs))
-            for mutated, value in segment.stores.items():
-                f.store(mutated, value)
+            f.store(segment.stores)
         program = api.build(f.finish(results), options)
     except Error as error:
         culprit = lowering.node_at(error.location)
