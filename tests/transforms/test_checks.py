@@ -134,6 +134,50 @@ def test_a_claimed_layout_must_hold(op):
     assert outcomes(text, cases) == {"ran", "trapped"}
 
 
+def assertions_alone(text):
+    """The checked program without the ops that the interpreter cannot run on their own."""
+    module = transformed(text, "insert-runtime-checks")
+    for op in reversed(module.walk()):
+        if "dma_" in op.name or "mma_" in op.name or "async" in op.name:
+            op.erase()
+    return Interpreter(module)
+
+
+SHARED = "memref<4x8xf32, 3>"
+MATRIX = '!gpu.mma_matrix<16x16xf32, "COp">'
+DMA = f"memref.dma_start %m[%i], %s[%c1, %c4], %j, %tag[%c0] : {M}, {SHARED}, memref<1xi32>"
+
+
+@pytest.mark.parametrize(
+    ("op", "valid", "invalid"),
+    [
+        (DMA, [(0, 20), (280, 20), (999, 0)], [(0, 21), (281, 20), (-1, 1), (0, -1)]),
+        ("memref.dma_wait %tag[%i], %j : memref<1xi32>", [(0, 5)], [(1, 5), (-1, 5)]),
+        (
+            f"%t = nvgpu.device_async_copy %m[%i], %s[%c1, %c4], 4, %j : {M} to {SHARED}",
+            [(296, 4), (299, 1), (999, 0)],
+            [(297, 4), (0, 5), (-1, 1)],
+        ),
+        (
+            f"%t = nvgpu.device_async_copy %m[%c0], %s[%i, %j], 4 : {M} to {SHARED}",
+            [(3, 4)],
+            [(3, 5), (4, 0)],
+        ),
+        (
+            f"%t = gpu.subgroup_mma_load_matrix %m[%i] {{leadDimension = 18 : index}}"
+            f" : {M} -> {MATRIX}",
+            [(0, 0), (14, 0)],
+            [(15, 0), (-1, 0), (2**63 - 1, 0)],
+        ),
+    ],
+)
+def test_copies_and_matrices_stay_inside_their_buffers(op, valid, invalid):
+    buffers = f"%s = memref.alloc() : {SHARED}\n%tag = memref.alloc() : memref<1xi32>\n"
+    checked = assertions_alone(function(f"%m: {M}, %i: index, %j: index", buffers + op))
+    for cases, wanted in (valid, "ran"), (invalid, "asserted"):
+        assert [outcome(checked, [zeros(300), *case]) for case in cases] == [wanted] * len(cases)
+
+
 def lookup(index):
     body = f"""
     %e = tensor.empty() : tensor<6xf32>

@@ -16,6 +16,7 @@ from terrace.interpreter.values import (
     cell,
     checked_indices,
     checked_shape,
+    checked_sizes,
     concatenate,
     data_of,
     fill_in,
@@ -157,9 +158,9 @@ def pad(op: tensor.Pad) -> Run:
     is_uniform = not any(argument.uses for argument in body.arguments)
 
     def run(frame: Frame, source: Any, *numbers: Any) -> Any:
-        amounts = checked_shape(fill_in((*op.static_low, *op.static_high), numbers))
+        amounts = checked_sizes(fill_in((*op.static_low, *op.static_high), numbers))
         spans = list(zip(amounts, source.shape, amounts[type.rank :], strict=False))
-        shape = tuple(map(sum, spans))
+        shape = checked_shape(map(sum, spans))
         middle = tuple(slice(low, low + size) for low, size, _ in spans)
         if not any(amounts) or 0 in shape:
             border = undefined(shape, type.element, op)

@@ -5,12 +5,14 @@ are undefined. Undefined elements may be moved and computed with, and taint what
 them. Observing one, as an index, a condition, a divisor, printed text or a result, is a fault.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, TypeVarTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from terrace import limits
 from terrace.errors import Note
 from terrace.ir import Operation
 from terrace.ir.types import DYNAMIC, Type, VectorType, dtype_of
@@ -79,10 +81,16 @@ def cell(element: Type) -> tuple[np.dtype[Any], Shape]:
     return dtype_of(element), ()
 
 
-def checked_shape(sizes: Iterable[Any]) -> Shape:
+def checked_sizes(sizes: Iterable[Any]) -> Shape:
     shape = tuple(map(int, sizes))
     if shape and min(shape) < 0:
         raise Trap(f"is given a negative size: {listed(shape)}")
+    return shape
+
+
+def checked_shape(sizes: Iterable[Any]) -> Shape:
+    if math.prod(filter(None, shape := checked_sizes(sizes))) > limits.ELEMENTS:
+        raise MemoryError
     return shape
 
 

@@ -18,19 +18,21 @@ from functools import cache
 from terrace.analysis.ranges import Ranges
 from terrace.ir import Operation
 from terrace.ir.pipeline import Context, NoOptions, define_pass
-from terrace.transforms.checks import accesses, layouts, scalars, shapes, vectors
+from terrace.transforms.checks import accesses, copies, layouts, scalars, shapes, vectors
+from terrace.transforms.checks.allocations import Allocations
 from terrace.transforms.checks.guard import CHECKS, Check, Guard
 
-__all__ = ["accesses", "insert_checks", "layouts", "scalars", "shapes", "vectors"]
+__all__ = ["accesses", "copies", "insert_checks", "layouts", "scalars", "shapes", "vectors"]
 
 
 @define_pass("insert-runtime-checks")
 def insert_checks(module: Operation, options: NoOptions, context: Context) -> None:
     """Assert that indices, sizes, divisors and steps are valid, unless that can be proved."""
-    ranges = Ranges()
+    ranges, allocations = Ranges(), Allocations(module)
     for op in ranges.walk(module):
         for check in _checks_for(type(op)):
-            check(op, Guard(op, ranges))
+            check(op, Guard(op, ranges, allocations))
+    allocations.finish()
 
 
 @cache

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from terrace.analysis.ranges import loop_extents
 from terrace.analysis.shapes import Extent
-from terrace.dialects import arith, func, linalg, math, memref, scf, tensor
+from terrace.dialects import arith, linalg, math, memref, scf, tensor
 from terrace.dialects.mixed import Index, Sliced, mix
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import AffineMap, Const, Dim, Expr
 from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType, dtype_of
+from terrace.transforms.checks.allocations import ends, root_of
 from terrace.transforms.checks.guard import Guard, checks, extents
 from terrace.transforms.indices import add, apply, folded, multiply
 
@@ -158,29 +159,10 @@ def view(op: memref.View, g: Guard) -> None:
     message = f"does not fit in {op.source.type}; enlarge the source, or shrink the view"
     for size in op.sizes:
         g.at_least(size, 0, "has a negative size; pass one that is at least 0")
-    size = multiply(g.b, _bytes(op.result.type), *mix(op.result.type.shape, op.sizes))
-    span(g, op.byte_shift, size, 1, Extent(op.source, 0), message)
-
-
-_VIEWS = (
-    memref.Cast,
-    memref.SubView,
-    memref.ReinterpretCast,
-    memref.ExpandShape,
-    memref.CollapseShape,
-)
-
-
-def allocation_of(buffer: AnyValue) -> AnyValue | None:
-    """The whole allocation that a buffer is a view of, if that is in sight."""
-    while (op := buffer.producer) and isinstance(op, _VIEWS):
-        buffer = op.operands[0]
-    match buffer.owner:
-        case memref.Allocation() | memref.GetGlobal() | Block(parent=func.Func(is_public=True)):
-            is_dense = isinstance(buffer.type, MemRefType) and buffer.type.layout is None
-            return buffer if is_dense else None
-        case _:
-            return None
+    factors = [_bytes(op.result.type), *mix(op.result.type.shape, op.sizes)]
+    if op.sizes:  # Or the product below could wrap round.
+        g.insist(g.compare_floats(g.product(factors), "ole", g.product([2**62])), message)
+    span(g, op.byte_shift, multiply(g.b, *factors), 1, Extent(op.source, 0), message)
 
 
 @checks(memref.ReinterpretCast)
@@ -188,14 +170,14 @@ def reinterpretation(op: memref.ReinterpretCast, g: Guard) -> None:
     (offset,), sizes, strides = op.slice
     for size in sizes:
         g.at_least(size, 0, "has a negative size; pass one that is at least 0")
-    if (whole := allocation_of(op.source)) is None:
-        return
-    total = multiply(g.b, *map(g.index, extents(whole)))
-    reaches = [multiply(g.b, add(g.b, n, -1), s) for n, s in zip(sizes, strides, strict=True)]
+    bounds = g.allocations.bounds(g.b, op.source)
+    holds = [g.allocated(bounds, offset, *ends(g.b, offset, sizes, strides))]
+    for size, stride in zip(sizes, strides, strict=True):  # No product in `ends` wraps round.
+        reach = g.b.add(math.AbsF(g.product([add(g.b, size, -1), stride]))).result
+        holds.append(g.compare_floats(reach, "ole", g.product([2**56])))
     idle = [g.compare(size, "eq", 0) for size in sizes]
-    ends = (
-        add(g.b, offset, *(g.compute(extreme, reach, 0) for reach in reaches))
-        for extreme in (arith.MinSI, arith.MaxSI)
+    message = (
+        f"reaches outside {root_of(op.source).type};"
+        " give an offset, sizes and strides that stay inside"
     )
-    message = f"reaches outside {whole.type}; give an offset, sizes and strides that stay inside"
-    g.insist(g.any(*idle, g.all(*(g.compare(end, "ult", total) for end in ends))), message)
+    g.insist(g.any(*idle, g.all(*holds)), message)

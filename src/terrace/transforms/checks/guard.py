@@ -10,15 +10,16 @@ from terrace.analysis.shapes import Extent, Size, trace
 from terrace.dialects import arith, cf, scf, vector
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Operation
-from terrace.ir.types import I1, ShapedType
+from terrace.ir.types import F64, I1, I64, ShapedType
+from terrace.transforms.checks.allocations import Allocations
 from terrace.transforms.indices import materialize
 
 
 class Guard:
     """Adds assertions in front of one op."""
 
-    def __init__(self, op: Operation, ranges: Ranges) -> None:
-        self.op, self.ranges, self.form = op, ranges, ranges.form
+    def __init__(self, op: Operation, ranges: Ranges, allocations: Allocations) -> None:
+        self.op, self.ranges, self.form, self.allocations = op, ranges, ranges.form, allocations
         is_enclosed = isinstance(parent := op.parent, scf.InParallel | vector.Mask)
         self.b = Builder.before(parent if parent and is_enclosed else op)
         self.b.location = op.location
@@ -46,6 +47,28 @@ class Guard:
 
     def compute(self, kind: type[arith.Binary], x: Size, y: Size) -> AnyValue:
         return self.b.add(kind(self.value(x), self.value(y))).result
+
+    def product(self, sizes: Sequence[Size], first: AnyValue | None = None) -> AnyValue:
+        """As a float, which is exact for any array that exists, and cannot wrap round."""
+        total = first or arith.constant(self.b, 1, F64)
+        for size in sizes:
+            integer = self.b.add(arith.IndexCast(self.value(size), I64)).result
+            total = self.compute(arith.MulF, total, self.b.add(arith.SIToFP(integer, F64)).result)
+        return total
+
+    def compare_floats(self, x: AnyValue, predicate: str, y: AnyValue) -> AnyValue:
+        return self.b.add(arith.CmpF(predicate, x, y)).result
+
+    def allocated(self, bounds: tuple[Index, Index], *positions: Index) -> AnyValue:
+        """Whether each position lies within what `Allocations.bounds` gave."""
+        tests = zip(("sge", "slt"), bounds, strict=True)
+        return self.all(*(self.compare(x, test, bound) for test, bound in tests for x in positions))
+
+    def within(self, b: Builder) -> "Guard":
+        """A guard that adds its ops inside a loop, where this one's knowledge would mislead."""
+        inner = Guard(self.op, Ranges(), self.allocations)
+        inner.b = b
+        return inner
 
     def all(self, *conditions: AnyValue) -> AnyValue:
         if not conditions:

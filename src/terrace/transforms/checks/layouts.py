@@ -6,15 +6,10 @@ from dataclasses import replace
 from terrace.dialects import arith, memref
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue
-from terrace.ir.types import DYNAMIC, INDEX, MemRefType, StridedLayout
+from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout
+from terrace.transforms.checks.allocations import metadata
 from terrace.transforms.checks.guard import Guard, checks
 from terrace.transforms.checks.shapes import same_rank
-
-
-def _metadata(buffer: AnyValue, g: Guard) -> memref.ExtractStridedMetadata:
-    type = buffer.typed(MemRefType).type
-    types = [replace(type, shape=(), layout=None), *[INDEX] * (1 + 2 * type.rank)]
-    return g.b.add(memref.ExtractStridedMetadata.create([buffer], [1], types))
 
 
 def _has_stride(
@@ -47,7 +42,7 @@ def layout(op: memref.Cast, g: Guard) -> None:
     is_implied = all(claim in (DYNAMIC, x) for claim, x in zip(claims, known, strict=True))
     if is_implied and (wanted.layout is not None or DYNAMIC not in claims):
         return
-    found = _metadata(source, g)
+    found = metadata(g.b, source)
     holds = [g.compare(found.offset, "eq", claims[0])] if claims[0] != DYNAMIC else []
     dense: Index = 1
     for dim in reversed(range(wanted.rank)):
@@ -62,7 +57,7 @@ def contiguity(op: memref.CollapseShape, g: Guard) -> None:
     type = op.src.type
     if type.layout is None or (type.is_static and DYNAMIC not in type.strided.strides):
         return
-    found, holds = _metadata(op.src, g), list[AnyValue]()
+    found, holds = metadata(g.b, op.src), list[AnyValue]()
     for *outer, last in op.reassociation:
         count, stride = found.sizes[last], found.strides[last]
         for dim in reversed(outer):

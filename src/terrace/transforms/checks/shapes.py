@@ -4,12 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
+from terrace import limits
 from terrace.analysis.shapes import Combined, Extent, Size
-from terrace.dialects import arith, bufferization, memref, tensor
+from terrace.dialects import arith, bufferization, gpu, memref, tensor
 from terrace.dialects.mixed import Index, mix
-from terrace.ir import AnyValue, Operation
-from terrace.ir.types import DYNAMIC, F64, I64, INDEX, ShapedType, UnrankedTensorType
+from terrace.ir import AnyValue, Builder, Operation
+from terrace.ir.types import DYNAMIC, INDEX, ShapedType
+from terrace.transforms.checks.allocations import element_count, loop, rank_of, unranked_size
 from terrace.transforms.checks.guard import Guard, checks, extents
+
+_TOO_LARGE = "needs more memory than there is; pass smaller sizes"
 
 
 def _not_negative(sizes: Sequence[Index], g: Guard) -> None:
@@ -17,16 +21,33 @@ def _not_negative(sizes: Sequence[Index], g: Guard) -> None:
         g.at_least(size, 0, "has a negative size; pass one that is at least 0")
 
 
+def _are_modest(sizes: Sequence[Index], g: Guard) -> bool:
+    """Whether they are about as small as the sizes of values that exist, which are trusted."""
+    return g.ranges.proves(*(g.form(limits.ELEMENTS << 8) - g.form(size) for size in sizes))
+
+
+def _fit_in_memory(sizes: Sequence[Size], g: Guard) -> None:
+    """Or they could wrap round where a later pass multiplies them, and ask for too little."""
+    count = g.product([g.compute(arith.MaxSI, size, 1) for size in sizes])
+    g.insist(g.compare_floats(count, "ole", g.product([limits.ELEMENTS])), _TOO_LARGE)
+
+
+def _possible(sizes: Sequence[AnyValue], made: AnyValue, g: Guard) -> None:
+    _not_negative(sizes, g)
+    if not _are_modest(sizes, g):
+        _fit_in_memory([*sizes, *(n for n in made.typed(ShapedType).type.shape if n > 0)], g)
+
+
 @checks(tensor.Empty, tensor.Splat, memref.Allocation, bufferization.AllocTensor)
 def allocation(
     op: tensor.Empty | tensor.Splat | memref.Allocation | bufferization.AllocTensor, g: Guard
 ) -> None:
-    _not_negative(op.dynamic_sizes, g)
+    _possible(op.dynamic_sizes, op.values[0], g)
 
 
 @checks(tensor.Generate)
 def generation(op: tensor.Generate, g: Guard) -> None:
-    _not_negative(op.dynamic_extents, g)
+    _possible(op.dynamic_extents, op.result, g)
 
 
 @checks(memref.Realloc)
@@ -37,18 +58,11 @@ def reallocation(op: memref.Realloc, g: Guard) -> None:
 @checks(tensor.Dim, memref.Dim)
 def dimension(op: tensor.Dim | memref.Dim, g: Guard) -> None:
     message = f"asks for a dimension that {op.source.type} lacks; keep it below the rank"
-    g.below(op.index, _rank(op.source, g), message)
-
-
-def _rank(value: AnyValue, g: Guard) -> Index:
-    if isinstance(value.type, ShapedType):
-        return value.type.rank
-    kind = tensor.Rank if isinstance(value.type, UnrankedTensorType) else memref.Rank
-    return g.b.add(kind(value)).result
+    g.below(op.index, rank_of(g.b, op.source), message)
 
 
 def same_rank(value: AnyValue, rank: int, g: Guard) -> None:
-    g.equal(_rank(value, g), rank, f"needs rank {rank}; pass a value of that rank")
+    g.equal(rank_of(g.b, value), rank, f"needs rank {rank}; pass a value of that rank")
 
 
 def _sizes(value: AnyValue, rank: int, g: Guard) -> Sequence[Size]:
@@ -56,8 +70,7 @@ def _sizes(value: AnyValue, rank: int, g: Guard) -> Sequence[Size]:
     if isinstance(value.type, ShapedType):
         return extents(value)
     same_rank(value, rank, g)
-    kind = tensor.Dim if isinstance(value.type, UnrankedTensorType) else memref.Dim
-    return [g.b.add(kind(value, g.value(dim))).result for dim in range(rank)]
+    return [unranked_size(g.b, value, g.value(dim)) for dim in range(rank)]
 
 
 def _as_declared(size: Size, result: AnyValue, dim: int, g: Guard) -> None:
@@ -79,13 +92,23 @@ def cast(op: Operation, g: Guard) -> None:
                 g.equal(size, declared, message)
 
 
-@checks(memref.Copy, bufferization.MaterializeInDestination)
+@checks(memref.Copy, gpu.Memcpy, bufferization.MaterializeInDestination)
 def copy(op: Operation, g: Guard) -> None:
-    ranked = [x.type for x in op.operands if isinstance(x.type, ShapedType)]
-    if ranked:
-        source, target = (_sizes(x, ranked[0].rank, g) for x in op.operands)
+    first, second = op.operands[-2:]
+    if ranked := [x.type for x in (first, second) if isinstance(x.type, ShapedType)]:
+        source, target = (_sizes(x, ranked[0].rank, g) for x in (first, second))
         for dim, (x, y) in enumerate(zip(source, target, strict=True)):
             g.equal(x, y, f"has sizes that disagree in dimension {dim}; give both the same shape")
+        return
+
+    def compare(b: Builder, dim: AnyValue) -> list[AnyValue]:
+        x, y = (unranked_size(b, each, dim) for each in (first, second))
+        g.within(b).equal(x, y, "has sizes that disagree; give both the same shape")
+        return []
+
+    rank = rank_of(g.b, first)
+    g.equal(rank, rank_of(g.b, second), "has ranks that disagree; give both the same shape")
+    loop(g.b, rank, [], compare)
 
 
 def _factors(sizes: Sequence[Size], g: Guard) -> tuple[int, Counter[Hashable]]:
@@ -102,18 +125,8 @@ def _factors(sizes: Sequence[Size], g: Guard) -> tuple[int, Counter[Hashable]]:
 
 def _same_count(xs: Sequence[Size], ys: Sequence[Size], message: str, g: Guard) -> None:
     """Two lists of sizes, none negative, have the same product."""
-    if _factors(xs, g) == _factors(ys, g):
-        return
-
-    def product(sizes: Sequence[Size]) -> AnyValue:
-        """As a float, which is exact for any array that exists, and cannot wrap round."""
-        total = arith.constant(g.b, 1, F64)
-        for size in sizes:
-            integer = g.b.add(arith.IndexCast(g.value(size), I64)).result
-            total = g.compute(arith.MulF, total, g.b.add(arith.SIToFP(integer, F64)).result)
-        return total
-
-    g.insist(g.b.add(arith.CmpF("oeq", product(xs), product(ys))).result, message)
+    if _factors(xs, g) != _factors(ys, g):
+        g.insist(g.compare_floats(g.product(xs), "oeq", g.product(ys)), message)
 
 
 @checks(tensor.ExpandShape, memref.ExpandShape)
@@ -129,27 +142,43 @@ def expansion(op: tensor.ExpandShape | memref.ExpandShape, g: Guard) -> None:
         _same_count([Extent(op.src, dim)], [op.sizes[inner] for inner in group], message, g)
 
 
+Reshape = tensor.Reshape | memref.Reshape
+
+
+def _requested(op: Reshape, dim: Index, g: Guard) -> AnyValue:
+    """One of the sizes that a reshape asks for."""
+    if isinstance(given := op.shape.producer, tensor.FromElements) and isinstance(dim, int):
+        size = given.elements[dim]
+    else:
+        kind = tensor.Extract if isinstance(op, tensor.Reshape) else memref.Load
+        size = g.b.add(kind(op.shape, [g.value(dim)])).result
+    if size.type is not INDEX:
+        g.ranges.learn(converted := g.b.add(arith.IndexCast(size, INDEX)))
+        size = converted.result
+    _not_negative([size], g)
+    return size
+
+
 @checks(tensor.Reshape, memref.Reshape)
-def reshape(op: tensor.Reshape | memref.Reshape, g: Guard) -> None:
-    if not (isinstance(op.source.type, ShapedType) and isinstance(op.result.type, ShapedType)):
-        return
-    if op.source.type.is_static and op.result.type.is_static:
-        return
-    sizes: list[AnyValue] = []
-    for dim in range(op.result.type.rank):
-        if isinstance(given := op.shape.producer, tensor.FromElements):
-            size = given.elements[dim]
-        else:
-            kind = tensor.Extract if isinstance(op, tensor.Reshape) else memref.Load
-            size = g.b.add(kind(op.shape, [g.value(dim)])).result
-        if size.type is not INDEX:
-            g.ranges.learn(converted := g.b.add(arith.IndexCast(size, INDEX)))
-            size = converted.result
-        sizes.append(size)
-        _as_declared(size, op.result, dim, g)
-    _not_negative(sizes, g)
+def reshape(op: Reshape, g: Guard) -> None:
+    source, result = op.source.type, op.result.type
     message = "changes the number of elements; pass a shape with as many as the source has"
-    _same_count(extents(op.source), sizes, message, g)
+    if all(isinstance(type, ShapedType) and type.is_static for type in (source, result)):
+        return
+    had = extents(op.source) if isinstance(source, ShapedType) else [element_count(g.b, op.source)]
+    if isinstance(result, ShapedType):
+        sizes = [_requested(op, dim, g) for dim in range(result.rank)]
+        for dim, size in enumerate(sizes):
+            _as_declared(size, op.result, dim, g)
+        _same_count(had, sizes, message, g)
+        return
+
+    def multiply(b: Builder, dim: AnyValue, total: AnyValue) -> list[AnyValue]:
+        inner = g.within(b)
+        return [inner.product([_requested(op, dim, inner)], total)]
+
+    [total] = loop(g.b, g.index(Extent(op.shape, 0)), [g.product([])], multiply)
+    g.insist(g.compare_floats(g.product(had), "oeq", total), message)
 
 
 @checks(tensor.Pad)
@@ -159,6 +188,11 @@ def padding(op: tensor.Pad, g: Guard) -> None:
         for amount in low, high:
             g.at_least(amount, 0, "pads by a negative amount; crop with tensor.extract_slice")
         _as_declared(Combined("+", (low, Extent(op.source, dim), high)), op.result, dim, g)
+    if not _are_modest([*op.low, *op.high], g):
+        for amount in *op.low, *op.high:
+            g.below(amount, limits.ELEMENTS, _TOO_LARGE)
+        parts = zip(lows, extents(op.source), highs, strict=True)
+        _fit_in_memory([Combined("+", each) for each in parts], g)
 
 
 @checks(tensor.Concat)

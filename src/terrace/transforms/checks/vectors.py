@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from terrace.analysis.shapes import Extent
-from terrace.dialects import arith, memref, vector
+from terrace.dialects import arith, vector
 from terrace.dialects.mixed import Index, mix
 from terrace.ir import AnyValue, Value
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseElements
 from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType
-from terrace.transforms.checks.accesses import allocation_of, span
+from terrace.transforms.checks.accesses import span
+from terrace.transforms.checks.allocations import metadata, root_of
 from terrace.transforms.checks.guard import Guard, checks, extents, out_of_bounds
 from terrace.transforms.checks.scalars import every_lane
 from terrace.transforms.indices import add, multiply
@@ -89,31 +90,28 @@ def lane(op: vector.Extract | vector.Insert, g: Guard) -> None:
             g.inside(index, whole, dim)
 
 
-def _place(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> Index:
+def place(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> Index:
     """How many elements into its allocation `base[indices]` lies."""
-    type = base.typed(MemRefType).type
-    types = [MemRefType((), type.element, None, type.space), *[INDEX] * (1 + 2 * type.rank)]
-    metadata = g.b.add(memref.ExtractStridedMetadata.create([base], [1], types))
-    for dim, index in enumerate(indices[:-1]):
-        g.inside(index, base, dim)
-    pairs = zip(indices, metadata.strides, strict=True)
-    return add(g.b, metadata.offset, *(multiply(g.b, index, stride) for index, stride in pairs))
+    found = metadata(g.b, base)
+    pairs = zip(indices, found.strides, strict=True)
+    return add(g.b, found.offset, *(multiply(g.b, index, stride) for index, stride in pairs))
 
 
 def _run(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, Index]:
     """Where consecutive elements start, and how many there is room for in all.
 
-    They may run on from one row of a dense buffer into the next, as they do upstream, and out
-    of a view whose allocation is in sight.
+    They may run on from one row into the next and out of a view, as they do upstream.
     """
     type, sizes = base.typed(ShapedType).type, [g.index(extent) for extent in extents(base)]
-    whole = allocation_of(base) if isinstance(type, MemRefType) and indices else None
-    if whole and whole is not base and base.typed(MemRefType).type.strided.strides[-1] == 1:
-        return _place(base, indices, g), multiply(g.b, *map(g.index, extents(whole)))
-    if isinstance(type, MemRefType) and type.layout is not None and indices:
-        for dim, index in enumerate(indices[:-1]):
-            g.inside(index, base, dim)
-        return indices[-1], sizes[-1]
+    if isinstance(type, MemRefType) and indices:
+        if type.strided.strides[-1] != 1 and type.layout is not None:
+            for dim, index in enumerate(indices[:-1]):
+                g.inside(index, base, dim)
+            return indices[-1], sizes[-1]
+        if type.layout is not None or root_of(base) is not base:
+            first, end = g.allocations.bounds(g.b, base)
+            before = multiply(g.b, first, -1)
+            return add(g.b, place(base, indices, g), before), add(g.b, end, before)
     start: Index = 0
     for index, size in zip(indices, sizes, strict=True):
         start = add(g.b, multiply(g.b, start, size), index)
@@ -137,11 +135,15 @@ def contiguous(op: vector.Load | vector.Store, g: Guard) -> None:
         shape = () if type is base.type.element else type.shape
         lengths = dict(zip(reversed(range(base.type.rank)), reversed(shape), strict=False))
         _box(base, op.indices, lengths, None, g)
-    elif not _is_within_row(base, op.indices, type.size, g):
-        _consecutive(*_run(base, op.indices, g), type.size, _outside(base), g)
+    else:
+        consecutive(base, op.indices, type.size, g)
 
 
-def _consecutive(start: Index, total: Index, count: Index, message: str, g: Guard) -> None:
+def consecutive(base: AnyValue, indices: Sequence[AnyValue], count: Index, g: Guard) -> None:
+    """`count` elements, from `base[indices]` on."""
+    if isinstance(count, int) and _is_within_row(base, indices, count, g):
+        return
+    (start, total), message = _run(base, indices, g), _outside(base)
     room = g.compute(arith.SubI, total, start)
     fits = g.all(g.compare(start, "ult", total), g.compare(count, "ule", room))
     g.insist(fits if isinstance(count, int) else g.any(g.compare(count, "eq", 0), fits), message)
@@ -165,7 +167,7 @@ def masked(op: vector.MaskedReading | vector.MaskedWriting, g: Guard) -> None:
     elif op.name in (vector.ExpandLoad.name, vector.CompressStore.name):
         ones = g.b.add(arith.IndexCastUI(op.mask, type)).result
         count = g.b.add(vector.Reduction("add", ones, None)).result
-        _consecutive(*_run(op.base, op.indices, g), count, _outside(op.base), g)
+        consecutive(op.base, op.indices, count, g)
     else:
         _lanes(g.b.add(vector.Step(type)).result, op, g)
 

@@ -18,11 +18,8 @@ def fill_splat(op: arith.Constant, b: Builder) -> AnyValue | None:
     type = op.result.type
     if not isinstance(type, RankedTensorType) or type.size <= limits.STORED_SPLAT or type.encoding:
         return None
-    if (
-        not isinstance(op.value, Elements)
-        or not op.value.splat
-        or not nests.is_number(type.element)
-    ):
+    splat = op.value.splat if isinstance(op.value, Elements) else None
+    if not splat or not nests.is_number(type.element):
         return None
-    scalar = b.add(arith.Constant.of(op.value.splat)).result
+    scalar = b.add(arith.Constant.of(splat)).result
     return build.fill(b, scalar, build.empty(b, type.shape, type.element))

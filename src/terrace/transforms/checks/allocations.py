@@ -1,0 +1,181 @@
+"""Which elements the allocation under a view holds, for the ops that may leave their view.
+
+A buffer does not carry its allocation's size. So a view is traced back to the buffer that it was
+taken from, and a private function that needs the answer for an argument is told by its callers:
+
+    func.func private @f(%m: memref<4xf32>, %first: index, %end: index)
+
+Where a trace ends early, as at a call's result, the buffer there is all that counts as allocated.
+That may refuse an access which would have been valid, and never allows a wild one.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from terrace.analysis.calls import CallGraph
+from terrace.dialects import arith, func, memref, scf, tensor
+from terrace.dialects.mixed import Index
+from terrace.ir import AnyValue, Block, Builder, Operation, Region
+from terrace.ir.attributes import DictionaryAttr
+from terrace.ir.types import (
+    INDEX,
+    FunctionType,
+    MemRefType,
+    ShapedType,
+    Type,
+    UnrankedTensorType,
+)
+from terrace.transforms.indices import add, multiply, sizes_of
+
+_VIEWS = (
+    memref.Cast,
+    memref.MemorySpaceCast,
+    memref.AssumeAlignment,
+    memref.SubView,
+    memref.Transpose,
+    memref.ReinterpretCast,
+    memref.ExpandShape,
+    memref.CollapseShape,
+    memref.ExtractStridedMetadata,
+)
+
+
+def metadata(b: Builder, buffer: AnyValue) -> memref.ExtractStridedMetadata:
+    type = buffer.typed(MemRefType).type
+    types = [MemRefType((), type.element, None, type.space), *[INDEX] * (1 + 2 * type.rank)]
+    return b.add(memref.ExtractStridedMetadata.create([buffer], [1], types))
+
+
+def rank_of(b: Builder, value: AnyValue) -> Index:
+    if isinstance(value.type, ShapedType):
+        return value.type.rank
+    kind = tensor.Rank if isinstance(value.type, UnrankedTensorType) else memref.Rank
+    return b.add(kind(value)).result
+
+
+def unranked_size(b: Builder, value: AnyValue, dim: AnyValue) -> AnyValue:
+    kind = tensor.Dim if isinstance(value.type, UnrankedTensorType) else memref.Dim
+    return b.add(kind(value, dim)).result
+
+
+def loop(
+    b: Builder, count: Index, starts: Sequence[AnyValue], step: Callable[..., Sequence[AnyValue]]
+) -> Sequence[AnyValue]:
+    """`step(builder, index, *carried)` builds the body, and returns what is carried on."""
+    body = Block([INDEX, *(start.type for start in starts)])
+    bounds = (arith.as_value(b, x) for x in (0, count, 1))
+    made = b.add(scf.For(*bounds, starts, Region(body)))
+    inner = b.inside(body)
+    inner.add(scf.Yield(step(inner, *body.arguments)))
+    return made.values
+
+
+def element_count(b: Builder, value: AnyValue) -> Index:
+    if isinstance(value.type, ShapedType):
+        return multiply(b, *sizes_of(b, value))
+
+    def step(b: Builder, dim: AnyValue, count: AnyValue) -> list[AnyValue]:
+        return [b.add(arith.MulI(count, unranked_size(b, value, dim))).result]
+
+    return loop(b, rank_of(b, value), [arith.constant(b, 1)], step)[0]
+
+
+def ends(
+    b: Builder, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]
+) -> tuple[Index, Index]:
+    """The positions of the lowest and the highest element of a view that has some."""
+    reaches = [multiply(b, add(b, n, -1), s) for n, s in zip(sizes, strides, strict=True)]
+
+    def clipped(reach: Index, is_low: bool) -> Index:
+        if isinstance(reach, int):
+            return min(reach, 0) if is_low else max(reach, 0)
+        return b.add((arith.MinSI if is_low else arith.MaxSI)(reach, arith.constant(b, 0))).result
+
+    low, high = (add(b, offset, *(clipped(x, low) for x in reaches)) for low in (True, False))
+    return low, high
+
+
+def _sources(buffer: AnyValue) -> Sequence[AnyValue]:
+    """The buffers of which this is one, or a view of one."""
+    match buffer.owner:
+        case op if isinstance(op, _VIEWS):
+            return op.operands[:1]
+        case memref.DistinctObjects() as op:
+            return [op.operands[buffer.index]]
+        case arith.Select() as op:
+            return op.operands[1:]
+        case scf.If() as op:
+            return [region.entry.terminator.operands[buffer.index] for region in op.regions]
+        case scf.For() as op:
+            return [op.body.entry.arguments[1 + buffer.index]]
+        case Block(parent=scf.For() as op) as body:
+            return [op.operands[2 + buffer.index], body.terminator.operands[buffer.index - 1]]
+        case _:
+            return ()
+
+
+def root_of(buffer: AnyValue) -> AnyValue:
+    """The earliest buffer that this is a view of, whichever way the program goes."""
+    while isinstance(op := buffer.producer, _VIEWS):
+        buffer = op.operands[0]
+    found = {buffer: None}
+    pending, roots = [buffer], list[AnyValue]()
+    for value in pending:
+        roots += () if (sources := _sources(value)) else [value]
+        pending += (source for source in dict.fromkeys(sources) if source not in found)
+        found.update(dict.fromkeys(sources))
+    return roots[0] if len(roots) == 1 else buffer
+
+
+class Allocations:
+    """Call `finish` after the last `bounds`."""
+
+    def __init__(self, module: Operation) -> None:
+        self._module = module
+        self._told: dict[AnyValue, tuple[AnyValue, AnyValue]] = {}
+        self._owed: deque[tuple[func.Func, int]] = deque()
+
+    @cached_property
+    def _graph(self) -> CallGraph:
+        return CallGraph(self._module)
+
+    def bounds(self, b: Builder, buffer: AnyValue) -> tuple[Index, Index]:
+        """The first position that is allocated and the one past the last, as offsets count."""
+        root = root_of(buffer)
+        if function := self._private_function(root):
+            if root not in self._told:
+                entry = function.body.entry
+                self._told[root] = entry.add_argument(INDEX), entry.add_argument(INDEX)
+                self._owed.append((function, root.index))
+            return self._told[root]
+        count = element_count(b, root)
+        if not isinstance(root.type, MemRefType) or root.type.layout is None:
+            return 0, count
+        found = metadata(b, root)
+        low, high = ends(b, found.offset, found.sizes, found.strides)
+        low, end, count, zero = (arith.as_value(b, x) for x in (low, add(b, high, 1), count, 0))
+        is_empty = b.add(arith.CmpI("eq", count, zero)).result
+        return low, b.add(arith.Select(is_empty, low, end)).result
+
+    def _private_function(self, value: AnyValue) -> func.Func | None:
+        """The function whose argument this is, if all its callers are known."""
+        function = value.owner.parent if isinstance(value.owner, Block) else None
+        if not isinstance(function, func.Func) or value.owner is not function.body.entry:
+            return None
+        is_known = function in self._graph.callers and function not in self._graph.named
+        return function if is_known and function.sym_visibility == "private" else None
+
+    def finish(self) -> None:
+        """Make the calls pass what their callees have come to need."""
+        while self._owed:
+            function, index = self._owed.popleft()
+            inputs: tuple[Type, ...] = (*function.function_type.inputs, INDEX, INDEX)
+            function.function_type = FunctionType(inputs, function.function_type.results)
+            for call in self._graph.callers[function]:
+                b = Builder.before(call)
+                told = [arith.as_value(b, x) for x in self.bounds(b, call.arguments[index])]
+                call.set_operands([*call.operands, *told], [len(inputs)])
+            for op in function, *self._graph.callers[function]:
+                if op.arg_attrs is not None:
+                    op.arg_attrs = (*op.arg_attrs, DictionaryAttr(), DictionaryAttr())
