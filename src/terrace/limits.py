@@ -20,6 +20,9 @@ ELEMENTS = 2**48
 """In one tensor or buffer. Address arithmetic is proved free of overflow from this."""
 VECTOR_ROW = 4096
 VECTOR_ELEMENTS = 65536
+INTERPRETED_CALLS = 10_000
+"""Inside each other. In native code the stack decides."""
+PTX_VARIABLE_BYTES = 1 << 28
 
 FOLDED_ELEMENTS = 1 << 18
 """A result larger than every input is folded only up to this size."""

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import cast
 
+from terrace import limits
 from terrace.analysis.linear import UNBOUNDED, Form, Inequalities, Interval
 from terrace.analysis.shapes import Combined, Extent, Size, measured, trace
 from terrace.dialects import affine, arith, cf, gpu, linalg, math, memref, scf, tensor
@@ -28,7 +29,7 @@ from terrace.ir.types import (
     Type,
 )
 
-_LARGEST_SIZE = 2**48
+_LARGEST_SIZE = limits.ELEMENTS
 """No array that exists is longer than the address space."""
 _MOST_READ = 2**20
 """The elements of a larger constant are weights, not indices."""

@@ -1,10 +1,11 @@
 """What Python and native code both know of a call. `emit.boundary` describes the whole of it."""
 
+from terrace import limits
 from terrace.ir.types import ShapedType, Type, UnrankedMemRefType
 
 ENTRY = "terrace_entry"
 
-MAX_RANK = 8
+MAX_RANK = limits.UNRANKED_RANK
 """Of an unranked buffer."""
 
 # NumPy's C interface fixes these words of an array object, which follow those of any object.

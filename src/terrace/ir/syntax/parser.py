@@ -222,7 +222,9 @@ class Parser(AttributeParser):
 
     def region(self, owner: type[Op], arguments: Sequence[Argument] | None = None) -> Region:
         """`arguments` are those of the entry block, if the op's header has named them."""
-        if len(self._owners) >= limits.REGION_DEPTH:
+        # A module round everything is not counted, since printing adds one.
+        is_wrapped = bool(self._owners) and self._owners[0].name == "builtin.module"
+        if len(self._owners) - is_wrapped >= limits.REGION_DEPTH:
             fix = "move the inner part into a function"
             raise self.error(f"regions are nested more than {limits.REGION_DEPTH} deep", fix=fix)
         self.expect("{")

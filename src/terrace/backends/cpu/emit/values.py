@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrace import limits
 from terrace.backends.cpu.abi import MAX_RANK
 from terrace.backends.cpu.emit.code import POINTER, WORD, Code, Index, Kind, Reg, known, word
 from terrace.backends.cpu.emit.lanes import pieces
@@ -41,7 +42,6 @@ from terrace.ir.types import (
     element_type,
 )
 
-_MAX_LANES, _MAX_ELEMENTS = 4096, 65536
 _ELEMENTS: dict[Type, str] = {INDEX: "i64", F16: "i16", BF16: "i16", F32: "float", F64: "double"}
 
 
@@ -61,16 +61,16 @@ def scalar_kind(type: Type) -> Kind:
     )
 
 
-@functools.cache
+@functools.lru_cache(1024)
 def kinds(type: Type) -> tuple[Kind, ...]:
     """The registers that hold a value."""
     if isinstance(type, VectorType):
         lanes = (1, *type.shape)[-1]
-        if type.scalable or lanes > _MAX_LANES or type.size > _MAX_ELEMENTS:
+        if type.scalable or lanes > limits.VECTOR_ROW or type.size > limits.VECTOR_ELEMENTS:
             raise UnsupportedError(
                 f"{type} does not fit the CPU's registers",
-                fix=f"use vectors of a fixed size, with at most {_MAX_LANES} elements in a row "
-                f"and {_MAX_ELEMENTS} in all",
+                fix=f"use vectors of a fixed size, with at most {limits.VECTOR_ROW} elements in a "
+                f"row and {limits.VECTOR_ELEMENTS} in all",
             )
         element = scalar_kind(type.element).element
         run = tuple(Kind(element, piece.stop - piece.start) for piece in pieces(lanes))
