@@ -181,9 +181,11 @@ class Decoder:
     def register(self, name: str) -> tuple[int, int] | None:
         """The slot and the width of a register. A call's parameters count as registers."""
         for scope in self.instruction.scope.chain:
-            if name in scope.registers:
-                return self.names.slot(scope, name, scope.registers[name]), scope.registers[name]
+            if (width := scope.width(name)) is not None:
+                return self.names.slot(scope, name, width), width
             if (variable := scope.variables.get(name)) and variable not in self.names.addresses:
+                if variable.size not in WORDS:
+                    raise self.invalid(f"the parameter {name} does not have a register's size")
                 return self.names.slot(scope, name, variable.size), variable.size
         return (self.names.slot(None, name, 4), 4) if _SPECIAL.fullmatch(name) else None
 
@@ -200,7 +202,7 @@ class Decoder:
 
     def reader(self, operand: str, dtype: DType, wider: bool = False) -> Read:
         """With `wider`, a register may have more bits than the type, and gives its low ones."""
-        if operand.startswith("!"):
+        if operand.startswith("!") and operand[1:2] != "!":
             positive = self.reader(operand[1:], dtype)
             return lambda lanes: ~positive(lanes)
         if (register := self.register(name := operand.strip("{}"))) is None:
@@ -224,10 +226,15 @@ class Decoder:
             if text[:2].lower() not in ("0f", "0d"):
                 raise self.invalid(f"{text} is not declared, and is no float in hexadecimal")
             width = 4 if text[1] in "fF" else 8
+            if len(text) != 2 + 2 * width or not text.isalnum():
+                raise self.invalid(f"{text} does not have {2 * width} hexadecimal digits")
             value = np.array([self.number(text)], WORDS[width]).view(f"f{width}")
-            return value.astype(dtype)
+            with np.errstate(all="ignore"):
+                return value.astype(dtype)
         name, _, offset = text.partition("+")
         variable = self.variable(name)
+        if variable and variable not in self.names.addresses:
+            raise self.invalid(f"the parameter {name} has no address")
         bits = self.names.addresses[variable] if variable else self.number(name)
         bits += self.number(offset) if offset else 0
         return np.array([bits % 2**64], np.uint64).astype(dtype)

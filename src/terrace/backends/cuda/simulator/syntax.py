@@ -7,28 +7,32 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from terrace import limits
 from terrace.errors import Location, ParseError, Source, UnsupportedError
 
-_NAME = r"[A-Za-z_$%][\w$]*"
+_NAME = r"[A-Za-z_$%][\w$]*+"
 _IGNORED = re.compile(
     r"\.(?:version|target|address_size|loc|file)\b[^\n]*|//[^\n]*|/\*.*?\*/"
-    r"|\.section\b[^{]*\{[^}]*\}|\.pragma\b[^;]*;",
+    r"|\.section\b[^{]*+\{[^}]*+\}|\.pragma\b[^;]*+;|(?P<open>/\*|\.section\b|\.pragma\b)",
     re.DOTALL,
 )
 _STATEMENT = re.compile(
-    rf"\s*(?:(?P<brace>[{{}}])|(?P<label>{_NAME})\s*:(?!:)"
+    rf"\s*+(?:(?P<brace>[{{}}])|(?P<label>{_NAME})\s*:(?!:)"
     rf"|(?:\.visible\s+|\.weak\s+)?\.entry\s+(?P<entry>{_NAME})"
-    r"\s*(?:\((?P<parameters>[^)]*)\))?(?P<directives>[^{;]*)\{"
+    r"\s*+(?:\((?P<parameters>[^);]*+)\))?(?P<directives>[^{;]*+)\{"
     r"|(?P<plain>[^;]*);)"
 )
 _INSTRUCTION = re.compile(r"(?:@(!?[\w$%]+)\s+)?([a-z][\w.:]*)(.*)", re.DOTALL)
-_OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,]+")
+_OPERAND = re.compile(r"\{[^{}]*+\}|\[[^][]*+\]|\([^()]*+\)|[^,]+")
 _VARIABLE = re.compile(
     r"(?P<linkage>\.(?:extern|visible|weak)\s+)?\.(?P<space>global|const|shared|local|param)\s+"
-    r"(?:\.align\s+(?P<align>\d+)\s+)?\.[busf](?P<bits>8|16|32|64)\s+(?:\.\w+\s+(?:\d+\s+)?)*"
-    rf"(?P<name>{_NAME})\s*(?:\[(?P<count>\d*)\])?\s*(?:=\s*\{{?(?P<values>[^}}]*)\}}?)?\s*"
+    r"(?:\.align\s+(?P<align>[0-9]{1,9})\s+)?\.[busf](?P<bits>8|16|32|64)\s+(?:\.\w+\s+(?:\d+\s+)?)*"
+    rf"(?P<name>{_NAME})\s*+(?:\[(?P<count>[0-9]{{0,18}})\])?\s*+"
+    r"(?:=\s*+\{?(?P<values>[^}]*+)\}?)?\s*"
 )
-_REGISTERS = re.compile(r"\.reg\s+\.(pred|b?[a-z]\d+(?:x2)?)\s+(.*)", re.DOTALL)
+_REGISTERS = re.compile(r"\.reg\s+\.(pred|b?f16x2|(?:bf|[bfus])(?:8|16|32|64))\s+(.*)", re.DOTALL)
+_REGISTER = re.compile(rf"({_NAME})(?:<([0-9]{{1,9}})>)?")
+_NUMBERED = re.compile(r"[1-9][0-9]*|0")
 
 
 class Variable(NamedTuple):
@@ -46,8 +50,20 @@ class Scope:
     def __init__(self, parent: "Scope | None" = None) -> None:
         self.chain: list[Scope] = [self, *parent.chain] if parent else [self]
         self.registers: dict[str, int] = {}
+        self.series: dict[str, tuple[int, int]] = {}
+        """How many registers `%r<9>` declares, and their width, by the stem `%r`."""
         self.variables: dict[str, Variable] = {}
         self.labels: dict[str, int] = {}
+
+    def width(self, name: str) -> int | None:
+        """Of the register with this name, if it is declared here."""
+        if name in self.registers:
+            return self.registers[name]
+        for cut in range(max(len(name.rstrip("0123456789")), len(name) - 9), len(name)):
+            count, width = self.series.get(name[:cut], (0, 0))
+            if count and _NUMBERED.fullmatch(name, cut) and int(name[cut:]) < count:
+                return width
+        return None
 
 
 class Instruction(NamedTuple):
@@ -72,7 +88,13 @@ class Entry:
 def parse(text: str, name: str) -> tuple[dict[str, Entry], list[Variable]]:
     """A file's kernels by name, and the variables outside them."""
     source = Source(name, text)
-    text = _IGNORED.sub(lambda found: " " * len(found[0]), text).rstrip()
+
+    def blank(found: re.Match[str]) -> str:
+        if found["open"]:
+            raise ParseError(f"this {found[0]} does not end", Location(source, found.start()))
+        return " " * len(found[0])
+
+    text = _IGNORED.sub(blank, text).rstrip()
     entries: dict[str, Entry] = {}
     scope = outermost = Scope()
     entry, position = Entry("", [], {}), 0
@@ -86,7 +108,10 @@ def parse(text: str, name: str) -> tuple[dict[str, Entry], list[Variable]]:
             scope = Scope(outermost)
             scope.variables = {each.name: each for each in entry.parameters}
         elif found["brace"] == "{":
-            scope = Scope(scope)
+            if len((scope := Scope(scope)).chain) > limits.REGION_DEPTH:
+                raise ParseError(
+                    f"braces are nested more than {limits.REGION_DEPTH} deep", location
+                )
         elif found["brace"] and scope is not outermost:
             scope = scope.chain[1]
         elif found["label"]:
@@ -107,7 +132,7 @@ def parse(text: str, name: str) -> tuple[dict[str, Entry], list[Variable]]:
 def _entry(found: re.Match[str], location: Location) -> Entry:
     declared = filter(None, map(str.strip, (found["parameters"] or "").split(",")))
     directives = {
-        key: [int(number) for number in re.findall(r"\d+", numbers)]
+        key: [int(number) for number in re.findall(r"[0-9]{1,18}", numbers)]
         for key, numbers in re.findall(r"\.(\w+)([\d\s,]*)", found["directives"])
     }
     return Entry(found["entry"], [_variable(each, location) for each in declared], directives)
@@ -118,9 +143,12 @@ def _declare(text: str, scope: Scope, location: Location) -> Variable | None:
         type = found[1]
         width = 0 if type == "pred" else 4 if "x2" in type else int(type.lstrip("bfus")) // 8
         for name in "".join(found[2].split()).split(","):
-            stem, _, count = name.rstrip(">").partition("<")
-            names = [f"{stem}{index}" for index in range(int(count))] if count else [stem]
-            scope.registers.update(dict.fromkeys(names, width))
+            if not (register := _REGISTER.fullmatch(name)):
+                raise ParseError(f"expected a register's name, found {name[:40]!r}", location)
+            if register[2] is None:
+                scope.registers[name] = width
+            else:
+                scope.series[register[1]] = int(register[2]), width
         return None
     if re.match(r"\.extern\s+\.func\b", text):  # Only a call can tell whether we have it.
         return None
@@ -139,7 +167,13 @@ def _variable(text: str, location: Location) -> Variable:
         raise UnsupportedError("the simulator takes only numbers here", location) from None
     count = 1 if found["count"] is None else int(found["count"] or len(values))
     contents = b"".join((value % 256**width).to_bytes(width, "little") for value in values)
-    alignment = int(found["align"] or width)
+    if (alignment := int(found["align"] or width)).bit_count() != 1:
+        raise ParseError(f"the alignment {alignment} is not a power of 2", location)
+    if len(values) > count:
+        raise ParseError(f"{len(values)} values are given for {count} elements", location)
+    if count * width > limits.PTX_VARIABLE_BYTES:
+        message = f"the simulator takes variables of at most {limits.PTX_VARIABLE_BYTES} bytes"
+        raise UnsupportedError(message, location)
     return Variable(found["name"], found["space"], count * width, alignment, contents)
 
 
