@@ -1,16 +1,26 @@
 """A compiled program under load: many threads, many processes, and a cache that misbehaves."""
 
+import gc
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import terrace
+from terrace import system
+from terrace.backends.cpu import jit, server
+from terrace.ir import types
+from terrace.ir.pipeline import collector_paused
+from terrace.target import host
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 # Large enough for every launch to have many tasks, and with a temporary between launches.
 CHAIN = """
@@ -128,7 +138,20 @@ def test_thread_count_changes_no_bit(text, arguments):
     assert result_bytes(1) == result_bytes(2) == result_bytes(7) == result_bytes(40)
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def forked(function, count=1):
+    fork = multiprocessing.get_context("fork")
+    children = [fork.Process(target=function, args=(n,), daemon=True) for n in range(count)]
+    for process in children:
+        process.start()
+    return children
+
+
+def statuses(children):
+    for process in children:
+        process.join(120)
+    return [process.exitcode for process in children]
+
+
 def test_forked_children_run_and_compile_while_the_parent_is_busy(chain):
     def child(seed):
         assert all(map(np.array_equal, chain(*inputs(seed)), wanted[seed]))
@@ -142,15 +165,25 @@ def test_forked_children_run_and_compile_while_the_parent_is_busy(chain):
     arguments, wanted, stop = inputs(0), [chain(*inputs(n)) for n in range(3)], threading.Event()
     busy = threading.Thread(target=keep_busy)
     busy.start()
-    fork = multiprocessing.get_context("fork")
-    children = [fork.Process(target=child, args=(seed,), daemon=True) for seed in range(3)]
-    for process in children:
-        process.start()
+    children = forked(child, 3)
     stop.set()
     busy.join()
-    for process in children:
-        process.join(60)
-    assert [process.exitcode for process in children] == [0, 0, 0]
+    assert statuses(children) == [0, 0, 0]
+
+
+def test_a_child_forked_during_a_compile_collects_its_garbage():
+    def compile_slowly():
+        with collector_paused():
+            began.set()
+            forked_off.wait()
+
+    began, forked_off = threading.Event(), threading.Event()
+    (compiler := threading.Thread(target=compile_slowly)).start()
+    began.wait()
+    children = forked(lambda _: sys.exit(not gc.isenabled()))
+    forked_off.set()
+    compiler.join()
+    assert statuses(children) == [0]
 
 
 def run_elsewhere(cache, processes=1, prelude=""):
@@ -198,3 +231,100 @@ def test_unwritable_cache_only_costs_speed(tmp_path, monkeypatch):
     (tmp_path / "file").touch()  # Unlike permissions, this stops root too.
     monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path / "file" / "cache"))
     check_chain(terrace.compile(terrace.parse(CHAIN)), 0)
+
+
+SQUARE = """func.func @main(%x: tensor<5xf32>) -> tensor<5xf32> {
+  %y = arith.mulf %x, %x : tensor<5xf32>
+  return %y : tensor<5xf32>
+}"""
+
+
+@pytest.fixture
+def square(tmp_path, monkeypatch, chain):
+    """Compiles a file with an empty cache, and checks it. `chain` has imported the compiler."""
+    monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path / "cache"))
+    (path := tmp_path / "square.mlir").write_text(SQUARE)
+
+    def run(_=None):
+        assert terrace.compile(path)(np.arange(5, dtype="f4")).tolist() == [0, 1, 4, 9, 16]
+
+    return run
+
+
+def test_eight_processes_fill_one_cache(square, tmp_path, monkeypatch):
+    together = multiprocessing.get_context("fork").Barrier(8)
+    assert statuses(forked(lambda _: square(together.wait(120)), 8)) == [0] * 8
+    assert not any("partial" in path.name for path in entries(tmp_path / "cache"))
+    monkeypatch.setattr(server, "answer", None)
+    square()
+
+
+@pytest.mark.parametrize("finished", [0, 2])
+def test_a_process_killed_while_it_writes_the_cache_harms_nobody(square, tmp_path, finished):
+    def child(_):
+        def replace(partial, path):
+            if next(count) == finished:
+                os.truncate(partial, 200)
+                os.kill(os.getpid(), signal.SIGKILL)
+            os.rename(partial, path)
+
+        count, os.replace = iter(range(9)), replace
+        square()
+
+    assert statuses(forked(child)) == [-signal.SIGKILL]
+    assert sum("partial" in path.name for path in entries(tmp_path / "cache")) == 1
+    square()
+
+
+def test_ctrl_c_at_any_time_leaves_a_working_compiler():
+    """The first compile is mostly imports, and each attempt gets a little further."""
+    script = f"""
+import gc, signal, numpy as np, terrace
+signal.signal(signal.SIGPROF, signal.default_int_handler)
+for interrupted in range(1000):
+    try:
+        signal.setitimer(signal.ITIMER_PROF, 0.004 * (1 + interrupted))
+        program = terrace.compile(terrace.parse({SQUARE!r}))
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        break
+    except (KeyboardInterrupt, RuntimeError) as error:  # Python 3.11 wraps one in __set_name__.
+        assert KeyboardInterrupt in (type(error), type(error.__cause__)), error
+assert interrupted and gc.isenabled() and (program(np.full(5, 3, "f4")) == 9).all()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_ctrl_c_stops_llvm(monkeypatch):
+    def ask(self, request):
+        self.process.send_signal(signal.SIGSTOP)  # It would never answer.
+        asked.append(self)
+        threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        return real(self, request)
+
+    asked, real = [], server.Server.ask
+    monkeypatch.setattr(server.Server, "ask", ask)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        jit.compile_object("define void @f() { ret void }", host())
+    signal.signal(signal.SIGINT, before)
+    assert [each.process.returncode for each in asked] == [-signal.SIGKILL]
+
+
+def test_the_default_number_of_threads_follows_the_affinity(chain):
+    def child(_):
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        program, before = terrace.compile(terrace.parse(TOTAL)), len(os.listdir("/proc/self/task"))
+        program(np.ones(1000003, "f4"))
+        assert (system.usable_cores(), len(os.listdir("/proc/self/task"))) == (1, before)
+
+    assert statuses(forked(child)) == [0]
+
+
+def test_the_types_of_forgotten_programs_are_freed():
+    first = weakref.ref(types.RankedTensorType((987654321,), types.F32))
+    kept = types.RankedTensorType((987654322,), types.F32)
+    for size in range(3000):
+        types.RankedTensorType((size, 987654321), types.F32)
+    assert first() is None
+    assert types.RankedTensorType((987654322,), element=types.F32) is kept

@@ -10,11 +10,17 @@ import weakref
 from dataclasses import dataclass, fields
 from typing import Any, dataclass_transform
 
-_MOST_RECENT = 4096
-_LOCK = threading.RLock()
-os.register_at_fork(
-    before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
-)
+_MOST_RECENT = 1024
+_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """Another thread may have held it when this process was forked."""
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -32,7 +38,7 @@ class _Interning(type):
             return known
         made = super().__call__(*args, **keywords)
         key = tuple(getattr(made, name) for name in cls._names)
-        with _LOCK:
+        with _lock:
             made = cls._instances.setdefault(key, made)
         if len(cls._recent) >= _MOST_RECENT:
             cls._recent.clear()

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -127,13 +128,27 @@ class Observer:
 @contextmanager
 def collector_paused() -> Generator[None]:
     """IR is many small linked objects, which the cyclic collector would scan over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    was_enabled, thread = gc.isenabled(), threading.get_ident()
     try:
+        if was_enabled:
+            _pausers.add(thread)
+            gc.disable()
         yield
     finally:
         if was_enabled:
             gc.enable()
+            _pausers.discard(thread)
+
+
+def _resume_collector() -> None:
+    """In a forked child, the thread that would have done so may not exist."""
+    if _pausers:
+        _pausers.clear()
+        gc.enable()
+
+
+_pausers: set[int] = set()
+os.register_at_fork(after_in_child=_resume_collector)
 
 
 class Pipeline:

@@ -162,7 +162,7 @@ def test_llvm_runs_here_if_no_server_starts(monkeypatch, python):
 
 def test_a_fatal_error_in_llvm_is_an_exception():
     foreign = "define void @f() { call void @llvm.nvvm.membar.gl() ret void }"
-    with pytest.raises(RuntimeError, match="LLVM crashed .*Cannot select"):
+    with pytest.raises(RuntimeError, match=r"LLVM crashed .*Cannot select"):
         jit.compile_object(foreign, HOST)
     assert call([jit.compile_object(constant(7), HOST)]) == 7
 
