@@ -497,3 +497,23 @@ def test_hundreds_of_reads_are_compared_at_once_or_cost_one_copy(last, reasons):
     reads = "\n".join(f"%v{i} = tensor.extract %a[{index}] : !t" for i, index in enumerate(at))
     body = f"%r = tensor.insert %f into %a[%c1] : !t\n{reads}\nreturn %r : !t"
     assert bufferized(program(body)).reasons == reasons
+
+
+def test_a_function_collapses_slices_at_different_offsets():
+    """The first call alone would ask for the identity layout, which the second cannot give."""
+    first = """func.func private @first(%half: !h) -> !t {
+      %c0 = arith.constant 0 : index
+      %rows = tensor.expand_shape %half [[0, 1]] output_shape [2, 2] : !h into tensor<2x2xf32>
+      %row = tensor.extract_slice %rows[0, 0] [1, 2] [1, 1] : tensor<2x2xf32> to tensor<1x2xf32>
+      %flat = tensor.collapse_shape %row [[0, 1]] : tensor<1x2xf32> into tensor<2xf32>
+      %v = tensor.extract %flat[%c0] : tensor<2xf32>
+      %new = tensor.splat %v : !t
+      return %new : !t
+    }"""
+    body = """
+      %front = tensor.extract_slice %x[0] [4] [1] : !t to !h
+      %u = func.call @first(%front) : (!h) -> !t
+      %back = tensor.extract_slice %u[4] [4] [1] : !t to !h
+      %v = func.call @first(%back) : (!h) -> !t
+      return %v : !t"""
+    assert bufferized(program(body, others=first)).reasons == []

@@ -254,6 +254,8 @@ class Layouts:
             given = self.of(use)
             if (required := model.required_type(op, use, given)) is not given:
                 self._fit(use, required)
+            elif use not in self.misfits:
+                self.required.pop(use, None)  # It was required of a type that has since grown.
         for access in plan.body.accesses[op]:
             same[access.same_buffer] = access.use
             if access.inside:
