@@ -157,13 +157,13 @@ def attention(op: tm_tensor.Attention) -> Run:
         wide = np.float64 if inputs[0].dtype == np.float64 else np.float32
         query, key, value = (x.astype(wide) for x in inputs[:3])
         scores = _product(query, key.swapaxes(-1, -2)) / np.sqrt(wide(query.shape[-1]))
+        hidden = np.False_
         for mask in inputs[3:]:
             require_equal("its scores and its mask", scores.shape, mask.shape)
             added = where(mask, 0, -np.inf) if mask.dtype.kind == "b" else mask
             scores = scores + added.astype(scores.dtype)
-        hidden = np.all(scores == -np.inf, -1, keepdims=True)
-        weights = np.where(hidden, wide(0), softmax(scores, scores.ndim - 1))
-        result = floats.rounded(_product(weights, value), dtype_of(op.outputs[0].type.element))
-        return deliver(result, operands[-1])
+            hidden = np.all(added == -np.inf, -1, keepdims=True)
+        means = np.where(hidden, wide(0), _product(softmax(scores, scores.ndim - 1), value))
+        return deliver(floats.rounded(means, dtype_of(op.outputs[0].type.element)), operands[-1])
 
     return run

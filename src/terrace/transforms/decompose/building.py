@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from terrace.analysis.nests import Access
 from terrace.dialects import arith, linalg, math, scf
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap
-from terrace.ir.types import INDEX, dtype_of, element_type
+from terrace.ir.types import INDEX, element_type
 from terrace.transforms.indices import sizes_of
 from terrace.transforms.structured import build
 
@@ -39,14 +37,8 @@ def as_index(b: Builder, value: AnyValue) -> AnyValue:
     return value if value.type is INDEX else b.add(arith.IndexCast(value, INDEX)).result
 
 
-def softmax(
-    b: Builder, x: AnyValue, dim: int, dest: AnyValue, hidden_is_zero: bool = False
-) -> AnyValue:
-    """exp(x - max(x)), divided by its sum, along one dimension.
-
-    With `hidden_is_zero`, a row that is all minus infinity gives zeros and not NaN: its maximum is
-    finite, and its sum is raised to 1, which the largest term of any other row already is.
-    """
+def softmax(b: Builder, x: AnyValue, dim: int, dest: AnyValue) -> AnyValue:
+    """exp(x - max(x)), divided by its sum, along one dimension."""
     sizes, element = sizes_of(b, x), element_type(x.type)
     loops = range(len(sizes))
     rows = AffineMap.selecting(len(sizes), (d for d in loops if d != dim))
@@ -64,14 +56,10 @@ def softmax(
         return [b.add(math.Exp(binary(b, arith.SubF, s[0], s[1]))).result]
 
     def quotient(b: Builder, s: Values) -> Values:
-        total = s[1]
-        if hidden_is_zero:
-            total = binary(b, arith.MaximumF, total, arith.constant(b, 1, element))
-        return [binary(b, arith.DivF, s[0], total)]
+        return [binary(b, arith.DivF, s[0], s[1])]
 
     parallel = [linalg.PARALLEL] * len(sizes)
-    lowest = float(np.finfo(dtype_of(element)).min if hidden_is_zero else "-inf")
-    ins = [build.whole(x), reduced(x, arith.MaximumF, lowest)]
+    ins = [build.whole(x), reduced(x, arith.MaximumF, float("-inf"))]
     [x] = build.generic(
         b, ins, [build.whole(build.empty_like(b, x))], parallel, exponential
     ).results

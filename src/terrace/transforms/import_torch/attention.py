@@ -3,6 +3,8 @@
 Grouped heads and causal masks arrive as broadcasts and comparisons, which fusion takes from here.
 """
 
+from math import inf
+
 from terrace.analysis.nests import Access
 from terrace.dialects import arith, linalg, math, tm_tensor
 from terrace.errors import UnsupportedError
@@ -11,6 +13,7 @@ from terrace.ir.affine import AffineMap
 from terrace.ir.pipeline import Context
 from terrace.ir.types import F32, F64, I1, I64, FloatType, RankedTensorType, Type
 from terrace.transforms.decompose.building import Values, binary, softmax
+from terrace.transforms.import_torch.building import select
 from terrace.transforms.indices import size_of, sizes_of
 from terrace.transforms.structured import build
 
@@ -35,20 +38,41 @@ def lower_attention(op: tm_tensor.Attention, b: Builder, context: Context) -> Va
     empty = build.empty(b, [*outer, size_of(b, key, rank - 2)], element)
     ins = [build.whole(x) for x in (_product(b, query, key, empty, transposed=True), *masks)]
     [scores] = build.generic(b, ins, [build.whole(empty)], parallel, weigh).results
-    weights = softmax(b, scores, rank - 1, empty, hidden_is_zero=True)
-    if output.type.element is element:
+    weights = softmax(b, scores, rank - 1, empty)
+    if output.type.element is element and not masks:
         return [_product(b, weights, value, output, transposed=False)]
+
+    def finish(b: Builder, s: Values) -> Values:
+        mean = select(b, s[1], s[:1], [arith.constant(b, 0, element)]) if masks else s
+        return [_resized(b, mean[0], output.type.element)]
+
     wide = build.empty(b, build.declared_sizes(b, output), element)
     ins = [build.whole(_product(b, weights, value, wide, transposed=False))]
-    return build.generic(
-        b, ins, [build.whole(output)], parallel, lambda b, s: [_resized(b, s[0], s[1].type)]
-    ).results
+    ins += (_shows_any(b, mask) for mask in masks)
+    return build.generic(b, ins, [build.whole(output)], parallel, finish).results
+
+
+def _shows_any(b: Builder, mask: AnyValue) -> Access:
+    """Whether each query sees a key. It is asked of the mask, because layers share that."""
+    *sizes, _ = sizes_of(b, mask)
+    rows = AffineMap.selecting(len(sizes) + 1, range(len(sizes)))
+    none = build.fill(b, arith.constant(b, 0, I1), build.empty(b, sizes, I1))
+
+    def body(b: Builder, s: Values) -> Values:
+        shown = s[0]
+        if shown.type is not I1:
+            shown = b.add(arith.CmpF("une", shown, arith.constant(b, -inf, shown.type))).result
+        return [binary(b, arith.OrI, s[1], shown)]
+
+    iterators = [*[linalg.PARALLEL] * len(sizes), linalg.REDUCTION]
+    op = build.generic(b, [build.whole(mask)], [Access(none, rows)], iterators, body)
+    return Access(op.results[0], rows)
 
 
 def _bias(b: Builder, mask: AnyValue, type: Type) -> AnyValue:
     if mask.type is not I1:
         return _resized(b, mask, type)
-    shown, hidden = (arith.constant(b, number, type) for number in (0, float("-inf")))
+    shown, hidden = (arith.constant(b, number, type) for number in (0, -inf))
     return b.add(arith.Select(mask, shown, hidden)).result
 
 
