@@ -1,6 +1,6 @@
 """A generated program with its inputs, and what any way of running it must give."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,12 +17,11 @@ class Case:
     calls: list
     """The arguments of each call. One array may stand in several places."""
     tolerances: list | None = None
-    """For each result, the largest absolute error allowed. None allows none."""
+    """For each result, the largest absolute error allowed, or None for the very same bits."""
     strict: bool = False
     donate: tuple = ()
     seed: int = 0
     """A judge's own choices, such as the machine to compile for, come from this."""
-    needs_signed_zeros: bool = field(default=False, kw_only=True)
 
     @cached_property
     def module(self):
@@ -61,17 +60,16 @@ class Case:
         for arguments, expected in zip(self.calls, self.expected, strict=True):
             results = self.results(call, arguments, place)
             for i, (got, want) in enumerate(zip(results, expected, strict=True)):
-                problem = self._difference(got, want, self.tolerances[i] if self.tolerances else 0)
+                problem = _difference(got, want, self.tolerances and self.tolerances[i])
                 assert not problem, f"result {i} {problem}"
 
-    def _difference(self, got, want, tolerance):
-        if describe(got) != describe(want) or want.dtype.kind in "bi":
-            return difference(got, want)
-        if self.needs_signed_zeros and not tolerance:
-            return difference(got, want, 0)
+
+def _difference(got, want, tolerance):
+    if tolerance is None or describe(got) != describe(want) or want.dtype.kind in "bi":
+        return difference(got, want, 0)
+    with np.errstate(invalid="ignore"):
         got, want = got.astype(np.float64), want.astype(np.float64)
-        with np.errstate(invalid="ignore"):
-            return difference(np.where(np.abs(got - want) <= tolerance, want, got), want, 0)
+        return difference(np.where(np.abs(got - want) <= tolerance, want, got), want, 0)
 
 
 def _copy(array, is_writable):

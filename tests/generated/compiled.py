@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from generated.guards import Guards
 from terrace import target
 from terrace.comparison import difference
 from terrace.interpreter import Interpreter
+from terrace.transforms.layout import streaming
 
+_SMALL_L2 = 16 << 10
 _MOST_INTERPRETED = 1_500
 """Elements of a case's arguments, above which its vector code is too slow to interpret."""
 _FEWEST_SHARED = 2_000
@@ -28,14 +31,16 @@ def machine(case):
         other = target.PRESETS[rng.choice(sorted(target.PRESETS))]
         chosen = other if other.runs_on(chosen) or _elements(case) < _MOST_INTERPRETED else chosen
     if rng.random() < 0.3:
-        chosen = replace(chosen, l1_bytes=rng.choice([1, 4]) << 10, l2_bytes=16 << 10)
+        chosen = replace(chosen, l1_bytes=rng.choice([1, 4]) << 10, l2_bytes=_SMALL_L2)
     return replace(chosen, cores=rng.choice([1, 2, 3, 8, 64]))
 
 
 def _lowered(case, machine):
     compilation = case.prepared(threads=1)
     compilation.context.chosen_target = machine
-    compilation.lower()
+    cached = 256 if machine.l2_bytes == _SMALL_L2 else streaming._CACHED_BYTES
+    with mock.patch.object(streaming, "_CACHED_BYTES", cached):
+        compilation.lower()
     return compilation
 
 
@@ -85,5 +90,8 @@ def _compare_thread_counts(case, program, guards, chosen):
 
 
 def on_simulator(case):
-    arch = random.Random(f"gpu {case.seed}").choice(["sm_80", "sm_90"])
-    case.compare(case.prepared("cuda-sim", arch=arch).finish())
+    """For sm_80, or for sm_90 with one of its kinds of kernel."""
+    rng = random.Random(f"gpu {case.seed}")
+    arch = rng.choice(["sm_80", "sm_90"])
+    kernel = rng.choice(target.KERNELS) if arch == "sm_90" and rng.random() < 0.5 else None
+    case.compare(case.prepared("cuda-sim", arch=arch, kernel=kernel).finish())

@@ -18,16 +18,29 @@ from terrace import api, reduce
 from terrace.cli import arrays
 from terrace.reduce.isolation import isolated
 
-GENERATORS = {"models": models.generate, "aliasing": aliasing.generate}
+_JOINED = 25
+
+
+def joined_models(seed):
+    seeds = range(seed * _JOINED, (seed + 1) * _JOINED)
+    return upstream.joined(map(models.generate, seeds), seed)
+
+
+GENERATORS = {
+    "models": models.generate,
+    "large-models": models.generate_large,
+    "joined-models": joined_models,
+    "aliasing": aliasing.generate,
+}
 JUDGES = {
     "cpu": compiled.on_cpu,
     "cuda-sim": compiled.on_simulator,
     "buffers": stages.on_buffers,
     "mlir-runner": upstream.on_mlir_runner,
 }
-SKIPPED = "upstream cannot lower it"
 _INVALID = "the program itself is wrong"
 _SECONDS = 300
+_MOST_FAILURES = 20
 _SEEDS_A_PROCESS = 1_000
 
 
@@ -39,8 +52,6 @@ def verdict(judge, case):
         return f"{_INVALID}: {error.message}"
     try:
         judge(case)
-    except upstream.NotLoweredError:
-        return SKIPPED
     except terrace.Error as error:
         return f"{type(error).__name__}: {error.message}"
     except AssertionError as error:
@@ -75,10 +86,11 @@ def reduced(judge, case):
         return hunt(lambda _: case, judge, [0]).get(0, "").removeprefix("the ").split()[:1]
 
     def as_case(small):
-        tolerances = [max(case.tolerances or [0])] * len(small.entry.function_type.results)
+        tolerances = [loosest] * len(small.entry.function_type.results)
         calls, text = [small.arguments], str(small.module)
         return replace(case, text=text, calls=calls, tolerances=tolerances, donate=small.donate)
 
+    loosest = max((each for each in case.tolerances or () if each is not None), default=None)
     wanted, entry = first_word(case), api.choose_entry(case.module, "main")
     starts = [reduce.Case.of(case.module, entry, call, case.donate) for call in case.calls]
     for start in starts:
@@ -101,21 +113,22 @@ def main():
     parser.add_argument("--save", type=Path, metavar="DIR", help="reduce failures, into here")
     options = parser.parse_args()
     generate, judge = GENERATORS[options.programs], JUDGES[options.on]
-    seeds = range(*options.seeds)
+    seeds, failed = range(*options.seeds), []
 
     def report(seed, problem):
-        if problem and problem != SKIPPED:
+        if problem:
             print(f"seed {seed}: {problem[:300]}", flush=True)
+            failed.append(seed)
+            if len(failed) == _MOST_FAILURES:
+                raise SystemExit(f"stopped after {len(failed)} failures")
         if (seed + 1) % 250 == 0:
             print(f"done up to seed {seed + 1}", flush=True)
 
-    problems = hunt(generate, judge, seeds, report)
-    failed = [seed for seed, problem in problems.items() if problem != SKIPPED]
+    hunt(generate, judge, seeds, report)
     for seed in failed if options.save else ():
         options.save.mkdir(parents=True, exist_ok=True)
         save(reduced(judge, generate(seed)), options.save / str(seed))
-    skipped = len(problems) - len(failed)
-    print(f"{len(failed)} of {len(seeds) - skipped} programs failed, and {skipped} were skipped")
+    print(f"{len(failed)} of {len(seeds)} programs failed")
     return bool(failed)
 
 

@@ -7,10 +7,12 @@ import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from generated.text import listed
+from generated.case import Case
+from generated.text import declared, listed, typed
 from terrace import api
 from terrace.ir.attributes import DenseElements
 from terrace.ir.types import INDEX, FloatType, RankedTensorType, dtype_of, element_type
@@ -21,7 +23,7 @@ IS_INSTALLED = all(path.exists() for path in [LLVM / "bin/mlir-runner", *_LIBRAR
 
 _PASSES = [
     "--convert-elementwise-to-linalg",
-    "--one-shot-bufferize=bufferize-function-boundaries copy-before-write"
+    "--one-shot-bufferize=bufferize-function-boundaries"
     " allow-return-allocs-from-loops function-boundary-type-conversion=identity-layout-map",
     "--scf-forall-to-for",
     "--convert-linalg-to-loops",
@@ -37,8 +39,32 @@ _PASSES = [
 ]
 
 
-class NotLoweredError(Exception):
-    """Upstream's passes have no way down for one of the ops, so the case shows nothing."""
+_NOT_LOWERED = re.compile(r"tensor\.gather|linalg\.(pack|softmax)")
+"""Upstream's passes have no way down for these."""
+
+
+def joined(cases, seed):
+    """The cases that upstream can run, as one. Starting its tools takes most of their time."""
+    cases = [case for case in cases if not _NOT_LOWERED.search(case.text)]
+    texts, parameters, calls, results = [], [], [], []
+    for n, case in enumerate(cases):
+        type = api.choose_entry(case.module, "main").function_type
+        given = [_Value(f"%a{n}_{i}", each) for i, each in enumerate(type.inputs)]
+        taken = [_Value(f"%r{n}_{i}", each) for i, each in enumerate(type.results)]
+        texts.append(case.text.replace("@", f"@seed{case.seed}_"))
+        call = f"func.call @seed{case.seed}_main({listed(v.name for v in given)}) : {type}"
+        calls.append(f"{listed(value.name for value in taken)} = {call}")
+        parameters += given
+        results += taken
+    head = f"func.func @main({declared(parameters)}) -> ({listed(v.type for v in results)}) {{"
+    text = "\n".join([*texts, head, *calls, f"return {typed(results)}", "}"])
+    arguments = [array for case in cases for array in case.calls[0]]
+    return Case(text, [arguments], [x for case in cases for x in case.tolerances], seed=seed)
+
+
+class _Value(NamedTuple):
+    name: str
+    type: object
 
 
 def _constant(name, type, array):
@@ -89,15 +115,12 @@ def _driver(type, arguments):
 
 
 def _run(command, text):
-    return subprocess.run(command, input=text, capture_output=True, text=True, timeout=120)
+    return subprocess.run(command, input=text, capture_output=True, text=True, timeout=60)
 
 
 def _results(text, type, arguments):
     lowered = _run([LLVM / "bin/mlir-opt", *_PASSES], f"{text}\n{_driver(type, arguments)}")
-    if lowered.returncode or re.search(r"= (?!llvm\.)\"?[a-z]+\.\w+[ \"]", lowered.stdout):
-        checked = _run([LLVM / "bin/mlir-opt"], text)
-        assert not checked.returncode, f"upstream finds the program invalid: {checked.stderr}"
-        raise NotLoweredError(lowered.stderr)
+    assert not lowered.returncode, f"mlir-opt fails: {lowered.stderr}"
     flags = [
         "-O0",
         "-e=driver",

@@ -4,9 +4,18 @@ Each is a few `steps`, mostly in a chain. Importing a module of steps adds them 
 """
 
 import random
+from typing import NamedTuple
 
 from generated.case import Case
-from generated.models import contractions, control, convolutions, elementwise, reductions, shapes
+from generated.models import (
+    contractions,
+    control,
+    convolutions,
+    elementwise,
+    layers,
+    reductions,
+    shapes,
+)
 from generated.models.numbers import DTYPES, Numbers
 from generated.models.program import Program
 from generated.models.steps import any_step
@@ -17,24 +26,51 @@ __all__ = [
     "convolutions",
     "elementwise",
     "generate",
+    "generate_large",
+    "layers",
     "reductions",
     "shapes",
 ]
 
-_MOST_ELEMENTS = {40: 5, 400: 6, 4_000: 4, 40_000: 3, 200_000: 1}
-_STEPS = {1: 9, 2: 6, 3: 3, 5: 1.5, 9: 0.5}
+_LARGE_EVERY = 16
 _NUMBERS = {Numbers.WHOLE: 7, Numbers.WITH_NAN: 1, Numbers.WITH_INFINITIES: 1, Numbers.FRACTIONS: 2}
-"""Each table gives the share of each choice."""
+
+
+class _Scale(NamedTuple):
+    """Each table gives the share of each choice."""
+
+    most_elements: dict
+    steps: dict
+    dynamic_share: dict
+    patterns: float
+    """How much more often than their shares say the steps of many ops are chosen."""
+
+
+_SMALL = _Scale({40: 8, 400: 6, 4_000: 3, 40_000: 2}, {1: 7, 2: 3}, {0: 14, 0.3: 2, 1: 1}, 0.2)
+_LARGE = _Scale(
+    {400: 3, 4_000: 4, 40_000: 4, 200_000: 1},
+    {1: 2, 2: 3, 3: 3, 5: 2, 9: 1},
+    {0: 6, 0.3: 1, 1: 1},
+    2,
+)
 
 
 def generate(seed):
+    """Mostly a program of a step or two, since compiling is what takes the time."""
+    return _generate(seed, _SMALL if seed % _LARGE_EVERY else _LARGE)
+
+
+def generate_large(seed):
+    return _generate(seed, _LARGE)
+
+
+def _generate(seed, scale):
     rng = random.Random(seed)
-    most_elements, steps, numbers = (
-        rng.choices(list(table), list(table.values()))[0]
-        for table in (_MOST_ELEMENTS, _STEPS, _NUMBERS)
+    most_elements, steps, dynamic_share, numbers = (
+        rng.choices(list(table), list(table.values()))[0] for table in (*scale[:3], _NUMBERS)
     )
     element = rng.choice(["f32"] * 10 + ["f16", "bf16", *DTYPES])
-    p = Program(rng, most_elements, rng.choice([0, 0, 0, 0, 0.3, 1]), element, numbers)
+    p = Program(rng, most_elements, dynamic_share, element, numbers, scale.patterns)
     for _ in range(steps):
         any_step(p)
     results = [t for t in p.made if t.name not in p.used or p.chance(0.05)] or p.made[-1:]
@@ -42,12 +78,7 @@ def generate(seed):
     text = "".join(p.functions)
     strict = numbers is Numbers.FRACTIONS or p.chance(0.1)
     donates = p.chance(0.2)
-    return Case(
-        text,
-        [[data for _, data in p.arguments]],
-        [t.error * max(t.bound, 1) for t in results],
-        strict,
-        tuple(i for i in range(len(p.arguments)) if donates and p.chance(0.5)),
-        seed,
-        needs_signed_zeros=strict and "numf" not in text,  # `maxnumf` may take either zero.
-    )
+    donate = tuple(i for i in range(len(p.arguments)) if donates and p.chance(0.5))
+    exactly = None if strict and "numf" not in text else 0  # `maxnumf` may take either zero.
+    tolerances = [t.error * max(t.bound, 1) or exactly for t in results]
+    return Case(text, [[data for _, data in p.arguments]], tolerances, strict, donate, seed)

@@ -21,9 +21,9 @@ NAMED = {
 MOST_PRODUCTS = 2**23
 
 
-def summand(p, x, terms, keeps_element=False):
+def summand(p, x, terms, widens=False):
     """`x` made fit to be summed, and the element type in which that sum is exact."""
-    element = WIDER.get(x.element, x.element) if p.chance(0.5) and not keeps_element else x.element
+    element = WIDER.get(x.element, x.element) if widens or p.chance(0.5) else x.element
     if x.is_float and (x.error or 8 * terms + 2 > EXACT_UP_TO[element]):
         element = WIDER.get(x.element, x.element)
     return p.shrunk(x, (EXACT_UP_TO.get(element, 0) - 2) / max(2 * terms, 1)), element
@@ -68,8 +68,11 @@ def _distorted(p, results, sizes):
     )
 
 
-def product(p, x, spec, given=None, distorts=False, keeps_element=False):
-    """`x` times a second operand. A loop that neither `x` nor `given` has gets a new size."""
+def product(p, x, spec, given=None, distorts=False, is_usual=False):
+    """`x` times a second operand. A loop that neither `x` nor `given` has gets a new size.
+
+    The usual sum starts from zero, in a type of at least 32 bits.
+    """
     left, right, result = spec.split(",")
     size = {**dict(zip(left, x.sizes, strict=True)), **(given or {})}
     if new := [loop for loop in right if loop not in size]:
@@ -77,13 +80,14 @@ def product(p, x, spec, given=None, distorts=False, keeps_element=False):
         room = min(p.most_elements // max(*known, 1), MOST_PRODUCTS // max(math.prod(x.shape), 1))
         size |= zip(new, p.sizes(len(new), max(room, 1)), strict=True)
     terms = math.prod(each.count for loop, each in size.items() if loop not in result)
-    x, e = summand(p, x, terms, keeps_element)
+    x, e = summand(p, x, terms, is_usual)
     loops = p.shuffled(size, 0.5)
     maps = [dims(map(loops.index, part)) for part in (left, right, result)]
     wanted = tuple(size[loop] for loop in right)
     if distorts := distorts and bool(wanted) and all(n.count and not n.value for n in wanted):
         maps[1], wanted = _distorted(p, maps[1], wanted)
-    y, out = _second_operand(p, x, wanted), start(p, [size[loop] for loop in result], e)
+    y, whole = _second_operand(p, x, wanted), [size[loop] for loop in result]
+    out = p.filled(whole, e, 0) if is_usual and p.chance(0.9) else start(p, whole, e)
     bound, error = x.bound * 2 * terms + 2, rounding(e, terms) if x.error or y.error else 0
     if not distorts and e in FOR_NAMED_OPS and spec in NAMED and p.chance(0.8):
         return p.named(NAMED[spec], [x, y], out, bound, error)

@@ -39,7 +39,7 @@ _FOR_BLOCKS = {  # A dense convolution, a depthwise one, and poolings.
 }
 
 
-def _slid(p, x, name, windows, filters=None):
+def slid(p, x, name, windows, filters=None):
     """`windows` has a size, a stride and a dilation for each spatial dimension."""
     image, filter, result = LAYOUTS[name]
     sizes = dict(zip(image, x.sizes, strict=True))
@@ -80,7 +80,7 @@ def convolution(p, x):
             stride, dilation = p.rng.choice([1, 1, 1, 2, 3]), p.rng.choice([1, 1, 1, 2])
             window = min(p.rng.choice([1, 2, 3, 3, 3, 5]), (length - 1) // dilation + 1)
             windows[letter] = window, stride, dilation
-    return _slid(p, x, name, windows)
+    return slid(p, x, name, windows)
 
 
 def _centred(p, x, name, window, stride=1, filters=None):
@@ -90,7 +90,7 @@ def _centred(p, x, name, window, stride=1, filters=None):
         amounts = [margin * (letter in WINDOWS) for letter in LAYOUTS[name][0]]
         is_lowest = name.endswith("max") and x.is_float
         x = shapes.padded(p, x, amounts, amounts, -np.inf if is_lowest else 0)
-    return _slid(p, x, name, dict.fromkeys("hw", (window, stride, dilation)), filters)
+    return slid(p, x, name, dict.fromkeys("hw", (window, stride, dilation)), filters)
 
 
 def _per_channel(p, x, tensor, dim):
@@ -147,7 +147,7 @@ def _layer(p, x, layout, keeps_shape):
     return elementwise.relu(p, x) if p.chance(0.6) else x
 
 
-@step(1, ranks=(4,), elements=("f32",), needs_data=True)
+@step(1, ranks=(4,), elements=("f32",), needs_data=True, is_pattern=True)
 def image_block(p, x):
     """Layers that feed each other, with a residual connection or a pooling among them."""
     layout = p.rng.choice(["nchw", "nchw", "nhwc"])

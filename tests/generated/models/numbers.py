@@ -74,5 +74,5 @@ def literal(number, element):
     if element not in FLOATS:
         return int(bool(number)) if element == "i1" else number
     if np.isfinite(number):
-        return f"{number:.1f}" if number == int(number) else f"{number:.20e}"
+        return f"{float(number):.1f}" if number == int(number) else f"{number:.20e}"
     return hex(np.array(number, DTYPES[element]).view(f"u{width(element) // 8}"))

@@ -75,6 +75,7 @@ class Program:
     dynamic_share: float
     element: str
     numbers: Numbers
+    patterns: float
     lines: list[str] = field(default_factory=list)
     functions: list[str] = field(default_factory=list)
     arguments: list[tuple[Tensor, np.ndarray]] = field(default_factory=list)

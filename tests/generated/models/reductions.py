@@ -1,11 +1,11 @@
-"""Reductions, and the patterns that are built of them: softmax, norms and attention."""
+"""Reductions, and the patterns that are built of them: softmax and norms."""
 
 import math
 
 import numpy as np
 
-from generated.models import elementwise, shapes
-from generated.models.contractions import product, summand
+from generated.models import elementwise
+from generated.models.contractions import summand
 from generated.models.numbers import rounding
 from generated.models.program import Size, dims
 from generated.models.steps import step
@@ -74,7 +74,7 @@ def _row_maximum(p, x, dim):
     return largest, dims(kept)
 
 
-def _softmax(p, x, dim):
+def shares(p, x, dim):
     e, first = x.element, len(p.made)
     error = max(rounding(e, x.shape[dim]), 4 * x.error)
     if p.chance(0.15):
@@ -90,13 +90,13 @@ def _softmax(p, x, dim):
     return x
 
 
-@step(1.2, ranks=(1, 2, 2, 3, 4), elements=SMOOTH, rounds=True)
+@step(1.5, ranks=(1, 2, 2, 3, 4), elements=SMOOTH, rounds=True, is_pattern=True)
 def softmax(p, x):
     """Exact scores may be large, so that all but the largest vanish."""
-    return _softmax(p, p.shrunk(x, 4 if x.error else 2**20), _some_dims(p, x)[0])
+    return shares(p, p.shrunk(x, 4 if x.error else 2**20), _some_dims(p, x)[0])
 
 
-@step(1, ranks=(1, 2, 2, 3, 4), elements=SMOOTH, rounds=True)
+@step(1, ranks=(1, 2, 2, 3, 4), elements=SMOOTH, rounds=True, is_pattern=True)
 def norm(p, x):
     """A layer norm, or without the mean an RMS norm."""
     x, e, summed = p.shrunk(x, 4), x.element, _some_dims(p, x)
@@ -116,21 +116,3 @@ def norm(p, x):
     for op in ["mulf", "addf"] * p.chance(0.5):
         x = p.combined(op, x, (p.fresh([x.sizes[-1]], e, 0.8), [f"d{x.rank - 1}"]), 18)
     return x
-
-
-@step(1, ranks=(2, 3, 3, 4), elements=SMOOTH, rounds=True)
-def attention(p, x):
-    """`x` is the queries. A mask may hide all keys from the first of them."""
-    heads = {2: "", 3: "b", 4: "ab"}[x.rank]
-    keys = p.rng.choice(["kn", "nk"])
-    x = product(p, p.shrunk(x, 4), f"{heads}mk,{heads}{keys},{heads}mn")
-    x, first = p.scaled(x, 4) if x.error or p.chance(0.8) else x, len(p.made)
-    if p.chance(0.3):
-        bias = p.fresh(x.sizes[-2:], x.element), dims(range(x.rank))[-2:]
-        x = p.combined("addf", x, bias, x.bound + 2)
-    if p.chance(0.5):
-        x = elementwise.masked(p, x, -np.inf, x.rank - 2, x.rank - 1, p.rng.choice([0, 0, 3, -1]))
-    x = _softmax(p, x, x.rank - 1)
-    p.made[first:] = [x]
-    x = product(p, x, f"{heads}mk,{heads}kn,{heads}mn")
-    return shapes.transpose(p, x) if p.chance(0.2) else x

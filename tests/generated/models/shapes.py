@@ -149,6 +149,11 @@ def concat(p, x):
     return p.op(text, like, *parts)
 
 
+def element_of(p, x, indices):
+    p.used.add(x.name)
+    return p.emit(f"tensor.extract {x.name}[{listed(indices)}] : {x.type}")
+
+
 def _indices(p, sizes, limit):
     noise = np.random.default_rng(p.rng.getrandbits(32))
     return p.fresh(sizes, "i64", 0.2, noise.integers(0, limit, [size.count for size in sizes]))
@@ -170,10 +175,9 @@ def gather(p, x):
     def body(id, _):
         indices = [p.emit(f"linalg.index {d} : index") for d in range(x.rank)]
         indices[dim] = p.converted(id, "i64", "index")
-        return [p.emit(f"tensor.extract {x.name}[{listed(indices)}] : {x.type}")]
+        return [element_of(p, x, indices)]
 
     out = (p.empty(sizes, x.element), dims(range(x.rank)))
-    p.used.add(x.name)
     return p.generic(x.rank, [(ids, dims(positions))], [out], body, x.bound, x.error)
 
 
