@@ -273,6 +273,7 @@ WORKLOADS = {
     "quantized_linear": Workload("kernel", quantized_linear, (4, 2048, 2048), (3, 37, 21)),
     # Other element types.
     "matmul_f64": product(torch.matmul, F64),
+    "matmul_i8": product(torch._int_mm, torch.int8),
     "matmul_i32": product(torch.matmul, torch.int32),
     "matmul_relu_f16": product(lambda a, b: (a @ b).relu(), F16),
     "matmul_relu_bf16": product(lambda a, b: (a @ b).relu(), BF16),

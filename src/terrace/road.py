@@ -18,6 +18,7 @@ from terrace.transforms.loops import lower_to_loops
 from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.memory import plan_memory
 from terrace.transforms.outline import outline_kernels
+from terrace.transforms.pair_products import pair_products
 from terrace.transforms.phases import split_phases
 from terrace.transforms.pipelining import pipeline_loops
 from terrace.transforms.pipelining.prefetch import insert_prefetches
@@ -40,6 +41,7 @@ _TO_GROUPS = (
     Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
     Step(split_phases, optional=True, after={simplify: "it needs constant weights"}),
+    Step(pair_products, optional=True, after={simplify: "it looks for generic ops"}),
     Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
     Step(shorten_softmax, optional=True, after={fuse: "it looks for softmax in groups"}),
     Step(split_reductions, optional=True, after={fuse: "a split op takes its producers along"}),

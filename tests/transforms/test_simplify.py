@@ -138,3 +138,19 @@ def test_forgotten_sizes_come_back_unless_they_disagree(other, known):
     module = transformed(p.text(p.generic("n, n -> n", ADD, x, y)), "simplify")
     (op,) = generics(module)
     assert [value.type.is_static for value in op.inputs] == [known] * 2
+
+
+@pytest.mark.parametrize("element", ["i8", "i32"])
+def test_an_integer_product_that_is_truncated_is_summed_in_32_bits(element):
+    p = Program()
+    body = f"""%x = arith.extsi %a : {element} to i64
+        %y = arith.extui %b : {element} to i64
+        %p = arith.muli %x, %y : i64
+        %r = arith.addi %o, %p : i64"""
+    inputs = p.argument(5, 9, element=element), p.argument(9, 7, element=element)
+    wide = p.generic("m k, k n -> m n", body, *inputs, element="i64", start=2**40 + 3)
+    cut = f"%r = arith.trunci %a : i64 to {element}"
+    text = p.text(p.generic("m n -> m n", cut, wide, element=element))
+    module = transformed(text, "simplify")
+    assert {str(op.values[0].type) for op in module.walk() if op.name == "arith.muli"} == {"i32"}
+    assert_same(text, module)

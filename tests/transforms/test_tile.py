@@ -243,3 +243,14 @@ def test_weights_that_are_read_once_lie_in_several_streams():
     assert "floordiv 4" in str(module)
     assert_same(text, module)
     assert_same(text, transformed(text, *ROAD, chosen_target=CRAMPED), tolerance=1e-6)
+
+
+def test_a_column_that_every_row_reads_is_made_dense_once():
+    p, remarks = Program(), []
+    table = p.argument(130, 3)
+    column = p.op(
+        f"tensor.extract_slice {table}[0, 1] [130, 1] [1, 1] : {p.type(table)} to TYPE", 130
+    )
+    text = p.text(p.generic("m k, k -> m", MULTIPLY_ADD, p.argument(140, 130), column))
+    assert_same(text, transformed(text, *ROAD, remarks=remarks), tolerance=1e-6)
+    assert sum("lie apart" in remark.message for remark in remarks) == 1

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from terrace.analysis import pairs
 from terrace.dialects import arith, linalg
 from terrace.ir import AnyValue, Effects, Operation
 from terrace.ir.affine import AffineMap, Binary, Const, Dim, Expr
 from terrace.ir.types import (
     DYNAMIC,
+    I32,
     FloatType,
     IndexType,
     IntegerType,
@@ -214,8 +216,8 @@ class Combiner(NamedTuple):
 def combiners(op: linalg.Generic) -> list[Combiner] | None:
     """One for each output, if each only folds terms that no accumulator takes part in."""
     block, found = op.body.entry, list[Combiner]()
-    pairs = zip(block.arguments[len(op.inputs) :], block.terminator.operands, strict=True)
-    for accumulator, yielded in pairs:
+    accumulators = block.arguments[len(op.inputs) :]
+    for accumulator, yielded in zip(accumulators, block.terminator.operands, strict=True):
         update = yielded.producer
         if not update or type(update) not in COMBINERS or accumulator.users != [update]:
             return None
@@ -227,7 +229,17 @@ def combiners(op: linalg.Generic) -> list[Combiner] | None:
 
 def is_contraction(op: linalg.Generic) -> bool:
     """Whether this sums products of two tensors' elements, each perhaps widened first."""
-    return sums_products(op) and is_regular(op)
+    return (sums_products(op) or sums_pairs(op)) and is_regular(op)
+
+
+def sums_pairs(op: linalg.Generic) -> bool:
+    """Whether this sums the dot products of two tensors' elements, which are pairs."""
+    if (len(op.inputs), len(op.outputs)) != (2, 1) or op.outputs[0].type.element is not I32:
+        return False
+    found = combiners(op)
+    words = pairs.factors(found[0].term) if found and found[0].kind == "add" else None
+    only = len(computation(op)) == pairs.STEPS + 1
+    return only and words == tuple(op.body.entry.arguments[:2])
 
 
 def sums_products(op: linalg.Generic) -> bool:

@@ -53,3 +53,14 @@ def is_part_of_tensor(value: AnyValue) -> bool:
     while isinstance(op := value.owner, tensor.ExpandShape | tensor.CollapseShape | tensor.Cast):
         value = op.operands[0]
     return isinstance(value.owner, tensor.ExtractSlice)
+
+
+def has_gaps_in_rows(value: AnyValue) -> bool:
+    """Whether `value` is a slice whose last dimension skips elements, as a matrix's column does."""
+    while isinstance(op := value.owner, tensor.ExpandShape | tensor.CollapseShape | tensor.Cast):
+        value = op.operands[0]
+    if not isinstance(op, tensor.ExtractSlice):
+        return False
+    dims = list(zip(op.static_sizes, op.static_strides, op.source.type.shape, strict=True))
+    size, stride, _ = next((dim for dim in reversed(dims) if dim[2] != 1), (0, 1, 1))
+    return size == 1 or stride != 1

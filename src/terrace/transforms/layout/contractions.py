@@ -2,6 +2,7 @@
 
 from terrace.analysis import nests
 from terrace.analysis.nests import Access
+from terrace.analysis.parts import has_gaps_in_rows
 from terrace.dialects import arith, linalg
 from terrace.errors import Remark
 from terrace.ir import Builder
@@ -21,7 +22,7 @@ from terrace.transforms.schedule.registers import (
     streamed_input,
     stride_along,
 )
-from terrace.transforms.schedule.tasks import is_bound_by_weights, shares_panels
+from terrace.transforms.schedule.tasks import ONE_TASK, is_bound_by_weights, shares_panels
 from terrace.transforms.simplify.constants import constant_elements
 from terrace.transforms.structured import build, operands, panels
 
@@ -37,6 +38,8 @@ def lay_out_contractions(group: Group, packed: Packed, context: Context) -> None
             _stage_vectors(op, tile, group, packed, context)
             if stride_along(nests.outputs(op)[0], tile.lanes) != 1:
                 _turn_result(op, tile, group)
+        elif linalg.REDUCTION in op.iterators:
+            _gather_columns(op, context)
 
 
 def _remark(op: linalg.Generic, message: str, context: Context) -> None:
@@ -100,6 +103,20 @@ def _stage_scalars(op: linalg.Generic, tile: RegisterTile, group: Group, context
             panels.restage_input(op, operand, layout, lambda type: build.empty(b, shape, type))
         )
         _remark(op, f"{access.value} is copied into rows of the accumulator's type", context)
+
+
+def _gather_columns(op: linalg.Generic, context: Context) -> None:
+    """An input whose elements lie apart, and that is read many times, is first made dense."""
+    trips = nests.nominal_count(nests.loop_sizes(op))
+    for operand, access in enumerate(nests.inputs(op)):
+        often = trips >= max(8 * nests.nominal_count(access.shape), ONE_TASK)
+        if often and access.map.positions and has_gaps_in_rows(access.value):
+            b = Builder.before(op)
+            dense = build.copy(
+                b, build.whole(access.value), build.whole(build.empty_like(b, access.value))
+            )
+            operands.set_access(op, operand, Access(dense.results[0], access.map))
+            _remark(op, f"{access.value} is copied, since its elements lie apart", context)
 
 
 def _absorb_producer(copy: linalg.Generic) -> None:

@@ -17,6 +17,7 @@ from terrace.transforms.cse import cse
 from terrace.transforms.simplify.constants import CONSTANTS
 from terrace.transforms.simplify.generalize import GENERALIZE
 from terrace.transforms.simplify.generics import GENERICS
+from terrace.transforms.simplify.integers import INTEGERS
 from terrace.transforms.simplify.reshapes import RESHAPES
 from terrace.transforms.simplify.splats import SPLATS
 
@@ -29,5 +30,5 @@ def simplify(module: Module, options: NoOptions, context: Context) -> None:
     """Turn tensor ops into generic ops, fold constants and drop what is not needed."""
     # Not afterwards: two pads must not come to share the fill that each then writes into.
     cse(module, context=context)
-    rewrite(module, Rules(GENERALIZE, TIDY))
+    rewrite(module, Rules(GENERALIZE, TIDY, INTEGERS))
     rewrite_once(module, SPLATS)

@@ -48,7 +48,11 @@ class Body:
         block = op.body.entry
         pairs = zip(block.arguments, elements, strict=True)
         self._spreads.update((argument, x) for argument, x in pairs if x)
-        if nests.is_contraction(op) and (product := self._outer_product(op)):
+        if nests.sums_pairs(op):  # Whole words are broadcast, as the instruction takes them.
+            self._spreads.update(
+                (x, self._place.whole(self._b, self._get(x))) for x in block.arguments
+            )
+        elif nests.is_contraction(op) and (product := self._outer_product(op)):
             return [product]
         for inner in block:
             if inner is not block.last:

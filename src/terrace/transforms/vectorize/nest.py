@@ -156,7 +156,9 @@ class Nest:
         count, plan = self._counts[loop], self._plan
         if loop == plan.lanes or plan.lanes == NO_LOOP or len(nests.computation(self._op)) > 4:
             return 1
-        if self._slides(loop):
+        # LLVM would regroup unrolled sums of integers, and run out of registers.
+        regroups = place.height > 1 and not any(each.rounds for each in self._combiners)
+        if regroups or self._slides(loop):
             return 1
         if isinstance(count, int) and count <= 8:
             return count

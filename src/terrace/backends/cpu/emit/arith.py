@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from terrace.analysis import pairs
 from terrace.backends.cpu import vecmath
 from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import BIT, Reg, word
@@ -74,12 +75,20 @@ def constant(e: Emitter, op: arith.Constant) -> None:
 
 
 @by_rows(
-    *_named("arith", "addi subi muli andi ori xori maxsi maxui minsi minui shli shrsi shrui"),
+    *_named("arith", "subi muli andi ori xori maxsi maxui minsi minui shli shrsi shrui"),
     *_named("arith", "divsi divui remsi remui ceildivsi ceildivui floordivsi"),
     *_named("arith", "addf subf mulf divf remf"),
 )
 def binary(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
     return numbers.binary(e, _short(op), _result(op), x, y)
+
+
+@rule(arith.AddI)
+def add_integers(e: Emitter, op: Operation) -> None:
+    words = pairs.factors(op.values[0]) if shape_of(op.values[0]) else None
+    rows = zip(*map(e.rows, words or op.operands), strict=True)
+    sums = (numbers.dot_pairs(e.code, x, y) if words else e.code.op("add", x, y) for x, y in rows)
+    e.bind(op.values[0], list(sums))
 
 
 @by_rows(*_named("arith", "maximumf minimumf"))

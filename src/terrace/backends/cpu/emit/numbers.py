@@ -2,7 +2,7 @@
 
 from terrace.backends.cpu import vecmath
 from terrace.backends.cpu.emit import lanes
-from terrace.backends.cpu.emit.code import Code, Reg
+from terrace.backends.cpu.emit.code import Code, Kind, Reg
 from terrace.backends.cpu.emit.emitter import Emitter
 from terrace.backends.cpu.emit.values import scalar_kind
 from terrace.ir.types import BF16, F16, F32, F64, FloatType, IntegerType, Type
@@ -160,6 +160,14 @@ def multiply_add(e: Emitter, kind: str, element: Type, x: Reg, y: Reg, total: Re
     if kind == "add" and element in (F32, F64) and not e.strict:
         return e.code.intrinsic("fmuladd", x, y, total)
     return combine(e, kind, element, total, combine(e, "mul", element, x, y))
+
+
+def dot_pairs(code: Code, x: Reg, y: Reg) -> Reg:
+    """See `analysis.pairs`. This is the spelling that LLVM makes one instruction of."""
+    kind = Kind("i16", 2 * x.kind.lanes)
+    wide = [code.resize(code.value(kind, f"bitcast {row} to {kind}"), "i32") for row in (x, y)]
+    picks = lanes.every_lane([code.op("mul", *wide)])
+    return code.op("add", lanes.gather(code, picks[::2]), lanes.gather(code, picks[1::2]))
 
 
 def function(e: Emitter, name: str, element: Type, *operands: Reg, small: bool = False) -> Reg:
