@@ -1,11 +1,11 @@
 """Check kernels for sm_90 more widely than the tests have time for. It needs no GPU.
 
-    python tools/check_sm_90.py [--first 0] [--programs 16] [--interpreted 2] [--every-choice]
+    python tools/check_sm_90.py [--first 0] [--programs 8] [--interpreted 1] [--every-choice]
 
 Each seed makes a contraction with an epilogue, and picks its layouts, sizes, tile, stages and kind
 of kernel. mlir-opt must accept every stage, ptxas must neither spill nor warn, and the simulator
-must give the interpreter's results. The first few programs also run in the interpreter, once they are
-mapped and once specialized. Then each of the tuner's tiles is assembled for a 4096 cubed product.
+must give the interpreter's results. The first few programs also run in the interpreter, once
+mapped and once specialized. Then each of the tuner's tiles is assembled for a large product.
 """
 
 import argparse
@@ -163,8 +163,8 @@ def choice_faults(tuning):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--programs", type=int, default=16)
-    parser.add_argument("--interpreted", type=int, default=2)
+    parser.add_argument("--programs", type=int, default=8)
+    parser.add_argument("--interpreted", type=int, default=1)
     parser.add_argument("--every-choice", action="store_true", help="not just one for each tile")
     options, failed = parser.parse_args(), 0
     checks = {

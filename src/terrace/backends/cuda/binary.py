@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from terrace.backends.cuda.abi import MapSpec
-from terrace.dialects import arith, gpu
+from terrace.dialects import arith, gpu, nvvm
 from terrace.errors import InputError, Location, Remark, UnsupportedError
 from terrace.ir import Builder, Operation
 from terrace.ir.attributes import (
@@ -65,13 +65,15 @@ class _Message(StringAttr):
 def compile_modules(module: Operation, device: GpuTarget, context: Context) -> None:
     from terrace.backends.cuda.emit import emit_kernel
 
-    clusters = _clusters(module, device)
+    launches: dict[tuple[str, ...], list[gpu.LaunchFunc]] = {}
+    for launch in module.find(gpu.LaunchFunc):
+        launches.setdefault(launch.kernel, []).append(launch)
     for op in module.find(gpu.Module):
         objects, entries = list[Attribute](), list[Attribute]()
         for function in op.find(gpu.Func):
             if "gpu.kernel" not in function.attributes:
                 continue
-            cluster = clusters.get((op.sym_name, function.sym_name), 1)
+            cluster = _cluster(function, launches.get((op.sym_name, function.sym_name), []))
             made = emit_kernel(function, device, context.strict, cluster)
             target = f'#nvvm.target<chip = "{device.arch}">'
             objects.append(OpaqueAttr(f"#gpu.object<{target}, assembly = {StringAttr(made.ptx)}>"))
@@ -94,20 +96,20 @@ def compile_modules(module: Operation, device: GpuTarget, context: Context) -> N
         op.erase()
 
 
-def _clusters(module: Operation, device: GpuTarget) -> dict[tuple[str, ...], int]:
-    """The blocks in each kernel's clusters, which its code depends on."""
-    found: dict[tuple[str, ...], int] = {}
-    for op in module.find(gpu.LaunchFunc):
-        sizes = op.cluster_x, op.cluster_y, op.cluster_z
-        x, y, z = (arith.constant_int(size or 1) for size in sizes)
-        most = _LARGEST_CLUSTER if device.has_warp_groups else 1
-        if not x or not 0 < x <= most or (y, z) != (1, 1) or found.setdefault(op.kernel, x) != x:
-            raise op.error(
-                f"has clusters that cannot be compiled for {device.arch}",
-                fix=f"use sm_90, and the same constant up to {_LARGEST_CLUSTER} along x each time",
-                kind=UnsupportedError,
-            )
-    return found
+def _cluster(kernel: gpu.Func, launches: list[gpu.LaunchFunc]) -> int:
+    """The blocks in each cluster. Without a barrier among them, a kernel has no use for one."""
+    sizes = (
+        tuple(arith.constant_int(size or 1) for size in (op.cluster_x, op.cluster_y, op.cluster_z))
+        for op in launches
+    )
+    if not (barriers := kernel.find(nvvm.ClusterBarrier)):
+        return 1
+    match [*set(sizes)] or [(1, 1, 1)]:
+        case [(int(blocks), 1, 1)] if 0 < blocks <= _LARGEST_CLUSTER:
+            return blocks
+        case _:
+            fix = f"give each launch the same constant size along x, up to {_LARGEST_CLUSTER}"
+            raise barriers[0].error("needs a known cluster", fix=fix, kind=UnsupportedError)
 
 
 def _remark(op: gpu.Module, function: gpu.Func, shared_bytes: int) -> Remark:

@@ -28,11 +28,14 @@ not change, and its result is only accumulated into."""
 
 TILE = "terrace.tile"
 """On a transfer of global memory: it meets TMA's rules. A read is the same in all threads of a
-block, and the kernel never writes what it reads. A write is the same in all threads of a warp
-group, and the kernel's last access to those elements."""
+block, the kernel never writes what it reads, and the next two barriers order only tiles. A write is
+the same in all threads of a warp group, and the kernel's last access to those elements."""
 
 MULTICAST = "terrace.multicast"
 """On the read of a tile: it is the same in all blocks of the cluster."""
+
+INVARIANT = "terrace.invariant"
+"""On a load: nothing in its kernel writes what it reads."""
 
 PERSISTENT = "terrace.persistent"
 """On a loop whose step is the grid's size: the kernel does the same with fewer blocks."""

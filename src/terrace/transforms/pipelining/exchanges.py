@@ -46,13 +46,23 @@ class Exchange:
         return [user for user in dict.fromkeys(users) if WGMMA in user.attributes]
 
 
-def exchanges(launch: gpu.Launch) -> list[Exchange | Obstacle]:
-    """One for each run of reads that are marked as tiles', and that no barrier parts."""
+def exchanges(launch: gpu.Launch) -> list[Exchange] | Obstacle:
+    """One for each run of reads that are marked as tiles', and that no barrier parts.
+
+    It is all or none, since a tile that is left may rely on the barriers of the others.
+    """
     runs: dict[Operation, list[vector.TransferRead]] = {}
     for op in launch.find(vector.TransferRead):
         if TILE in op.attributes:
             runs.setdefault(_next_barrier(op) or op, []).append(op)
-    return [_recognise(launch, reads, opening) for opening, reads in runs.items()]
+    found: list[Exchange] = []
+    for opening, reads in runs.items():
+        if isinstance(each := _recognise(launch, reads, opening), Obstacle):
+            return each
+        if each.closing in runs:
+            return Obstacle(each.closing, "ends the use of some tiles, and starts that of others")
+        found.append(each)
+    return found
 
 
 def _next_barrier(op: Operation) -> gpu.Barrier | None:

@@ -23,7 +23,7 @@ from terrace.ir.rewrite import rewrite
 from terrace.ir.types import I32
 from terrace.transforms.canonicalize import CANONICAL
 from terrace.transforms.gpu import build
-from terrace.transforms.gpu.marks import PRODUCER
+from terrace.transforms.gpu.marks import INVARIANT, PRODUCER, TILE
 from terrace.transforms.gpu.warpgroups import CONSUMERS_BARRIER, GROUP
 from terrace.transforms.indices import apply
 from terrace.transforms.pipelining.loads import Obstacle, contracts
@@ -66,6 +66,8 @@ def _specialize(launch: gpu.Launch) -> Obstacle | str:
         gives = _has_effect(op) and any(value.uses for value in op.values)
         if isinstance(op, nvvm.ClusterBarrier) or gives:
             return Obstacle(op, "cannot be left out of the producer")
+        if TILE in op.attributes and Effects.READ in op.own_effects():
+            return Obstacle(op, "copies a tile, which takes all the threads of the block")
 
     entry.arguments[9].replace_uses(launch.block_x)
     launch.block_x = arith.constant(Builder.before(launch), threads + GROUP)
@@ -134,7 +136,10 @@ def _out_of_reach(launch: gpu.Launch) -> Operation | None:
             if (position := value.index - (value.producer is None)) >= 0:
                 pending += owner.inits[position], owner.body.entry.terminator.operands[position]
         elif not isinstance(owner, nvgpu.Creation):
-            if owner.all_effects() not in Effects.PARTIAL or contracts(owner):
+            allowed = Effects.PARTIAL | (
+                Effects.READ if INVARIANT in owner.attributes else Effects.PURE
+            )
+            if owner.all_effects() not in allowed or contracts(owner):
                 return owner
             pending += inputs(owner)
     return None

@@ -22,13 +22,14 @@ def pipeline_with_tma(
 ) -> Iterator[Remark]:
     """Loops get the stages that are `asked` for, or as many of them as fit in `budget` bytes."""
     found, setup = exchanges(launch), None
-    usable = [each for each in found if isinstance(each, Exchange)]
-    for op, reason in (each for each in found if isinstance(each, Obstacle)):
-        yield one_stage(op, f"the threads copy a tile themselves: {op.name} {reason}")
+    if isinstance(found, Obstacle):
+        op, reason = found
+        yield one_stage(op, f"the threads copy the tiles themselves: {op.name} {reason}")
+        return
     # Expanding a loop copies its body, so it waits until all the rings stand.
     planned: list[tuple[Plan, Ring]] = []
-    for each in usable:
-        setup, plan = setup or Setup(launch), _plan(each, usable, asked, budget - BARRIER_ROOM)
+    for each in found:
+        setup, plan = setup or Setup(launch), _plan(each, found, asked, budget - BARRIER_ROOM)
         ring = Ring(each, setup, plan.stages if plan else 1)
         if plan and plan.stages > 1:
             planned.append((plan, ring))
