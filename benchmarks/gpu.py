@@ -6,11 +6,18 @@
 Workloads are exported as they are needed, unless `--exported` has them from `export.py`. Inputs
 and results stay on the GPU. Every time is the median of whole calls, each with a wait for the GPU
 at its end, so Python's share is in all of them. PyTorch's matmuls are cuBLAS, with TF32 off.
+
+On an H100 the f16 and bf16 matmuls and attention also run as each kind of kernel, and the tiles are
+those for TMA. `python benchmarks/gpu.py gpu` takes only these. Run that once with `--tiny` under
+`compute-sanitizer`, too.
+
 Whatever is not reached in time is listed, and makes the exit status 1, as a wrong result does.
 """
 
 import argparse
+import contextlib
 import functools
+import itertools
 import json
 import statistics
 import tempfile
@@ -20,11 +27,11 @@ from pathlib import Path
 import numpy as np
 import reference
 import torch
-from workload import select, to_numpy
+from workload import Workload, kernel, select, to_numpy
 
 import terrace
 from terrace import api
-from terrace.target import Tuning
+from terrace.target import KERNELS, Tuning
 
 TILES = [
     ((128, 128, 32), (2, 2)),
@@ -34,8 +41,25 @@ TILES = [
     ((64, 64, 32), (2, 2)),
 ]
 """A block's rows, columns and terms, and its warps along the rows and the columns."""
+TMA_TILES = [((128, 256, 64), (8, 1)), ((256, 128, 64), (8, 1)), ((128, 128, 64), (8, 1))]
+"""For sm_90. Only Triton is told the warps."""
 STAGES = range(1, 6)
 TUNED = ("matmul_f16", "matmul_bf16")
+
+
+def attention(batch, heads, length, size, dtype, is_causal):
+    inputs = (torch.randn(batch, heads, length, size).to(dtype) for _ in range(3))
+    attend = torch.nn.functional.scaled_dot_product_attention
+    return kernel(lambda q, k, v: attend(q, k, v, is_causal=is_causal), *inputs)
+
+
+ATTENTION = {
+    f"{'causal_' * is_causal}attention_{name}": Workload(
+        "gpu", attention, (2, 16, 4096, size, dtype, is_causal), (1, 2, 70, 16, dtype, is_causal)
+    )
+    for name, dtype, size in [("f16", torch.float16, 64), ("bf16", torch.bfloat16, 128)]
+    for is_causal in (False, True)
+}
 
 
 class Card:
@@ -48,6 +72,7 @@ class Card:
             raise SystemExit("PyTorch sees no GPU: this needs one, and PyTorch's CUDA build")
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         self.name, self.device = torch.cuda.get_device_name(), "cuda"
+        self.is_hopper = torch.cuda.get_device_capability() == (9, 0)
 
     def wait(self):
         torch.cuda.synchronize()
@@ -111,16 +136,17 @@ class Trial:
     def triton(self):
         """The best of our tiles, at Triton's usual stage counts."""
         from triton.runtime.errors import OutOfResources
-        from triton_matmul import multiply
+        from triton_matmul import multiply, multiply_through_maps
 
-        times = []
-        for tile, warps in TILES[:4]:
-            for stages in (3, 4):
-                call = functools.partial(multiply, tile=tile, warps=warps, stages=stages)
-                try:
-                    times.append(self.measure(call, self.inputs))
-                except OutOfResources:
-                    continue
+        choices, times = [(multiply, *each) for each in TILES[:4]], []
+        if self.card.is_hopper:
+            is_aligned = all(x.shape[1] % 8 == 0 for x in self.inputs)
+            functions = [multiply, multiply_through_maps][: 1 + is_aligned]
+            choices += [(function, *each) for function in functions for each in TMA_TILES]
+        for (function, tile, warps), stages in itertools.product(choices, (3, 4)):
+            call = functools.partial(function, tile=tile, warps=warps, stages=stages)
+            with contextlib.suppress(OutOfResources):
+                times.append(self.measure(call, self.inputs))
         return min(filter(None, times), default=None)
 
 
@@ -130,6 +156,10 @@ def compare(trial, name):
     if name in TUNED and trial.card.has_triton:
         row["Triton"] = trial.triton()
     return row
+
+
+def kinds(trial):
+    return {kind: trial.ours(Tuning(kernel=kind))[0] for kind in KERNELS}
 
 
 def sweep(trial, tile, warps):
@@ -148,7 +178,10 @@ def main(card_type=Card, arguments=None):
     parser.add_argument("--minutes", type=float, default=9, help="start nothing after this")
     parser.add_argument("--json", type=Path, help="write all times here too")
     options = parser.parse_intermixed_args(arguments)
-    card, workloads = card_type(), select(None, options.names)
+    card, names = card_type(), options.names
+    others = [name for name in names if name not in ATTENTION]
+    workloads = select(None, others) if others or not names else {}
+    workloads |= {n: w for n, w in ATTENTION.items() if not names or {n, w.group} & {*names}}
     deadline = time.monotonic() + 60 * options.minutes
     rows, failures = {}, {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -158,8 +191,12 @@ def main(card_type=Card, arguments=None):
             return Trial(card, name, workloads[name], options, Path(scratch))
 
         jobs = [(name, name, compare, (name,)) for name in workloads]
+        for name in workloads:
+            if card.is_hopper and name in (*TUNED, *ATTENTION):
+                jobs.append((f"{name} kinds", name, kinds, ()))
+        tiles = [(tile, None) for tile, _ in TMA_TILES] if card.is_hopper else TILES
         for name in filter(workloads.__contains__, TUNED):
-            jobs += [(f"{name} {'x'.join(map(str, t))}", name, sweep, (t, w)) for t, w in TILES]
+            jobs += [(f"{name} {'x'.join(map(str, t))}", name, sweep, (t, w)) for t, w in tiles]
         print(f"{card.name}: milliseconds")
         for title, name, job, given in jobs:
             if time.monotonic() > deadline:
@@ -173,7 +210,7 @@ def main(card_type=Card, arguments=None):
             if wrong := [who for who, taken in row.items() if taken is None]:
                 failures[title] = f"wrong results: {', '.join(wrong)}"
             cells = (f"{who} {taken:.3f}" for who, taken in row.items() if taken is not None)
-            print(f"{title:<24}", " | ".join(cells), flush=True)
+            print(f"{title:<28}", " | ".join(cells), flush=True)
     for title, problem in failures.items():
         print(f"FAILED {title}: {problem}")
     if options.json:

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 @triton.jit
@@ -85,4 +86,13 @@ def multiply(a, b, tile: tuple[int, int, int], warps: tuple[int, int], stages: i
     (m, k), n = a.shape, b.shape[1]
     c, grid = a.new_empty((m, n)), (triton.cdiv(m, tile[0]), triton.cdiv(n, tile[1]))
     matmul[grid](a, b, c, m, n, k, *tile, num_warps=warps[0] * warps[1], num_stages=stages)
+    return c
+
+
+def multiply_through_maps(a, b, tile: tuple[int, int, int], warps: tuple[int, int], stages: int):
+    """As `multiply`, on sm_90, for rows that are multiples of 16 bytes."""
+    (m, k), n = a.shape, b.shape[1]
+    c, grid = a.new_empty((m, n)), (triton.cdiv(m, tile[0]), triton.cdiv(n, tile[1]))
+    maps = map(TensorDescriptor.from_tensor, (a, b, c), boxes(tile, "plain"))
+    through_maps[grid](*maps, k, *tile, "plain", num_warps=warps[0] * warps[1], num_stages=stages)
     return c

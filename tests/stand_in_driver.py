@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import itertools
 import math
+import re
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -68,7 +69,7 @@ class StandIn:
         return self
 
     def __getattr__(self, name):
-        if not name.startswith("cu"):
+        if not re.match("cu[A-Z]", name):
             return getattr(real, name)
         assert hasattr(real, name)
         method = getattr(type(self), f"_{name}")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from terrace.dialects.builtin import Module
     from terrace.loading import load
     from terrace.program import Program
+    from terrace.tuning import tune
 
 __version__ = VERSION
 __all__ = [
@@ -38,12 +39,14 @@ __all__ = [
     "compile",
     "load",
     "parse",
+    "tune",
 ]
 
 _HOMES = {
     "compile": "api",
     "parse": "api",
     "load": "loading",
+    "tune": "tuning",
     "Program": "program",
     "Module": "dialects.builtin",
 }

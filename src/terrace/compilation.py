@@ -203,6 +203,10 @@ def enter(module: Module, options: Options, *, keep_source: bool = False) -> Com
     context = Context(chosen, options.strict, entry.sym_name, gpu=gpu, tf32=options.tf32)
     if options.kernel is not None:
         context.tuning = targets.Tuning(kernel=options.kernel)
+    elif options.target == "cuda":
+        from terrace.backends.cuda import records
+
+        records.recall(module, context)
     externals = bind(module, options.externals)
     return Compilation(module, context, signature, options, externals, source=source)
 

@@ -9,6 +9,7 @@ from terrace.transforms.cse import cse
 from terrace.transforms.decompose import decompose
 from terrace.transforms.fuse import fuse
 from terrace.transforms.gpu import map_to_threads
+from terrace.transforms.gpu.attention import fuse_attention
 from terrace.transforms.gpu.stores import store_through_tma
 from terrace.transforms.import_torch import import_torch
 from terrace.transforms.int_ranges import optimize_ranges
@@ -32,7 +33,7 @@ from terrace.transforms.threads import threads_to_loops
 from terrace.transforms.tile import tile
 from terrace.transforms.vectorize import vectorize
 
-_TO_GROUPS = (
+_TO_GENERICS = (
     Step(symbol_dce, optional=True),
     Step(import_torch),
     Step(decompose),
@@ -40,6 +41,9 @@ _TO_GROUPS = (
     Step(insert_checks, after={import_torch: "only upstream's ops are checked"}),
     Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
     Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
+)
+
+_TO_GROUPS = (
     Step(split_phases, optional=True, after={simplify: "it needs constant weights"}),
     Step(pair_products, optional=True, after={simplify: "it looks for generic ops"}),
     Step(fuse, optional=True, after={simplify: "only generic ops are fused"}),
@@ -55,6 +59,7 @@ _TO_KERNELS = (
 )
 
 CPU = Pipeline(
+    *_TO_GENERICS,
     *_TO_GROUPS,
     Step(tile, optional=True, after={lay_out: "equal groups are then tiled once"}),
     Step(vectorize, optional=True, after={tile: "register tiles lie inside cache blocks"}),
@@ -74,6 +79,8 @@ CPU = Pipeline(
 )
 
 CUDA = Pipeline(
+    *_TO_GENERICS,
+    Step(fuse_attention, optional=True, after={simplify: "it follows generic ops"}),
     *_TO_GROUPS,
     Step(one_shot_bufferize, WHOLE_PROGRAM),
     Step(canonicalize, optional=True),

@@ -10,11 +10,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from terrace.cli import bench, check, colour, compile, explain, reduce, run
+from terrace.cli import bench, check, colour, compile, explain, reduce, run, tune
 from terrace.errors import Error
 from terrace.version import VERSION
 
-COMMANDS = (run, explain, check, reduce, bench, compile)
+COMMANDS = (run, explain, check, reduce, bench, tune, compile)
 
 _EXAMPLES = """examples:
   terrace run model.mlir --inputs in.npz --output out.npz

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from terrace.dialects import bufferization
+from terrace.dialects import bufferization, memref, vector
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation, Use
@@ -43,12 +43,24 @@ class AllocTensorModel(Model[bufferization.AllocTensor]):
         b.bind(op.result, buffer)
 
 
+def _takes_over(op: bufferization.ToTensor) -> bool:
+    """Whether its buffer is a fresh allocation that is filled just before, and used no more."""
+    made, block = op.buffer.producer, op.block
+    if not isinstance(made, memref.Alloc) or not block or made.block is not block:
+        return False
+    others = [user for user in op.buffer.users if user is not op]
+    return not made.result.type.layout and all(
+        isinstance(user, vector.TransferWrite) and user.ancestor_in(block) is op.previous
+        for user in others
+    )
+
+
 @MODELS.register(bufferization.ToTensor)
 class ToTensorModel(Model[bufferization.ToTensor]):
     """Without `restrict` the buffer may change under the tensor, which therefore takes a copy."""
 
     def origin(self, op: bufferization.ToTensor, result: AnyValue) -> Origin:
-        if not op.restrict:
+        if not op.restrict or (op.writable and _takes_over(op)):
             return Origin()
         return Origin(Kind.FOREIGN if op.writable else Kind.FOREIGN | Kind.READ_ONLY)
 

@@ -46,6 +46,10 @@ class Driver:
         self.capability: int = 10 * major + self.attribute("COMPUTE_CAPABILITY_MINOR")
         self.shared_bytes: int = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
 
+    @property
+    def name(self) -> str:
+        return self.call("cuDeviceGetName", 256, self.device).partition(b"\0")[0].decode()
+
     def attribute(self, name: str) -> int:
         which = getattr(self.api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return self.call("cuDeviceGetAttribute", which, self.device)

@@ -18,12 +18,11 @@ from terrace.backends.cuda import ptxas, tensor_maps
 from terrace.backends.cuda.binary import Kernel
 from terrace.backends.cuda.runtime.bindings import Driver
 from terrace.backends.cuda.runtime.device import Graph, Launch, Sizes
-from terrace.errors import ExecutionError, UnsupportedError
+from terrace.errors import UNKNOWN, ExecutionError, Location, UnsupportedError
 from terrace.signature import Array
 from terrace.target import GpuTarget
 
 _SHARED_WITHOUT_ASKING = 48 << 10
-_UNSIGNED = {1: "UINT8", 2: "UINT16", 4: "UINT32", 8: "UINT64"}
 
 
 class _Parameters:
@@ -62,6 +61,7 @@ class Gpu:
         self._functions: dict[str, Any] = {}
         self._shared_limits: dict[str, int] = {}
         self._resident: dict[tuple[str, Sizes, int], int] = {}
+        self._laps: list[float] | None = None
         modules: list[Any] = []
         weakref.finalize(self, _close, driver, self._context, self._sizes, modules).atexit = False
         with self.using(None):
@@ -91,6 +91,31 @@ class Gpu:
                         self._trim([address for address, new in self._spare.items() if not new])
                 finally:
                     self._call("cuCtxPopCurrent")
+
+    @contextlib.contextmanager
+    def stopwatch(self) -> Generator[list[float]]:
+        """Gives the milliseconds that the GPU takes for each launch or graph meanwhile."""
+        with self._turn:
+            self._laps = []
+            try:
+                yield self._laps
+            finally:
+                self._laps = None
+
+    def _start(self, name: str, *arguments: Any, doing: str, at: Location = UNKNOWN) -> None:
+        """Call a function that starts kernels."""
+        if self._laps is None:
+            self._call(name, *arguments, doing=doing, at=at)
+            return
+        with contextlib.ExitStack() as cleanup:
+            events = [self._call("cuEventCreate", 0) for _ in range(2)]
+            for event in events:
+                cleanup.callback(self._driver.api.cuEventDestroy, event)
+            self._call("cuEventRecord", events[0], self._stream)
+            self._call(name, *arguments, doing=doing, at=at)
+            self._call("cuEventRecord", events[1], self._stream)
+            self._wait()
+            self._laps.append(self._call("cuEventElapsedTime", *events))
 
     def _wait(self) -> None:
         self._call("cuStreamSynchronize", self._stream, doing="running the kernels")
@@ -148,7 +173,7 @@ class Gpu:
         api = self._driver.api
         encoded = self._call(
             "cuTensorMapEncodeTiled",
-            api.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_UNSIGNED[map.element]}"],
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * map.element}"),
             len(map.sizes),
             map.address,
             [api.cuuint64_t(size) for size in map.sizes],
@@ -188,7 +213,7 @@ class Gpu:
         parameters = _Parameters(launch.encoded(self._encode))
         sizes = *self._grid(launch), *launch.block, launch.shared_bytes
         arguments = self._function(launch), *sizes, self._stream, parameters.address, 0
-        self._call("cuLaunchKernel", *arguments, doing="this launch", at=launch.location)
+        self._start("cuLaunchKernel", *arguments, doing="this launch", at=launch.location)
 
     def _with_node(self, name: str, launch: Launch, *arguments: Any) -> Any:
         """Call a function whose last argument describes a graph's kernel node."""
@@ -208,7 +233,7 @@ class Gpu:
                 if launch != current[index]:
                     self._with_node("cuGraphExecKernelNodeSetParams", launch, ready, nodes[index])
                     current[index] = launch
-            self._call("cuGraphLaunch", ready, self._stream, doing="launching the kernels")
+            self._start("cuGraphLaunch", ready, self._stream, doing="launching the kernels")
 
         graph = self._call("cuGraphCreate", 0)  # Updates name its nodes, so it must stay.
         weakref.finalize(run, api.cuGraphDestroy, graph).atexit = False

@@ -28,6 +28,7 @@ from terrace.interpreter.values import Trap
 from terrace.ir import Operation
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import BufferType, TensorType, Type, row_major_strides
+from terrace.outputs import Outputs
 from terrace.program import Program
 from terrace.signature import Array, Signature
 from terrace.target import GpuTarget
@@ -110,7 +111,7 @@ class CudaProgram(Program):
         externals: Externals,
         shared_limit: int,
     ) -> None:
-        self.signature, self.target = signature, target
+        self.signature, self.target, self.device = signature, target, device
         self._entry = SymbolTable(module).get(func.Func, signature.name)
         self._host = Host(module, device, externals, shared_limit)
         self._turn, self._is_running = threading.RLock(), False
@@ -119,12 +120,14 @@ class CudaProgram(Program):
         """The replay's temporaries."""
         weakref.finalize(self, _close, device, self._arena, self._host.lasting).atexit = False
 
-    def __call__(self, *arguments: Any, stream: Any = None) -> Any:
+    def __call__(self, *arguments: Any, out: Any = None, stream: Any = None) -> Any:
         """If any argument lies on the GPU, so do the results that are not scalars.
 
-        `stream` is the CUDA stream to work on: by default the legacy one.
+        `stream` is the CUDA stream to work on: by default the legacy one. The arrays of `out`
+        are the host's.
         """
-        device, handle = self._host.device, stream_handle(stream)
+        outputs = None if out is None else Outputs(self.signature, out)
+        device, handle = self.device, stream_handle(stream)
         with self._turn, device.using(handle), np.errstate(all="ignore"):
             if self._is_running:
                 raise ExecutionError(
@@ -136,6 +139,8 @@ class CudaProgram(Program):
                 results = self._call(Arguments(self.signature, arguments, device, handle))
             finally:
                 self._is_running = False
+        if outputs:
+            results = outputs.fill([np.asarray(each) for each in results])
         return results[0] if len(results) == 1 else tuple(results)
 
     def _call(self, arguments: Arguments) -> list[Array | DeviceArray]:

@@ -1,0 +1,159 @@
+"""Attention as one kernel, in the simulator, beside NumPy in f64."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from attention_programs import MINUS_INFINITY, Case
+from on_gpu import lowered, ptx_of
+
+import terrace
+from terrace.backends.cuda import ptxas
+from terrace.ir.pipeline import Context
+from terrace.target import GPUS, Tuning
+from terrace.transforms.gpu.attention import fuse_attention
+from terrace.transforms.simplify import simplify
+
+CAUSAL = Case(sizes=(1, 1, 200, 300, 64, 64), mask="add")
+
+
+def said(context):
+    return " ".join(remark.message for remark in context.remarks if remark.kind == "attention")
+
+
+def compiled(case, text=None, **options):
+    compilation = lowered(text or case.text(), arch="sm_90", **options)
+    assert "is one kernel" in said(compilation.context)
+    assert ("causal" in said(compilation.context)) == (case.mask in ("add", "select"))
+    assert sum("wgmma" in each for each in ptx_of(compilation)) == 1
+    return compilation
+
+
+def check(case, program, arguments):
+    got, want = program(*arguments).astype(np.float64), case.wanted(*arguments)
+    assert np.array_equal(np.isfinite(got), np.isfinite(want))
+    bound = 2**-9 if case.element == "f16" else 2**-6
+    np.testing.assert_allclose(*(np.where(np.isfinite(x), x, 0) for x in (got, want)), bound, bound)
+    return got
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case("bf16", (1, 1, 70, 280, 128, 128), mask="select", offset=210),
+        Case(sizes=(5, 1, 9, 40, 24, 72)),
+        Case(sizes=(2, 2, 20, 30, 16, 8), layouts=("bigd", "bdj", "bje", "bige"), mask="bj"),
+    ],
+)
+def test_results_are_right(case):
+    check(case, compiled(case).link(), case.arguments())
+
+
+def test_one_kernel_serves_all_lengths_and_no_score_is_stored():
+    case = Case(dynamic="bij", mask="select", offset=3)
+    compilation = compiled(case)
+    assert "?x?x?xf32" not in str(compilation.module)
+    assert not [remark for remark in compilation.context.remarks if remark.kind == "copy"]
+    program = compilation.link()
+    for sizes in (1, 1, 129, 131), (2, 1, 1, 1), (1, 1, 3, 0), (1, 1, 0, 3):
+        each = replace(case, sizes=(*sizes, 64, 64))
+        check(each, program, each.arguments())
+
+
+@pytest.mark.parametrize("is_safe", [False, True])
+def test_a_row_of_minus_infinity_gives_what_the_source_gives(is_safe):
+    case = Case(sizes=(1, 1, 8, 100, 16, 16), mask="ij", is_safe=is_safe)
+    *_, mask = arguments = case.arguments()
+    mask[0] = mask[1, :64] = mask[2, 64:] = -np.inf
+    mask[3], mask[4, 70], mask[5, 3] = np.finfo(np.float32).min, np.inf, np.nan
+    got = check(case, compiled(case).link(), arguments)[0]
+    assert (got[0] == 0).all() if is_safe else np.isnan(got[0]).all()
+    assert np.isfinite(got[1:4]).all() and np.isnan(got[4:6]).all()
+
+
+def test_a_hidden_key_or_value_is_skipped_only_if_it_is_finite():
+    case = replace(CAUSAL, sizes=(1, 1, 8, 300, 16, 16))
+    program = compiled(case).link()
+    for operand, number in (1, np.nan), (2, np.inf):
+        arguments = case.arguments()
+        arguments[operand][0, 290, 5] = number
+        assert np.isnan(check(case, program, arguments)[0, :, 5]).all()
+
+
+@pytest.mark.skipif(not ptxas.find(), reason="the cuda extra is not installed")
+def test_ptxas_spills_nothing_and_serializes_nothing():
+    case = Case("bf16", (4, 1, 1024, 1024, 128, 128), mask="add")
+    (ptx,) = (each for each in ptx_of(compiled(case)) if "wgmma" in each)
+    cubin = ptxas.assemble(ptx, "sm_90")
+    assert "setmaxnreg" in ptx and (cubin.spill_bytes, cubin.stack_bytes, cubin.warnings) == (
+        0,
+        0,
+        (),
+    )
+
+
+def decision(text, **options):
+    module, context = terrace.parse(text), Context(gpu=GPUS["sm_90"], **options)
+    simplify(module, context=context)
+    fuse_attention(module, context=context)
+    assert ("gpu.launch" in str(module)) == ("one kernel" in said(context))
+    return said(context)
+
+
+def changed(right, wrong, case=CAUSAL):
+    assert right in case.text()
+    return case.text().replace(right, wrong)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "reason"),
+    [
+        (CAUSAL.text(), {"strict": True}, "strict"),
+        (CAUSAL.text(), {"tuning": Tuning(kernel="cp-async")}, "set to cp-async"),
+        (Case(sizes=(2, 1, 9, 9, 12, 16)).text(), {}, "multiples of 8"),
+        (changed("%o_s = arith.constant 0.0", "%o_s = arith.constant 1.0"), {}, "start at zero"),
+        (
+            changed("return %y_ :", "return %p, %y_ : tensor<1x200x300xf16>,").replace(
+                "-> tensor<1x200x64xf16> {", "-> (tensor<1x200x300xf16>, tensor<1x200x64xf16>) {"
+            ),
+            {},
+            "something else uses",
+        ),
+    ],
+    ids=lambda each: each if isinstance(each, str) and len(each) < 30 else "",
+)
+def test_a_remark_says_why_it_declines(text, options, reason):
+    assert reason in decision(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("math.exp ", "math.exp2 "),
+        ("arith.subf %a, %b", "arith.addf %a, %b"),
+        ("arith.maximumf", "arith.minimumf"),
+        (f"%top_s = arith.constant {MINUS_INFINITY}", "%top_s = arith.constant 0.0"),
+        ("%total_s = arith.constant 0.0", "%total_s = arith.constant 1.0"),
+        ("ins(%ex : ", "ins(%s : "),
+        ("ins(%s, %top", "ins(%qk, %top"),
+        ("arith.divf %a, %b", "arith.divf %b, %a"),
+        ("cmpf oeq", "cmpf ogt"),
+        ("arith.andi", "arith.ori"),
+        ("%c, %zero, %x", "%c, %x, %zero"),
+    ],
+)
+def test_what_is_no_softmax_is_left_alone(right, wrong):
+    assert decision(changed(right, wrong, replace(CAUSAL, is_safe=True))) == ""
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("sle, %j, %l", "sge, %j, %l"),
+        ("%seen, %zero, %lowest", "%seen, %zero, %f"),
+        ("arith.addf %x, %h", "arith.subf %x, %h"),
+        ("arith.addi %i, %n", "arith.addi %i, %i"),
+    ],
+)
+def test_keys_are_skipped_only_behind_a_diagonal_of_minus_infinity(right, wrong):
+    assert decision(changed(right, wrong)).startswith("attention is one kernel")
