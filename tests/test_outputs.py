@@ -131,6 +131,16 @@ def test_a_wrong_dynamic_size_is_refused_and_nothing_beside_it_is_written(target
     assert not memory[out.size :].any()
 
 
+def test_a_large_result_needs_no_alignment():
+    """Stores that pass the caches by are for aligned addresses only."""
+    type = "tensor<2048x3072xf32>"
+    body = f"%y = arith.negf %x : {type}\n return %y : {type}"
+    program = compiled(f"func.func @main(%x: {type}) -> {type} {{ {body} }}")
+    x = np.ones((2048, 3072), np.float32)
+    out = np.empty(x.size + 1, np.float32)[1:].reshape(x.shape)
+    assert (program(x, out=out) == -1).all()
+
+
 def test_a_repeated_call_takes_no_page_faults_for_its_results():
     program, x = compiled(SQUARES), np.ones((3000, 3000), np.float32)
     assert program(x)[2] == 3000

@@ -266,6 +266,8 @@ def test_a_malformed_description_is_refused(change, saved, tmp_path):
 
 
 def test_wrong_paths(saved, tmp_path):
+    with pytest.raises(terrace.InputError, match="a saved program, not MLIR"):
+        terrace.parse(saved.read_bytes())
     program = terrace.load(saved)
     for wrong, reason in (
         (tmp_path, "folder|directory"),

@@ -57,6 +57,11 @@ def parse(text: str | bytes, name: str = "<string>") -> Module:
             f"terrace.parse takes MLIR text, not a {type(given).__name__}",
             fix="give a file's path to terrace.compile, or its text to terrace.parse",
         )
+    if isinstance(text, bytes) and file.is_saved(text, ""):
+        raise InputError(
+            f"{name} is a saved program, not MLIR text",
+            fix="give its path to the command, or to terrace.load",
+        )
     return (
         syntax.parse_text(text, name) if isinstance(text, str) else syntax.parse_bytes(text, name)
     )

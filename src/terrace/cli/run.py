@@ -45,15 +45,16 @@ def execute(options: argparse.Namespace) -> None:
             results = arrays.as_list(program(*arguments))
     named = {f"result{index}": result for index, result in enumerate(results)}
     named |= {f"arg{p.index}": arguments[p.index] for p in signature.parameters if p.is_buffer}
-    if options.output:
-        arrays.write(options.output, named)
-    for name, array in named.items():
-        print(f"{name}: {arrays.summary(array)}")
     problems = [
         f"{name} {problem}"
         for name, got, want in zip(named, results, expected, strict=False)
         if (problem := difference(got, arrays.like(want, got), options.tolerance))
     ]
+    # Results that do not match are worth keeping, but not in place of a file that is there.
+    if options.output and not (problems and options.output.exists()):
+        arrays.write(options.output, named)
+    for name, array in named.items():
+        print(f"{name}: {arrays.summary(array)}")
     if problems:
         raise Error(
             f"the results do not match {options.expect}: " + "\n  ".join(problems),

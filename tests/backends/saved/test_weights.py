@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -29,6 +30,14 @@ def test_a_packed_weight_is_held_only_in_its_panels(shape, axis, dtype):
     packed = panels(weight := made(shape, dtype), axis, 16)
     decoy = np.ones_like(packed) * packed.flat[0]
     assert np.shares_memory(kept(weight, decoy, packed), packed)
+
+
+@pytest.mark.parametrize("narrow", [ml_dtypes.bfloat16, np.float16])
+def test_a_narrowed_weight_is_too_unless_it_was_rounded(narrow):
+    packed = panels(weight := made((37, 50)), 0, 16).astype(narrow)
+    assert np.shares_memory(kept(weight, packed), packed)
+    weight[30, 31] += 1e-4
+    assert not np.shares_memory(kept(weight, packed), packed)
 
 
 def test_one_wrong_bit_anywhere_is_no_match():

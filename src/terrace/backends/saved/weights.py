@@ -1,8 +1,8 @@
 """The source's weights, held so that they cost next to no memory beside the compiled program's.
 
-Most of a program's constants are a source weight, as it is or transposed and cut into panels.
-`Finder` recognises that by the bytes alone, so it needs no word from the passes and cannot be
-wrong. A weight that it cannot find, such as one that was scaled, is moved out to a file.
+Most of a program's constants are a source weight, as it is or transposed, cut into panels and
+perhaps narrowed. `Finder` recognises that by the bytes alone, so it needs no word from the passes
+and cannot be wrong. A weight that it cannot find, such as one that was scaled, goes to a file.
 """
 
 import contextlib
@@ -19,13 +19,16 @@ from numpy.typing import NDArray
 from terrace import system
 from terrace.backends import cache
 from terrace.backends.saved.blocks import Block, as_block
+from terrace.ir.types import BF16, F16, dtype_of
 
 _SMALLEST = 256
 """Bytes below which a weight is not worth looking for."""
 _MOST_DIMENSIONS = 6
-_MOST_CANDIDATES = 64
-_PROBES = 32
+_MOST_GUESSES, _MOST_COMPARISONS = 512, 4
+"""For one weight, or a pruned model, whose weights all look alike, would take very long."""
+_PROBES = 128
 _MOST_IN_MEMORY = 1 << 20
+_NARROW = {"bf16": BF16, "f16": F16}
 
 
 class Layout(NamedTuple):
@@ -38,9 +41,17 @@ class Layout(NamedTuple):
     order: Sequence[int]
     run: int
     pitch: int
+    narrow: str | None = None
+    """The type of the items, if the weight has the same numbers as f32."""
 
     def ordered(self, block: Block) -> NDArray[Any]:
         return block.view(f"<u{self.width:d}").reshape(self.shape).transpose(self.order)
+
+    def widened(self, items: NDArray[Any]) -> Block:
+        items = np.ascontiguousarray(items)
+        if self.narrow:
+            items = items.view(dtype_of(_NARROW[self.narrow])).astype(np.float32)
+        return as_block(items)
 
 
 class Weight(NamedTuple):
@@ -52,7 +63,7 @@ class Weight(NamedTuple):
         if self.layout is None:
             return self.block
         rows = self.layout.ordered(self.block).reshape(-1, self.layout.pitch)
-        return as_block(np.ascontiguousarray(rows[:, : self.layout.run]))
+        return self.layout.widened(rows[:, : self.layout.run])
 
 
 def shared(weights: Mapping[str, Weight], constants: Sequence[NDArray[Any]]) -> dict[str, Weight]:
@@ -72,29 +83,32 @@ class Finder:
             if each.flags.c_contiguous and each.nbytes >= _SMALLEST and each.itemsize <= 8
         ]
         self._in_place = {(each.ctypes.data, each.nbytes) for each in usable}
-        self._widths = sorted({each.itemsize for each in usable})
-        self._by_first_item: dict[bytes, list[NDArray[Any]]] = {}  # No reordering moves it.
-        for each in usable:
-            self._by_first_item.setdefault(each.reshape(-1)[:1].tobytes(), []).append(each)
+        self._by_start: dict[bytes, list[tuple[NDArray[Any], str | None]]] = {}
+        """By the bytes of the weight's first item, which no reordering moves."""
+        for each in sorted(usable, key=lambda each: each.nbytes):
+            first = each.reshape(-1)[:1]
+            self._by_start.setdefault(first.tobytes(), []).append((each, None))
+            for name, type in _NARROW.items() if each.itemsize == 2 else ():
+                if each.dtype == dtype_of(type):
+                    start = first.astype(np.float32).tobytes()
+                    self._by_start.setdefault(start, []).append((each, name))
 
     def find(self, block: Block) -> Weight | None:
         if (block.ctypes.data, block.size) in self._in_place:
             return Weight(block)
-        candidates = [
-            each
-            for width in (self._widths if block.size >= _SMALLEST else ())
-            for each in self._by_first_item.get(block[:width].tobytes(), ())
-            if each.nbytes >= block.size and block.size % width == 0
-        ]
-        for constant in sorted(candidates, key=lambda each: each.nbytes)[:_MOST_CANDIDATES]:
-            items = block.view(f"<u{constant.itemsize}")
-            for layout in _layouts(constant, items.size):
-                weight = Weight(as_block(constant), layout)
-                if _looks_equal(weight.block, layout, items) and np.array_equal(
-                    weight.restored().view(items.dtype), items
-                ):
-                    return weight
+        guesses = itertools.islice(self._guesses(block), _MOST_GUESSES)
+        likely = (weight for weight in guesses if _looks_like(weight, block))
+        for weight in itertools.islice(likely, _MOST_COMPARISONS):
+            if np.array_equal(weight.restored(), block):
+                return weight
         return None
+
+    def _guesses(self, block: Block) -> Iterator[Weight]:
+        for width in (8, 4, 2, 1) if block.size >= _SMALLEST else ():
+            count, rest = divmod(block.size, width)
+            for constant, narrow in () if rest else self._by_start.get(block[:width].tobytes(), ()):
+                for layout in _layouts(constant, count) if constant.size >= count else ():
+                    yield Weight(as_block(constant), layout._replace(narrow=narrow))
 
 
 def _layouts(constant: NDArray[Any], count: int) -> Iterator[Layout]:
@@ -108,10 +122,15 @@ def _layouts(constant: NDArray[Any], count: int) -> Iterator[Layout]:
                 yield Layout(constant.itemsize, shape, order, count // rows, constant.size // rows)
 
 
-def _looks_equal(block: Block, layout: Layout, items: NDArray[Any]) -> bool:
+def _looks_like(weight: Weight, block: Block) -> bool:
+    """A few scattered items rule out nearly every wrong guess."""
+    packed, layout = weight
+    assert layout
+    items = block.view(f"<u{4 if layout.narrow else layout.width}")
     probes = np.arange(1, _PROBES) * 2654435761 % items.size
     row, column = np.divmod(probes, layout.run)
-    return np.array_equal(layout.ordered(block).flat[row * layout.pitch + column], items[probes])
+    sample = layout.widened(layout.ordered(packed).flat[row * layout.pitch + column])
+    return sample.tobytes() == items[probes].tobytes()
 
 
 def _put_aside(blocks: Sequence[Block]) -> list[Block]:
