@@ -23,17 +23,18 @@ def can_narrow(op: linalg.Generic, operand: int, target: CpuTarget) -> bool:
 def narrowest(weights: Elements) -> tuple[NDArray[Any], Type]:
     """The values of f32 weights, in a narrower type if one has the very same numbers."""
     values = weights.array()
-    for element in BF16, F16:
-        # The first row rules out nearly all weights that do not fit.
-        if (
-            _exactly(values[0], element) is not None
-            and (narrow := _exactly(values, element)) is not None
-        ):
-            return narrow, element
+    # The first row rules out nearly all weights that do not fit.
+    if _fits_bf16(values[0]) and _fits_bf16(values):
+        return (values.view(np.uint32) >> 16).astype(np.uint16).view(dtype_of(BF16)), BF16
+    if _fits_f16(values[0]) and _fits_f16(values):
+        return values.astype(np.float16), F16
     return values, F32
 
 
-def _exactly(values: NDArray[Any], element: Type) -> NDArray[Any] | None:
+def _fits_bf16(values: NDArray[Any]) -> bool:
+    return not np.bitwise_or.reduce(values.view(np.uint32), axis=None) & 0xFFFF
+
+
+def _fits_f16(values: NDArray[Any]) -> bool:
     with np.errstate(all="ignore"):
-        narrow = values.astype(dtype_of(element))
-        return narrow if np.array_equal(narrow, values) else None
+        return np.array_equal(values.astype(np.float16), values)
