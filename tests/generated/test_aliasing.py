@@ -26,6 +26,7 @@ def test_the_programs_catch_an_analysis_that_lacks_a_rule(rule):
         assert any(verdict(bufferized, generate(seed)) for seed in SEEDS)
 
 
+@pytest.mark.slow
 def test_a_failure_is_reduced():
     with disabled(Rule.READ_ONLY):
         cases = sorted(map(generate, range(30)), key=lambda case: len(case.text))

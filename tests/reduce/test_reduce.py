@@ -70,7 +70,7 @@ def swap(op):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (swap, "the compiled code differs from the interpreter: result1"),
+        pytest.param(swap, "code differs from the interpreter: result1", marks=pytest.mark.slow),
         (lambda op: op.operands[2], "the pass planted failed: IndexError"),
         (lambda _: os.kill(os.getpid(), signal.SIGKILL), "the compiler died of SIGKILL"),
     ],

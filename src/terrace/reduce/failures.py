@@ -47,7 +47,9 @@ def failure(
         """Who is about to work, and at last the failure, if there is one."""
         yield (who := _COMPILER)
         try:
-            program = api.build(case.module, options)
+            compilation = api.prepare(case.module, options)
+            compilation.context.saves_bugs = False
+            program = compilation.finish()
             yield (who := _INTERPRETER)
             plain = dataclasses.replace(options, target="reference", arch=None)
             arguments = program.signature.bind(case.arguments)[0]

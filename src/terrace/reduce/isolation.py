@@ -1,7 +1,9 @@
 """Work that may crash or never end, done in a forked process."""
 
+import faulthandler
 import multiprocessing
 import os
+import resource
 import signal
 import sys
 from collections.abc import Callable, Iterable
@@ -28,6 +30,8 @@ def isolated(
 
     def serve() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Crashes are expected here.
+        faulthandler.disable()
         silence = os.open(os.devnull, os.O_WRONLY)
         for descriptor in 1, 2:
             os.dup2(silence, descriptor)
