@@ -121,6 +121,9 @@ def test_whole_rows_are_updated_as_slices(rows):
     np.testing.assert_array_equal(program(*arguments), in_order(*arguments))
     with pytest.raises(terrace.Error, match="out of bounds"):
         program(arguments[0], arguments[1] + 1, arguments[2])
+    if rows == "?":
+        untouched = program(arguments[0], arguments[1][:0], arguments[2][:0])
+        np.testing.assert_array_equal(untouched, arguments[0])
 
 
 def test_one_row_needs_no_loop():

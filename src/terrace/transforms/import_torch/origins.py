@@ -205,6 +205,8 @@ def _before_expansion(op: tensor.ExpandShape, places: Sequence[Place]) -> Elemen
             return None
         parts = [places[dim] for dim in (first, *others)]
         loops = tuple(loop for part in parts for loop in loops_of(part))
+        if len(set(loops)) < len(loops):  # A diagonal.
+            return None
         joined.append(loops or places[first])
     return Element(op.src, tuple(joined))
 

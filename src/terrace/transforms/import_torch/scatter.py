@@ -19,7 +19,15 @@ from terrace.ir import AnyValue, Builder
 from terrace.ir.pipeline import Context
 from terrace.ir.types import INDEX
 from terrace.transforms.decompose.building import Values, as_index, nest
-from terrace.transforms.import_torch.building import Cut, in_tasks, load, require_equal, store
+from terrace.transforms.import_torch.building import (
+    Cut,
+    compare,
+    either,
+    in_tasks,
+    load,
+    require_equal,
+    store,
+)
 from terrace.transforms.import_torch.origins import (
     Element,
     Loop,
@@ -29,7 +37,7 @@ from terrace.transforms.import_torch.origins import (
     over_dimension,
     read,
 )
-from terrace.transforms.indices import add
+from terrace.transforms.indices import add, multiply
 from terrace.transforms.structured import build
 from terrace.transforms.structured.tiles import Span
 
@@ -60,10 +68,16 @@ def lower_scatter(op: tm_tensor.Scatter, b: Builder, context: Context) -> Values
     def task(b: Builder, spans: Mapping[int, Span], parts: Values) -> Values:
         return _updated(b, op, plan, sizes, spans, parts[0])
 
-    # A lone generic op is cut into tasks like any other.
-    if not plan.owners or len(plan.windows) == len(plan.loops):
-        return task(b, {}, op.outputs)
-    return in_tasks(b, op.outputs, _cuts(plan, sizes, context), task)
+    def whole(b: Builder) -> Values:
+        # A lone generic op is cut into tasks like any other.
+        if not plan.owners or len(plan.windows) == len(plan.loops):
+            return task(b, {}, op.outputs)
+        return in_tasks(b, op.outputs, _cuts(plan, sizes, context), task)
+
+    if isinstance(count := multiply(b, *sizes.values()), int):
+        return whole(b) if count else op.outputs
+    # With no updates, a window's corner must be neither read nor checked.
+    return either(b, compare(b, count, "sgt", 0), whole, lambda _: op.outputs)
 
 
 def _plan(op: tm_tensor.Scatter) -> Plan:
