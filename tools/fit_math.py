@@ -1,6 +1,6 @@
 """Fit the polynomials of terrace's vector math, and print them as a Python module.
 
-    python tools/fit_math.py > src/terrace/backends/cpu/polynomials.py
+    python tools/fit_math.py > src/terrace/backends/cpu/vecmath/polynomials.py
 
 Each fit minimizes the largest relative error of the whole function, by Lawson's reweighted least
 squares. Coefficients are rounded to f32 one at a time, and the others refitted to make up for it.
@@ -75,13 +75,14 @@ def show(name, coefficients):
 
 def main():
     print('"""Coefficients for `vecmath`, lowest power first. Written by tools/fit_math.py."""')
-    r, half = nodes(-0.3467, 0.3467), nodes(-0.5, 0.5)
+    r, half, t = nodes(-0.3467, 0.3467), nodes(-0.5, 0.5), nodes(0, 1)
     f, angle = nodes(math.sqrt(0.5) - 1, math.sqrt(2) - 1), nodes(0, 1.5709)
     for name, claim, (fitted, error) in [
         ("EXP", "exp(r) = 1 + r + r^2 P(r)", polynomial(r, np.exp(r), 1 + r, range(2, 7))),
         ("EXPM1", "expm1(r) = r + r^2 P(r)", polynomial(r, np.expm1(r), r, range(2, 8))),
         ("EXP2", "2^r = 1 + r P(r)", polynomial(half, np.exp2(half), 1, range(1, 7))),
         ("LOG1P", "log1p(f) = f + f^2 P(f)", polynomial(f, np.log1p(f), f, range(2, 11))),
+        ("ATAN", "atan(t) = t + t^3 P(t^2)", polynomial(t, np.arctan(t), t, range(3, 19, 2))),
         ("SIN", "sin(r) = r + r^3 P(r^2)", polynomial(angle, np.sin(angle), angle, (3, 5, 7, 9))),
     ]:
         print(f"\n# {claim}, with a relative error of {error:.0e}.")

@@ -8,7 +8,7 @@ import functools
 import math
 from collections.abc import Callable
 
-from terrace.backends.cpu import polynomials as fit
+from terrace.backends.cpu.vecmath import polynomials as fit
 from terrace.backends.cuda.emit.reals import Real
 
 _LN2 = math.log(2)
