@@ -77,14 +77,14 @@ class Parameter:
                 f"got a Python {type(given).__name__}",
                 f"pass an array, such as numpy.asarray(x, dtype={self.dtype.name!r})",
             )
-        if not self._fits(array.shape):
+        if not self.fits(array.shape):
             wanted = str(self.shape).replace(str(DYNAMIC), "any")
             raise self.error(
                 f"got an array of shape {array.shape}", f"pass an array of shape {wanted}"
             )
         return array if array.dtype is self.dtype else self._typed(array)
 
-    def _fits(self, shape: tuple[int, ...]) -> bool:
+    def fits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None or self.shape == shape:
             return True
         return len(shape) == len(self.shape) and self._fixed(shape) == self._fixed(self.shape)
@@ -228,13 +228,10 @@ class Signature:
         copies: list[StandIn] = []
         for p in self.parameters:
             array = given = arguments[p.index]
-            if (
-                type(given) is not np.ndarray
-                or array.shape != p.shape
-                or array.dtype is not p.dtype
-            ):
+            is_typed = type(given) is np.ndarray and array.dtype is p.dtype
+            if not (is_typed and (array.shape == p.shape or p.fits(array.shape))):
                 arrays[p.index] = array = p.view(given)
-            if p.strides is None and array.flags.carray and array.dtype is p.dtype:
+            elif p.strides is None and array.flags.carray:
                 continue
             if not p.accepts(array):
                 arrays[p.index] = p.copy(array)
