@@ -97,7 +97,7 @@ class Body:
         return text if self.lanes == 1 else f"splat ({scalar} {text})"
 
     def op(self, opcode: str, x: Operand, y: Operand, scalar: str = "") -> str:
-        """A binary instruction: on the function's floats if it starts with f, else on their bits."""
+        """A binary instruction: on floats if it starts with f, else on their bits."""
         scalar = scalar or (self.scalar if opcode[0] == "f" else self.integer)
         operands = f"{self.spell(x, scalar)}, {self.spell(y, scalar)}"
         return self.emit(f"{opcode} {self.vector(scalar)} {operands}")
