@@ -108,8 +108,8 @@ func.func @{QUOTED}(%m: memref<2xf32>) {{
 }}"""
 
 
-@pytest.mark.parametrize(("target", "kind"), [("cpu", "llvm"), ("cuda-sim", "ptx")])
-def test_a_symbols_name_stays_text(target, kind, tmp_path):
+@pytest.mark.parametrize("target", ["cpu", "cuda-sim"])
+def test_a_symbols_name_stays_text(target, tmp_path):
     (source := tmp_path / 'a"b\n.mlir').write_text(NAMED)
     program = terrace.compile(source, target=target, entry=NAME)
     program(data := np.zeros(2, "f4"))
@@ -118,9 +118,7 @@ def test_a_symbols_name_stays_text(target, kind, tmp_path):
         program(data)
     assert NAME in caught.value.message
     folder = tmp_path / "out"
-    assert (
-        main(["compile", str(source), "--target", target, "--emit", kind, "-o", str(folder)]) == 0
-    )
+    assert main(["compile", str(source), f"--target={target}", f"--output={folder}"]) == 0
     [written] = folder.iterdir()
     assert sorted(tmp_path.iterdir()) == [source, folder]
     assert written.stem.isidentifier() and written.stem.isascii()
@@ -156,9 +154,7 @@ def test_a_command_that_fails_leaves_the_old_output(line, tmp_path, monkeypatch)
 def test_results_that_do_not_match_leave_it_too(tmp_path):
     (source := tmp_path / "m.mlir").write_text(TEXT, encoding="utf-8")
     np.savez(data := tmp_path / "x.npz", arg0=X, result0=X)
-    before, flags = (
-        data.read_bytes(),
-        [f"--{flag}={data}" for flag in ("inputs", "expect", "output")],
-    )
+    before = data.read_bytes()
+    flags = [f"--{flag}={data}" for flag in ("inputs", "expect", "output")]
     assert main(["run", str(source), "--target", "reference", *flags]) == 1
     assert data.read_bytes() == before

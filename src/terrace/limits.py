@@ -11,6 +11,8 @@ ALIAS_GROWTH = 100
 AFFINE_OPERATORS = 200
 """In one expression. Expressions are trees that are walked recursively."""
 NUMBER_DIGITS = 2000
+CONSTANT_RANK = 64
+"""Of what can be read and printed, as opposed to compiled. It is NumPy's."""
 
 RANK = 32
 """NumPy has 64 dimensions, and tiles and the interpreter's lanes need some of their own."""

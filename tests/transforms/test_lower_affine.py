@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from filechecked import check
+from filechecked import check, transformed
 
 import terrace
 from terrace.interpreter import run
@@ -83,3 +83,25 @@ def test_indices_split_and_join(basis, place):
       return %i#0, %i#1, %i#2, %y : index, index, index, index
     }}"""
     assert lowered(text, place, 3)[:4] == [place // 12, place // 4 % 3, place % 4, place]
+
+
+def test_a_dma_with_too_few_indices_is_the_programs_fault():
+    text = "func.func @f(%m: memref<2x2xi32>, %n: index) { affine.dma_wait %m[0], %n"
+    with pytest.raises(terrace.InvalidIRError, match="of rank 2, with 1 indices"):
+        transformed(text + " : memref<2x2xi32> return }", "lower-affine")
+
+
+@pytest.mark.parametrize(("n", "holds"), [(3, False), (4, True)])
+def test_an_inequality_holds_on_its_boundary(n, holds):
+    text = """
+    func.func @main(%n: index) -> (i1, index) {
+      %r = affine.if affine_set<(d0) : (d0 - 4 >= 0)>(%n) -> i1 {
+        %yes = arith.constant true
+        affine.yield %yes : i1
+      } else {
+        %no = arith.constant false
+        affine.yield %no : i1
+      }
+      return %r, %n : i1, index
+    }"""
+    assert lowered(text, n)[0] is holds

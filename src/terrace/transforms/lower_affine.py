@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from terrace.dialects import affine, arith, memref, scf, vector
+from terrace.dialects import affine, arith, checks, memref, scf, vector
 from terrace.dialects.mixed import Index, mix
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
@@ -160,12 +160,15 @@ def lower_dma_start(op: affine.DmaStart, b: Builder) -> Values:
     source = _indices(b, op.src_map, op.source_inputs)
     target = _indices(b, op.dst_map, op.target_inputs)
     tag = _indices(b, op.tag_map, op.tag_inputs)
+    for buffer, indices in (op.source, source), (op.target, target), (op.tag, tag):
+        checks.indices(op, buffer, indices)  # Upstream's verifier does not count them.
     new = memref.DmaStart(op.source, source, op.target, target, op.count, op.tag, tag, op.strides)
     return b.add(new).values
 
 
 @_LOWERINGS.rule(affine.DmaWait)
 def lower_dma_wait(op: affine.DmaWait, b: Builder) -> Values:
+    checks.indices(op, op.tag, op.tag_map.results)
     return b.add(memref.DmaWait(op.tag, _indices(b, op.tag_map, op.tag_inputs), op.count)).values
 
 

@@ -22,6 +22,7 @@ def load(body):
         (".global .b8 x[99999999999999];", "variables of at most"),
         (".param .b8 x[3]; mov.b32 %r0, x;", "does not have a register's size"),
         ("mov.f32 f, 0f3F8000000;", "8 hexadecimal digits"),
+        ("mul.wide.u64 %r0, %r1, 4;", "does not know this form"),
         ("/* " * 10**5, r"this /\* does not end"),
         ("{" * 10**5, "nested more than"),
     ],

@@ -45,6 +45,9 @@ RESPELLED = {
     "affine_set<(i) : (i <= 4)>": "affine_set<(d0) : (4 - d0 >= 0)>",
 }
 REFUSED = {
+    "dense<=1> : tensor<i8>": "=1 is not a value",
+    f"dense<[1]> : tensor<{'1x' * 65}i8>": "no array can have",
+    f"dense<> : tensor<0x{2**62}x{2**62}xi8>": "no array can have",
     "256 : i8": "out of range for i8",
     "-1 : ui8": "out of range",
     "1 : f32": "not a value of type f32",
@@ -82,6 +85,10 @@ def holding(text):
 
 def read(text):
     return parse_text(holding(text)).attributes["test.value"]
+
+
+def test_spaces_stay_where_a_bracket_would_join_its_neighbour():
+    assert str(read("#gpu.odd<  = x-  >")) == "#gpu.odd< = x- >"
 
 
 @pytest.mark.parametrize("text", UNCHANGED)

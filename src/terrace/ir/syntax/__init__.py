@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from terrace.errors import InputError, Location, ParseError, Source
+from terrace.errors import CompilerBugError, Error, InputError, Location, ParseError, Source
 from terrace.ir.core import Operation
 from terrace.ir.pipeline import collector_paused
 from terrace.ir.syntax import directives
@@ -65,9 +65,15 @@ def parse_bytes(
     with collector_paused():
         try:
             module: Any = parser.file()
+            verify(module)
         except RecursionError:
             raise parser.error("this is nested too deeply", fix="use fewer levels") from None
-        verify(module)
+        except (Error, MemoryError):
+            raise
+        except Exception as cause:
+            message = f"the parser or the verifier failed: {type(cause).__name__}: {cause}"
+            fix = f"this is a fault in terrace: please report it, with {name}"
+            raise CompilerBugError(message, Location(source, parser.start), fix) from cause
     return module
 
 

@@ -1,5 +1,6 @@
 """Reads types and attributes. Those of dialects are kept as their text."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -36,7 +37,7 @@ _PLAIN_DICTIONARY = re.compile(r"\{[^{}/]{,1000}+\}")
 _PLAIN_MAP = re.compile(r"affine_map<[^<>/]*->[^<>/]*>")
 _DIMENSION = re.compile(r"\s*(?:(\d{1,19})|(\?)|\[\s*(\d{1,19})\s*\])\s*x", re.ASCII)
 _ALIAS_OR_STRING = re.compile(rf"{STRING}|[#!][\w$-]++(?![.<])")
-_SPACING = re.compile(rf"({STRING})|(?<=<)\s+|\s+(?=>$)|((?:\s|{COMMENT})+)")
+_SPACING = re.compile(rf"({STRING})|(?<=<)\s++(?!=)|(?<!-)\s+(?=>$)|((?:\s|{COMMENT})+)")
 _LONGEST_LOCATION = 10_000
 """Aliases that each use the last one twice would otherwise grow without bound."""
 _SHORT_TEXT = 1 << 16
@@ -356,6 +357,9 @@ class AttributeParser(Scanner):
         if not isinstance(type, t.ShapedType) or not type.is_static:
             fix = "give it a tensor or vector type with no '?'"
             raise self.error(f"a constant cannot have the type {type}", at, fix)
+        is_vast = not type.size and math.prod(filter(None, type.shape)) > limits.ELEMENTS
+        if type.rank > limits.CONSTANT_RANK or is_vast:
+            raise self.error("no array can have this constant's shape", at, "make it smaller")
         if keyword == "dense_resource":
             made = a.ResourceElements(type, self.blobs.setdefault(body, a.Blob(body)))
             self.resource_uses.append((made, at))

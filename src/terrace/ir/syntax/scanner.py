@@ -158,8 +158,8 @@ class Scanner:
 
     def bracketed(self) -> str:
         """The text from the next token, which is a bracket, to its partner, both included."""
-        start, open_ = self.start, list[str]()
-        for match in _BRACKETS.finditer(self.text, start):
+        start, open_ = self.start, [_CLOSERS[self.token]]
+        for match in _BRACKETS.finditer(self.text, self.end):
             if (found := match[0]) in _CLOSERS:
                 open_.append(_CLOSERS[found])
             elif found == '"':

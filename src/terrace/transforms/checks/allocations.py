@@ -64,8 +64,8 @@ def loop(
 ) -> Sequence[AnyValue]:
     """`step(builder, index, *carried)` builds the body, and returns what is carried on."""
     body = Block([INDEX, *(start.type for start in starts)])
-    bounds = (arith.as_value(b, x) for x in (0, count, 1))
-    made = b.add(scf.For(*bounds, starts, Region(body)))
+    lower, upper, one = (arith.as_value(b, x) for x in (0, count, 1))
+    made = b.add(scf.For(lower, upper, one, starts, Region(body)))
     inner = b.inside(body)
     inner.add(scf.Yield(step(inner, *body.arguments)))
     return made.values

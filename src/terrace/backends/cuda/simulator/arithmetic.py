@@ -148,6 +148,8 @@ def _on_floats(d: Decoder, dtype: DType, in_pairs: bool = False) -> Run:
 
 def _multiply(d: Decoder, dtype: DType) -> Run:
     part = d.need("lo", "hi", "wide")
+    if dtype.kind == "b" or (part == "wide" and dtype.itemsize == 8):
+        raise d.unknown()
     result = np.dtype(f"{dtype.kind}{dtype.itemsize * 2}") if part == "wide" else dtype
 
     def product(a: Array, b: Array) -> Array:
