@@ -198,3 +198,19 @@ def test_poison_traps_only_where_it_is_chosen(op):
     )
     assert lists(text, 32, 3e9, False) == [32]
     assert "undefined" in trap(text, 32, 3e9, True)
+
+
+def test_fma_of_doubles_rounds_once():
+    rng = np.random.default_rng(0)
+    near_one = 1 + rng.integers(-4, 5, (2, 3000)) * 2.0 ** -rng.choice([26, 27, 52], (2, 3000))
+    a, b = near_one * 2.0 ** rng.choice([0, 0, 0, 390, -390, 500, -530], (2, 3000))
+    a[:1000] = rng.standard_normal(1000)
+    c = a * b * rng.choice([-1, 1, 2.0**20, 2.0**-53, -(2.0**-110), 0], 3000)
+    c[::7] = 2.0**53 + 2 * rng.integers(0, 2, len(c[::7]))  # Sums that fall near a tie.
+    exact = [
+        float(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in zip(a, b, c, strict=True)
+    ]
+    with np.errstate(all="ignore"):
+        assert floats.fma(a, b, c).tolist() == exact
+        assert floats.fma(*np.float64([1e308, 10, -np.inf])) == -np.inf
+        assert np.signbit(floats.fma(*np.float64([0, -1, -0.0])))

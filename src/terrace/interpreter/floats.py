@@ -69,9 +69,7 @@ def each(function: Callable[..., float]) -> Function:
     return lambda *rows: np.fromiter(map(function, *rows), np.float64, len(rows[0]))
 
 
-def _double_fma(a: float, b: float, c: float) -> float:
-    if not (a and b and math.isfinite(a) and math.isfinite(b)):
-        return a * b + c
+def _rational_fma(a: float, b: float, c: float) -> float:
     if not math.isfinite(c):
         return c
     exact = Fraction(a) * Fraction(b) + Fraction(c)
@@ -81,9 +79,37 @@ def _double_fma(a: float, b: float, c: float) -> float:
         return math.inf if exact > 0 else -math.inf
 
 
+def _two_sum(x: Any, y: Any) -> tuple[Any, Any]:
+    """The rounded sum, and exactly what rounding took from it."""
+    total = x + y
+    share = total - x
+    return total, (x - (total - share)) + (y - share)
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    """Two doubles of 26 bits, whose products are exact."""
+    wide = x * (2.0**27 + 1)
+    high = wide - (wide - x)
+    return high, x - high
+
+
+def _double_fma(*operands: Any) -> Any:
+    """Boldo and Melquiond's emulation, and slow fractions where its terms could leave the range."""
+    a, b, c = np.broadcast_arrays(*operands)
+    product, (a_high, a_low), (b_high, b_low) = a * b, _halves(a), _halves(b)
+    lost = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
+    high, low = _two_sum(c, product)
+    is_plain = (a == 0) | (b == 0) | ~np.isfinite(a) | ~np.isfinite(b)
+    result = np.where(is_plain, product + c, high + _to_odd(*_two_sum(low, lost)))
+    is_moderate = [np.isfinite(x) & (np.abs(np.frexp(x)[1]) < 400) for x in (a, b, c)]
+    if (hard := ~(is_plain | np.all(is_moderate, axis=0))).any():
+        result[hard] = [*map(_rational_fma, *(x[hard].tolist() for x in (a, b, c)))]
+    return result[()]
+
+
 def fma(a: Any, b: Any, c: Any) -> Any:
     if a.dtype == np.float64:
-        return in_double(each(_double_fma))(a, b, c)
+        return _double_fma(a, b, c)
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)  # Exact.
     total = product + addend
     if a.dtype == np.float32:
@@ -91,9 +117,7 @@ def fma(a: Any, b: Any, c: Any) -> Any:
         single = total.astype(np.float32)
         if not np.count_nonzero((single != total) & (total.view(np.int64) << 36 == 0)):
             return single
-    share = total - product
-    error = (product - (total - share)) + (addend - share)
-    return rounded(_to_odd(total, error), a.dtype)
+    return rounded(_to_odd(*_two_sum(product, addend)), a.dtype)
 
 
 def _extreme(*, largest: bool, skips_nan: bool) -> Function:
