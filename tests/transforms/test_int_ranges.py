@@ -85,3 +85,13 @@ def test_a_broadcast_of_the_same_size_is_no_selection(fact, selects):
     module = transformed(text := gather(index), *PASSES)
     assert ("arith.select" in str(module)) == selects
     same_results(text, module, X, 3)
+
+
+def test_an_assertion_that_is_known_to_fail_stays():
+    index = """%j = linalg.index 0 : index
+      %never = arith.cmpi sge, %j, %c3 : index
+      cf.assert %never, "too small"
+    """
+    module = transformed(gather(index), "int-range-optimizations")
+    with pytest.raises(ExecutionError, match="too small"):
+        same_results(str(module), module, X, 0)
