@@ -121,7 +121,7 @@ def main():
             failed.append(seed)
             if len(failed) == _MOST_FAILURES:
                 raise SystemExit(f"stopped after {len(failed)} failures")
-        if (seed + 1) % 250 == 0:
+        if (seed + 1) % 100 == 0:
             print(f"done up to seed {seed + 1}", flush=True)
 
     hunt(generate, judge, seeds, report)

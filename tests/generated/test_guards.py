@@ -1,10 +1,10 @@
 """An access one element outside a buffer is caught, and reported with its seed."""
 
 import numpy as np
-import pytest
+from native import native
+
 from generated.guards import Guards
 from generated.hunt import hunt
-from native import native
 
 TEXT = """
 memref.global "private" constant @weights : memref<16xi32> = dense<1>

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from generated import compiled, upstream
 from generated.case import Case
 from generated.hunt import hunt, joined_models, verdict

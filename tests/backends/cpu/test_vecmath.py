@@ -12,11 +12,45 @@ from terrace.backends.cpu import jit, runtime, vecmath
 
 ROOT = Path(__file__).parents[3]
 TOOL = runpy.run_path(str(ROOT / "tools" / "measure_math.py"))
-mapper, ulps = TOOL["mapper"], TOOL["ulps"]
+ulps = TOOL["ulps"]
 HOST = target.host()
 OLDEST = next(preset for preset in target.PRESETS.values() if preset.runs_on(HOST))
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def mapper(name, element, lanes, machine):
+    """A function that applies `math.<name>` to arrays whose length is a multiple of `lanes`."""
+    symbol, definitions = vecmath.define(name, element, lanes)
+    scalar = {"f32": "float", "f64": "double"}[element]
+    type_ = scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+    loop = f"""
+define void @map(ptr %from, ptr %to, i64 %count) {{
+entry:
+  br label %loop
+loop:
+  %i = phi i64 [0, %entry], [%next, %loop]
+  %x_at = getelementptr {scalar}, ptr %from, i64 %i
+  %y_at = getelementptr {scalar}, ptr %to, i64 %i
+  %x = load {type_}, ptr %x_at, align 4
+  %y = call {type_} @{symbol}({type_} %x)
+  store {type_} %y, ptr %y_at, align 4
+  %next = add i64 %i, {lanes}
+  %more = icmp ult i64 %next, %count
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}}"""
+    library = runtime.load([jit.compile_object("\n".join(definitions) + loop, machine)], ["map"])
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
+
+    def apply(x):
+        assert x.size and x.size % lanes == 0
+        y = np.empty_like(x)
+        signature(library.address("map"))(x.ctypes.data, y.ctypes.data, x.size)
+        return y
+
+    return apply
 
 
 def documented_bound(name):

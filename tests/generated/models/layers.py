@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from generated.models import convolutions, elementwise, reductions, shapes
-from generated.models.contractions import product
+from generated.models.contractions import product, start
 from generated.models.numbers import DTYPES, rounding
 from generated.models.program import Size, dims
 from generated.models.steps import step
@@ -139,3 +139,28 @@ def resize(p, x):
 
     out = p.empty([*x.sizes[:dim], p.size(count), *x.sizes[dim + 1 :]], x.element)
     return p.generic(x.rank, [], [(out, each)], body, x.bound, x.error)
+
+
+@step(0.5, ranks=None, is_pattern=True)
+def quantized_product(p, _):
+    """Narrow integers less their zero points, which are constants or are not."""
+    e, wide = p.rng.choice(["i8", "i8", "i16", "i32"]), p.rng.choice(["i32", "i32", "i64"])
+    rows, terms, columns = _sizes(p, [1, 3, 8, 13], [2, 7, 16, 33, 64], [5, 16, 33, 64])
+    x, right = p.argument([rows, terms], e), p.rng.choice([["d2", "d1"], ["d1", "d2"]])
+    w = p.fresh([{"d1": columns, "d2": terms}[d] for d in right], e, constant=0.8)
+    zeros = [p.rng.choice([0, 0, 3, -128, 127, 255, -40_000]) for _ in range(2)]
+    extension = p.rng.choice(["extsi", "extsi", "extui"])
+
+    def factor(scalar, zero):
+        scalar = scalar if e == wide else p.emit(f"arith.{extension} {scalar} : {e} to {wide}")
+        return p.scalar("subi", wide, scalar, zero) if zero else scalar
+
+    def body(a, b, total):
+        term = p.scalar("muli", wide, *map(factor, (a, b), zeros))
+        return [p.scalar("addi", wide, total, term)]
+
+    out = start(p, [rows, columns], wide), ["d0", "d1"]
+    y = p.generic(3, [(x, ["d0", "d2"]), (w, right)], [out], body, 0)
+    if wide == "i32" or p.chance(0.3):
+        return y
+    return p.mapped(y, lambda a: p.converted(a, wide, "i32"), 0, "i32")
