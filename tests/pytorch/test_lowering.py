@@ -103,3 +103,13 @@ def test_indexing_and_slices_of_dynamic_sizes():
         for shape, i in [((3, 4, 5), [-1, 0]), ((7, 6, 4), [1, -2, 3])]
     ]
     agrees(function, *calls, dynamic=True)
+
+
+@pytest.mark.parametrize("padded", [False, True])
+def test_the_fused_encoder_layer(padded):
+    options = {"norm_first": padded, "activation": "gelu" if padded else "relu"}
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval()
+    masks = {"src_mask": torch.ones(3, 3).triu(1).bool()}
+    if padded:
+        masks = {"src_key_padding_mask": torch.tensor([[0, 0, 1], [1, 1, 1]]).bool()}
+    agrees(lambda x: layer(x, **masks), (torch.randn(2, 3, 8),))

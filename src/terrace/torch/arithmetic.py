@@ -1,5 +1,6 @@
 """Rules for reductions, and for the few functions of elements that torch-mlir lacks or spoils."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from terrace.torch import nodes, scalars
 from terrace.torch.function import Function, spread
 from terrace.torch.rules import rule
 from terrace.torch.shapes import reshape
-from terrace.transforms.decompose.building import Values
+from terrace.transforms.decompose.building import Values, binary
 from terrace.transforms.structured import build
 
 _COMBINATIONS = {"maximum": "amax", "minimum": "amin", "max": "amax", "min": "amin", "any": "amax"}
@@ -58,7 +59,7 @@ def reduce(f: Function, node: Node, x: Node, *_: Any) -> AnyValue:
 @rule("copysign.Tensor copysign.Scalar erfc exp2 fmod.Tensor fmod.Scalar maximum minimum trunc")
 def apply(f: Function, node: Node, *operands: Any) -> AnyValue:
     """torch-mlir's `maximum` drops a NaN, and its `fmod` loses every digit of a large number."""
-    name, wide, rank = _family(node), scalars.widened(nodes.dtype(node)), nodes.rank(node)
+    name, wide = _family(node), scalars.widened(nodes.dtype(node))
 
     def element(b: Builder, xs: Values) -> AnyValue:
         if name in _COMBINATIONS:
@@ -66,6 +67,42 @@ def apply(f: Function, node: Node, *operands: Any) -> AnyValue:
         remainder = arith.RemSI if wide.is_signed else arith.RemUI
         return b.add((_FUNCTIONS[name] if wide.is_floating_point else remainder)(*xs)).result
 
+    return _for_each_element(f, node, operands, element)
+
+
+@rule("div.Tensor_mode div.Scalar_mode")
+def divide(f: Function, node: Node, x: Any, y: Any, rounding: str | None) -> AnyValue:
+    wide = scalars.widened(nodes.dtype(node))
+
+    def element(b: Builder, xs: Values) -> AnyValue:
+        if not wide.is_floating_point:
+            signed = arith.FloorDivSI if rounding == "floor" else arith.DivSI
+            return binary(b, signed if wide.is_signed else arith.DivUI, *xs)
+        if rounding == "floor":
+            return _floored_quotient(b, xs[0], xs[1], wide)
+        quotient = binary(b, arith.DivF, *xs)
+        return b.add(math.Trunc(quotient)).result if rounding else quotient
+
+    return _for_each_element(f, node, (x, y), element)
+
+
+def _floored_quotient(b: Builder, x: AnyValue, y: AnyValue, dtype: torch.dtype) -> AnyValue:
+    """From the exact remainder, since `floor(x / y)` makes 1 // 0.1 ten, and Python nine."""
+    zero, rest = scalars.constant(b, 0, dtype), binary(b, arith.RemF, x, y)
+    signs = [scalars.compare(b, "lt", each, zero, dtype) for each in (rest, y)]
+    is_inexact = scalars.compare(b, "ne", rest, zero, dtype)
+    is_high = binary(b, arith.AndI, is_inexact, binary(b, arith.XOrI, *signs))
+    quotient = binary(b, arith.DivF, binary(b, arith.SubF, x, rest), y)
+    quotient = binary(b, arith.SubF, quotient, scalars.convert(b, is_high, torch.bool, dtype))
+    whole, plain = b.add(math.RoundEven(quotient)).result, binary(b, arith.DivF, x, y)
+    signed = b.add(math.CopySign(whole, plain)).result
+    return b.add(arith.Select(scalars.compare(b, "eq", y, zero, dtype), plain, signed)).result
+
+
+def _for_each_element(
+    f: Function, node: Node, operands: Sequence[Any], body: Callable[[Builder, Values], AnyValue]
+) -> AnyValue:
+    wide, rank = scalars.widened(nodes.dtype(node)), nodes.rank(node)
     inputs = [spread(f.operand(each, wide), rank, range(rank)) for each in operands]
-    found = f.generate(f.sizes(node), nodes.ELEMENTS[wide], inputs, element)
+    found = f.generate(f.sizes(node), nodes.ELEMENTS[wide], inputs, body)
     return f.converted(found, wide, nodes.dtype(node))

@@ -42,7 +42,7 @@ class Call:
                 shape = nodes.static_shape(given.given) if nodes.is_tensor(given.given) else ()
                 return torch_mlir.Tensor(shape, given.passed)
             if isinstance(given, list | tuple):
-                return [described(each) for each in _items(given)]
+                return [described(each) for each in nodes.items(given)]
             return torch_mlir.Integer() if isinstance(given, Node) else given
 
         result = torch_mlir.Tensor(nodes.static_shape(nodes.tensors(node)[0]), self.computed)
@@ -63,14 +63,9 @@ class Call:
 
     def _parameters(self) -> Iterator[Operand | Node]:
         for given in self.arguments:
-            for each in [given] if isinstance(given, Operand) else _items(given):
+            for each in [given] if isinstance(given, Operand) else nodes.items(given):
                 if isinstance(each, Operand | Node):
                     yield each
-
-
-def _items(given: Any) -> list[Any]:
-    items: Any = given
-    return list(items) if isinstance(given, list | tuple) else [given]
 
 
 def _relocate(f: Function, last: object, location: Location) -> None:
@@ -103,9 +98,9 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
 def _tensor_overload(node: Node) -> str:
     """The op's overload for tensors, of which a number can be one."""
     name = nodes.op_name(node.target)
-    if name == "aten.pow.Tensor_Scalar" or name == "aten.pow.Scalar":
+    if name.startswith("aten.pow."):
         return "aten.pow.Tensor_Tensor"
-    return name.replace(".Scalar", ".Tensor")
+    return name.replace(".Scalar", ".Tensor").replace("true_divide", "div")
 
 
 def _arithmetic(node: Node, arguments: dict[str, Any], passed: torch.dtype) -> Call:
@@ -128,17 +123,11 @@ def arithmetic(node: Node, arguments: dict[str, Any]) -> Call | str:
 @_plan(
     "div.Tensor div.Scalar exp expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan "
     "sinh cosh tanh asinh acosh atanh erf sigmoid gelu floor ceil round atan2 "
-    "pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar"
+    "true_divide.Tensor pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar"
 )
 def real_function(node: Node, arguments: dict[str, Any]) -> Call | str:
     dtype = nodes.dtype(node)
     return _arithmetic(node, arguments, _wide(dtype)) if dtype.is_floating_point else f"on {dtype}"
-
-
-@_plan("div.Tensor_mode div.Scalar_mode")
-def integer_division(node: Node, arguments: dict[str, Any]) -> Call | str:
-    dtype = nodes.dtype(node)
-    return f"on {dtype}" if dtype.is_floating_point else _arithmetic(node, arguments, _wide(dtype))
 
 
 @_plan(
@@ -212,7 +201,7 @@ def _for_each_dimension(arguments: dict[str, Any], count: int) -> dict[str, Any]
     found = dict(arguments)
     for name in ("kernel_size", "stride", "padding", "dilation", "output_padding"):
         if name in found:
-            given = _items(found[name]) or found["kernel_size"]
+            given = nodes.items(found[name]) or found["kernel_size"]
             found[name] = given * count if len(given) == 1 else given
     return found
 

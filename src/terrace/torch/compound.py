@@ -12,7 +12,7 @@ from terrace.dialects.math import Sqrt
 from terrace.dialects.mixed import Slice
 from terrace.ir import AnyValue, Block, Builder, Region
 from terrace.ir.affine import AffineMap
-from terrace.ir.types import I1, I64, element_type
+from terrace.ir.types import I1, element_type
 from terrace.torch import nodes, scalars
 from terrace.torch.function import Function
 from terrace.torch.rules import rule
@@ -83,13 +83,9 @@ def sort(f: Function, node: Node, x: Node, *_: Any) -> Values:
     arguments, dtype = nodes.arguments(node), nodes.dtype(x)
     dim = arguments["dim"] % nodes.rank(x)
     descends = arguments.get("descending") or arguments.get("largest")
-
-    def position(b: Builder, _: Values) -> AnyValue:
-        return b.add(arith.IndexCast(b.add(linalg.LoopIndex(dim)).result, I64)).result
-
-    rows = [f.tensor(x), f.generate(f.sizes(x), I64, [], position)]
+    rows = [f.tensor(x), f.positions(f.sizes(x), dim)]
     block = Block(element_type(each.type) for each in rows for _ in range(2))
-    b, (first, second, *_) = f.b.inside(block), block.arguments
+    b, (first, second) = f.b.inside(block), block.arguments[:2]
     b.add(tm_tensor.Yield([scalars.compare(b, "ge" if descends else "le", first, second, dtype)]))
     op = f.b.add(tm_tensor.Sort([], rows, dim, Region(block), [each.type for each in rows]))
     kept = Slice.dense([0] * nodes.rank(x), f.sizes(nodes.tensors(node)[0]))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from terrace.torch import internals, nodes, scalars
@@ -27,7 +28,7 @@ _BORROWED = """
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d _upsample_nearest_exact1d
-    all aminmax bucketize dist frac softplus std std_mean addr
+    all aminmax dist frac softplus std std_mean addr
     _upsample_nearest_exact2d _upsample_nearest_exact3d
 """
 """The ops outside PyTorch's core set of decompositions for which we take PyTorch's too."""
@@ -78,6 +79,39 @@ def addmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float =
     product = _wide(x) @ _wide(y)
     product = product if alpha == 1 else product * alpha
     return (product if beta == 0 else product + (bias if beta == 1 else bias * beta)).to(x.dtype)
+
+
+@_decomposes(aten.mm.default, aten.bmm.default)
+def product_of_nothing(x: Tensor, y: Tensor) -> Any:
+    return x.new_zeros(*x.shape[:-1], y.shape[-1]) if nodes.shape(x)[-1] == 0 else NotImplemented
+
+
+@_decomposes(aten._transformer_encoder_layer_fwd.default)
+def encoder_layer(x: Tensor, width: int, heads: int, *parts: Any) -> Any:
+    """What `nn.TransformerEncoderLayer` calls for inference. A mask hides where it is not zero."""
+    qkv, projection, (uses_gelu, norms_first, epsilon) = parts[:2], parts[2:4], parts[4:7]
+    norms, up, down = (parts[7:9], parts[9:11]), parts[11:13], parts[13:15]
+    mask, kind = (*parts[15:], None, None)[:2]
+    if x.is_nested or x.ndim != 3:
+        return NotImplemented
+
+    def attend(x: Tensor) -> Tensor:
+        split = F.linear(x, *qkv).view(*x.shape[:2], 3, heads, -1).permute(2, 0, 3, 1, 4)
+        seen = None if mask is None else (mask[:, None, None] if kind == 1 else mask) == 0
+        mixed = F.scaled_dot_product_attention(split[0], split[1], split[2], seen)
+        if seen is not None:
+            mixed = torch.where(seen.any(-1, keepdim=True), mixed, math.nan)
+        return F.linear(mixed.transpose(1, 2).reshape(x.shape), *projection)
+
+    def feed(x: Tensor) -> Tensor:
+        return F.linear((F.gelu if uses_gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for step, (scale, shift) in zip((attend, feed), norms, strict=True):
+        norm = functools.partial(
+            F.layer_norm, normalized_shape=[width], weight=scale, bias=shift, eps=epsilon
+        )
+        x = x + step(norm(x)) if norms_first else norm(x + step(x))
+    return x
 
 
 @_decomposes(aten.index_put.default)
@@ -170,24 +204,6 @@ def power(x: Tensor, exponent: float) -> Any:
     return forms[exponent](_wide(x.to(dtype))).to(dtype) if exponent in forms else NotImplemented
 
 
-@_decomposes(aten.div.Tensor_mode, aten.div.Scalar_mode)
-def divide(x: Tensor, y: Any, *, rounding_mode: str | None) -> Any:
-    if rounding_mode is None:
-        return x / y
-    dtype = torch.result_type(x, y)
-    if not dtype.is_floating_point:
-        return NotImplemented
-    if rounding_mode == "trunc":
-        return (x / y).trunc()
-    # `floor(x / y)` would make 1 // 0.1 ten, where Python and PyTorch give nine.
-    x, y = _wide(x.to(dtype)), _wide(y.to(dtype)) if isinstance(y, Tensor) else y
-    rest = torch.fmod(x, y)
-    quotient = (x - rest) / y - ((rest != 0) & ((rest < 0) != (y < 0))).to(x.dtype)
-    whole = quotient.floor()
-    whole = torch.where(quotient - whole > 0.5, whole + 1, whole)
-    return torch.where(torch.zeros_like(x) == y, x / y, whole).to(dtype)
-
-
 @_decomposes(aten.remainder.Tensor, aten.remainder.Scalar)
 def remainder(x: Tensor, y: Any) -> Tensor:
     rest = torch.fmod(x, y)
@@ -230,8 +246,8 @@ def var_mean(
         return NotImplemented
     centre = mean(_wide(x), dim, keepdim=True)
     apart = _wide(x) - centre
-    freedom = torch.sym_max(0, _count(x, dim) - (1 if correction is None else correction))
-    variance = (apart * apart).sum(dim, keepdim) / freedom
+    freedom = _count(x, dim) - (1 if correction is None else correction)
+    variance = (apart * apart).sum(dim, keepdim) / x.new_full((), freedom, dtype=apart.dtype).relu()
     return variance.to(x.dtype), centre.reshape(variance.shape).to(x.dtype)
 
 

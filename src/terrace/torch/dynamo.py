@@ -57,7 +57,7 @@ def backend(
     ) as error:  # Tracing runs PyTorch's and the user's code, which may raise anything.
         if internals.asks_to_capture_again(error):
             raise
-        cause = f"{type(error).__name__}: {str(error).strip()}"
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
     reporter.once(cause, f"terrace leaves a graph to PyTorch, which could not trace it: {cause}")
     return graph.forward
 
@@ -81,8 +81,7 @@ def _first_with_gradient(graph: GraphModule) -> Node | None:
     """The first op that autograd records, if a gradient can flow back from the graph's caller."""
 
     def is_recorded(node: Node) -> bool:
-        found: Any = node.meta.get("example_value")
-        each: Any = found if isinstance(found, list | tuple) else [found]
+        each = nodes.items(node.meta.get("example_value"))
         return any(isinstance(x, torch.Tensor) and x.grad_fn is not None for x in each)
 
     every: list[Node] = list(graph.graph.nodes)

@@ -1,7 +1,7 @@
 """A program from `torch.export`, as a module."""
 
 import warnings
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
@@ -37,7 +37,7 @@ def import_program(program: ExportedProgram) -> Module:
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
-        program = program.run_decompositions(dict(decompositions.table()))
+        program = cast("Any", program).run_decompositions(dict(decompositions.table()))
     graph: list[Node] = list(program.graph.nodes)
     lowering = Lowering(graph)
     for node in graph:
@@ -119,7 +119,7 @@ def _bind_sizes(
         if (wanted := arith.as_value(b, f.expressions.index(size))) is not given:
             same = scalars.compare(b, "eq", given, wanted, torch.int64)
             f.require(same, f"the program was exported with {title} equal to {_text(size, titles)}")
-    ranges: dict[Expr, Any] = program.range_constraints
+    ranges: dict[Expr, Any] = cast("Any", program).range_constraints
     conditions = [guard for guard in _guards(program) if scalars.can_compute(guard)]
     for symbol in (symbol for symbol in titles if symbol in ranges):
         low, high = ranges[symbol].lower, ranges[symbol].upper

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from terrace.errors import Location
+from terrace.torch.nodes import NO_FILE
 
 
 class FallbackWarning(UserWarning):
@@ -35,7 +36,7 @@ class Reporter:
                 new.setdefault(each.subject, each)
         self._told.update(new)
         if new:
-            lines = [f"  {op} at {_place(where)}: {why}" for op, why, where in new.values()]
+            lines = [f"  {op}{_place(where)}: {why}" for op, why, where in new.values()]
             head = f"terrace leaves {', '.join(new)} to PyTorch, and compiles the rest:"
             _warn("\n".join([head, *lines]))
 
@@ -46,7 +47,8 @@ class Reporter:
 
 
 def _place(location: Location) -> str:
-    return f"{location.source.name}:{location.line}" if location.source else "an unknown line"
+    name = location.source.name if location.source else NO_FILE
+    return "" if name == NO_FILE else f" at {name}:{location.line}"
 
 
 def _warn(message: str) -> None:

@@ -18,6 +18,7 @@ from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.attributes import DenseElements
 from terrace.ir.types import (
     F64,
+    I64,
     INDEX,
     FunctionType,
     IntegerType,
@@ -174,6 +175,14 @@ class Function:
         parallel = [linalg.PARALLEL] * len(sizes)
         op = build.generic(self.b, inputs, [out], parallel, lambda b, xs: [body(b, xs[:-1])])
         return op.results[0]
+
+    def positions(self, sizes: Sequence[Index], dim: int) -> AnyValue:
+        """A tensor that holds each element's own index along one dimension."""
+
+        def position(b: Builder, _: Values) -> AnyValue:
+            return b.add(arith.IndexCast(b.add(linalg.LoopIndex(dim)).result, I64)).result
+
+        return self.generate(sizes, I64, [], position)
 
     def broadcast(self, value: AnyValue, sizes: Sequence[Index]) -> AnyValue:
         if _type(value).shape == static_part(sizes):

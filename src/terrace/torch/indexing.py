@@ -3,16 +3,18 @@
 They check no index themselves: the compiler guards each access that it cannot prove safe.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Node
 
-from terrace.dialects import arith, linalg, tensor
+from terrace.analysis.nests import Access
+from terrace.dialects import arith, linalg, tensor, tm_tensor
 from terrace.dialects.mixed import Index, Slice, static_part
-from terrace.ir import AnyValue, Builder
-from terrace.ir.types import RankedTensorType
+from terrace.ir import AnyValue, Block, Builder, Region
+from terrace.ir.types import I64, RankedTensorType
 from terrace.torch import nodes, scalars
 from terrace.torch.function import Function, spread
 from terrace.torch.nodes import ELEMENTS, Expr
@@ -61,7 +63,9 @@ def _read(f: Function, x: Node, selection: Selection, wraps: bool) -> AnyValue:
     inputs = [spread(f.tensor(i), rank, selection.picked) for i in selection.indices.values()]
 
     def element(b: Builder, indices: Values) -> AnyValue:
-        at = {dim: b.add(linalg.LoopIndex(loop)).result for dim, loop in selection.kept.items()}
+        at: dict[int, AnyValue] = {}
+        for dim, loop in selection.kept.items():
+            at[dim] = b.add(linalg.LoopIndex(loop)).result
         for dim, index in zip(selection.indices, indices, strict=True):
             index = as_index(b, index)
             at[dim] = from_start(b, index, extents[dim]) if wraps else index
@@ -110,29 +114,34 @@ def gather(f: Function, node: Node, x: Node, dim: int, indices: Node, *_: Any) -
 def index_put(
     f: Function, node: Node, x: Node, indices: Indices, values: Node, accumulate: bool
 ) -> AnyValue:
-    """One write for each point of the indices, in order, so that `x` is updated in place."""
+    """Whole slices are written one after another, which leaves a cache where it lies."""
     selection, extents, dtype = _select(x, indices), f.sizes(x), nodes.dtype(x)
     sizes = [f.expressions.index(size) for size in selection.shape]
     if 0 in sizes:
         return f.tensor(x)
     updates = f.broadcast(f.operand(values, dtype), sizes)
-    by_element = accumulate or not selection.kept
-    loops = range(len(sizes)) if by_element else selection.picked
+    wrapped = {dim: _wrapped(f, each, extents[dim]) for dim, each in selection.indices.items()}
+    if accumulate or not selection.kept:
+        places: dict[int, Access | int] = dict(selection.kept)
+        places |= {dim: spread(i, len(sizes), selection.picked) for dim, i in wrapped.items()}
+        how = "sum" if accumulate else None
+        return _scatter(f, f.tensor(x), updates, selection.shape, places, how, dtype)
 
     def write(b: Builder, counters: list[AnyValue], carried: Values) -> Values:
-        point = dict(zip(loops, counters, strict=True))
-        at = {dim: point[loop] for dim, loop in selection.kept.items() if by_element}
-        for dim, each in selection.indices.items():
-            found = _element(b, f.tensor(each), [point[loop] for loop in selection.picked])
-            at[dim] = from_start(b, as_index(b, found), extents[dim])
-        if by_element:
-            new, where = _element(b, updates, counters), [at[dim] for dim in sorted(at)]
-            return [_insert(b, new, carried[0], where, "sum" if accumulate else None, dtype)]
+        at = {dim: as_index(b, _element(b, each, counters)) for dim, each in wrapped.items()}
+        point = dict(zip(selection.picked, counters, strict=True))
         shape = static_part(sizes[loop] for loop in selection.kept.values())
         part = b.add(tensor.ExtractSlice.of(updates, _box(point, sizes), shape)).result
         return [b.add(tensor.InsertSlice(part, carried[0], *_box(at, extents).fields())).result]
 
-    return nest(f.b, [sizes[loop] for loop in loops], [f.tensor(x)], write)[0]
+    return nest(f.b, [sizes[loop] for loop in selection.picked], [f.tensor(x)], write)[0]
+
+
+def _wrapped(f: Function, indices: Node, extent: Index) -> AnyValue:
+    def element(b: Builder, xs: Values) -> AnyValue:
+        return b.add(arith.IndexCast(from_start(b, as_index(b, xs[0]), extent), I64)).result
+
+    return f.generate(f.sizes(indices), I64, [build.whole(f.tensor(indices))], element)
 
 
 def _combination(node: Node) -> str | None:
@@ -155,20 +164,51 @@ def scatter(
 ) -> AnyValue:
     if 0 in nodes.shape(indices):
         return f.tensor(x)
-    dtype = nodes.dtype(x)
-
-    def scattered(into: AnyValue, updates: AnyValue, how: str | None) -> AnyValue:
-        def write(b: Builder, point: list[AnyValue], carried: Values) -> Values:
-            where = list(point)
-            where[dim] = as_index(b, _element(b, f.tensor(indices), point))
-            return [_insert(b, _element(b, updates, point), carried[0], where, how, dtype)]
-
-        return nest(f.b, f.sizes(indices), [into], write)[0]
-
-    start, how = f.tensor(x), _combination(node)
+    dtype, shape, sizes = nodes.dtype(x), nodes.shape(indices), f.sizes(indices)
+    places: dict[int, Access | int] = {each: each for each in range(len(shape))}
+    places[dim % len(shape)] = build.whole(f.operand(indices, torch.int64))
+    start, updates, how = f.tensor(x), f.operand(values, dtype), _combination(node)
+    if nodes.is_tensor(values) and nodes.rank(values) and nodes.shape(values) != shape:
+        used = Slice.dense([0] * len(shape), sizes)
+        updates = f.b.add(tensor.ExtractSlice.of(updates, used)).result
     if how and not nodes.arguments(node).get("include_self", True):
-        start = scattered(start, f.operand(scalars.neutral(how, dtype), dtype), None)
-    return scattered(start, f.operand(values, dtype), how)
+        blank = f.filled(sizes, f.scalar(scalars.neutral(how, dtype), dtype))
+        start = _scatter(f, start, blank, shape, places, None, dtype)
+    return _scatter(f, start, f.broadcast(updates, sizes), shape, places, how, dtype)
+
+
+def _scatter(
+    f: Function,
+    into: AnyValue,
+    updates: AnyValue,
+    shape: Sequence[Expr],
+    places: dict[int, Access | int],
+    how: str | None,
+    dtype: torch.dtype,
+) -> AnyValue:
+    """Combine each update with the element at its place, or replace that.
+
+    For each dimension of `into`, the place is in a tensor or is one of the update's own indices.
+    The rows of indices that `tm_tensor.scatter` wants are traced back, and never stored.
+    """
+    count, sizes = math.prod(shape), [f.expressions.index(size) for size in shape]
+
+    def column(place: Access | int) -> AnyValue:
+        if isinstance(place, int):
+            found = f.positions(sizes, place)
+        else:
+            found = f.generate(sizes, I64, [place], lambda _, xs: xs[0])
+        return reshape(f, found, shape, [count, 1])
+
+    columns, dims = [column(places[dim]) for dim in sorted(places)], tuple(sorted(places))
+    type = RankedTensorType(static_part([f.index(count), len(dims)]), I64)
+    rows = f.b.add(tensor.Concat(1, columns, type)).result
+    block = Block([ELEMENTS[dtype]] * 2)
+    b, (new, old) = f.b.inside(block), block.arguments
+    b.add(tm_tensor.Yield([scalars.combine(b, how, old, new, dtype) if how else new]))
+    inputs = [reshape(f, updates, shape, [count]), rows]
+    op = tm_tensor.Scatter(inputs, [into], dims, False, Region(block), [into.type])
+    return f.b.add(op).results[0]
 
 
 def _element(b: Builder, value: AnyValue, point: Values) -> AnyValue:
@@ -177,14 +217,6 @@ def _element(b: Builder, value: AnyValue, point: Values) -> AnyValue:
     pairs = zip(shape, point[len(point) - len(shape) :], strict=True)
     at = [arith.constant(b, 0) if size == 1 else i for size, i in pairs]
     return b.add(tensor.Extract(value, at)).result
-
-
-def _insert(
-    b: Builder, new: AnyValue, into: AnyValue, at: Values, how: str | None, dtype: torch.dtype
-) -> AnyValue:
-    if how is not None:
-        new = scalars.combine(b, how, b.add(tensor.Extract(into, at)).result, new, dtype)
-    return b.add(tensor.Insert(new, into, at)).result
 
 
 def _box(fixed: dict[int, AnyValue], sizes: Sequence[Index]) -> Slice:

@@ -48,7 +48,10 @@ def functionalize(
         return boxed
 
     return _module("_dynamo.backends.common").aot_autograd(
-        fw_compiler=compiler, decompositions=table, keep_inference_input_mutations=True
+        fw_compiler=_module("_dynamo.backends.debugging").boxed_nop,
+        inference_compiler=compiler,
+        decompositions=table,
+        keep_inference_input_mutations=True,
     )(graph, inputs)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.fx import Node
 
 from terrace.dialects import arith, func, tensor
-from terrace.errors import Location
+from terrace.errors import CompilerBugError, Location
 from terrace.ir import AnyValue, Value
 from terrace.ir.types import I64, INDEX
 from terrace.torch import arithmetic, compound, indexing, nodes, scalars, shapes, torch_mlir
@@ -60,6 +60,13 @@ class Lowering:
         if is_derived(node):
             return
         f.b.location = self._locations[node]
+        try:
+            self._lower(f, node)
+        except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as cause:
+            message = f"lowering {nodes.op_name(node.target)} failed: {cause!r}"
+            raise CompilerBugError(message, f.b.location, "please report this") from cause
+
+    def _lower(self, f: Function, node: Node) -> None:
         found: AnyValue | Values
         if _gives_nothing(node):
             results = nodes.tensors(node)

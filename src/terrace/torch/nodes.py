@@ -1,10 +1,10 @@
 """What a node of an FX graph says: its op, its arguments, its tensor's type and its place."""
 
 import operator
+import os
 import re
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import torch
 from torch.fx import Node
@@ -31,8 +31,10 @@ ELEMENTS: Mapping[torch.dtype, Type] = {
     torch.float64: types.F64,
 }
 
+NO_FILE = "<graph>"
+
 _FRAME = re.compile(r'File "(.+)", line (\d+), in .*\n +(.*)')
-_LIBRARY = str(Path(torch.__file__).parent / "_")[:-1]
+_LIBRARY = os.path.join(os.path.dirname(torch.__file__), "")
 
 
 def value(node: Node) -> Any:
@@ -40,10 +42,13 @@ def value(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def items(given: Any) -> list[Any]:
+    """A list's items, or else the one thing given."""
+    return list(cast("Sequence[Any]", given)) if isinstance(given, list | tuple) else [given]
+
+
 def tensors(node: Node) -> list[torch.Tensor]:
-    found: Any = value(node)
-    each: Any = found if isinstance(found, list | tuple) else [found]
-    return [tensor for tensor in each if isinstance(tensor, torch.Tensor)]
+    return [each for each in items(value(node)) if isinstance(each, torch.Tensor)]
 
 
 def is_tensor(node: object) -> bool:
@@ -150,4 +155,4 @@ def location(node: Node) -> Location:
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     for file, line, code in [frame for frame in frames if not frame[0].startswith(_LIBRARY)][::-1]:
         return Location(Source(file, code, int(line)))
-    return Location(Source("<graph>", f"{node.name} = {op_name(node.target)}"))
+    return Location(Source(NO_FILE, f"{node.name} = {op_name(node.target)}"))

@@ -67,7 +67,7 @@ def request(op: str, arguments: Iterable[Any], results: Sequence[Tensor]) -> str
             parameters.append(f"%arg{len(parameters)}: {given}")
             return f"%arg{len(parameters) - 1}", str(given)
         if isinstance(given, list | tuple):
-            items: Any = given
+            items = nodes.items(given)
             return define(
                 apply("prim.ListConstruct", items, "!torch.list<int>"), "!torch.list<int>"
             )
