@@ -276,20 +276,26 @@ def test_a_process_killed_while_it_writes_the_cache_harms_nobody(square, tmp_pat
     square()
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_time_leaves_a_working_compiler():
     """The first compile is mostly imports, and each attempt gets a little further."""
     script = f"""
-import gc, signal, numpy as np, terrace
-signal.signal(signal.SIGPROF, signal.default_int_handler)
+import gc, itertools, sys, numpy as np, terrace
+
+def interrupt(frame, event, _):
+    if event == "call" and "terrace" in frame.f_code.co_filename and next(calls) > allowed:
+        raise KeyboardInterrupt
+
 for interrupted in range(1000):
+    calls, allowed = itertools.count(), int(1.3**interrupted)
     try:
-        signal.setitimer(signal.ITIMER_PROF, 0.004 * (1 + interrupted))
+        sys.setprofile(interrupt)
         program = terrace.compile(terrace.parse({SQUARE!r}))
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        sys.setprofile(None)
         break
     except (KeyboardInterrupt, RuntimeError) as error:  # Python 3.11 wraps one in __set_name__.
         assert KeyboardInterrupt in (type(error), type(error.__cause__)), error
-assert interrupted and gc.isenabled() and (program(np.full(5, 3, "f4")) == 9).all()
+assert interrupted > 20 and gc.isenabled() and (program(np.full(5, 3, "f4")) == 9).all()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr.decode()

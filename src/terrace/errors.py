@@ -138,6 +138,13 @@ class CompilerBugError(Error):
     """A file on which `terrace-opt FILE --run-reproducer` runs the pass that is to blame."""
 
 
+def crash_text(cause: Exception) -> str:
+    """An exception that nobody expected, in words. If it only wraps a Ctrl-C, that is raised."""
+    if isinstance(cause.__cause__, KeyboardInterrupt):  # As in Python 3.11's __set_name__.
+        raise cause.__cause__ from None
+    return f"{type(cause).__name__}: {cause}"
+
+
 @dataclass(frozen=True)
 class Remark:
     """A decision that a pass took, and why. `data` holds the same facts as JSON values."""

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from enum import Enum
 from typing import Any, Generic, TypeVar, cast
 
-from terrace.errors import CompilerBugError, Error, Remark
+from terrace.errors import CompilerBugError, Error, Remark, crash_text
 from terrace.ir.core import Operation
 from terrace.target import CpuTarget, GpuTarget, Tuning, host
 
@@ -250,7 +250,7 @@ def _crashes_named(step: Step) -> Generator[None]:
     except (Error, MemoryError):
         raise
     except Exception as cause:
-        message = f"the pass {step.name} failed: {type(cause).__name__}: {cause}"
+        message = f"the pass {step.name} failed: {crash_text(cause)}"
         raise CompilerBugError(message, fix=_REPORT) from cause
 
 

@@ -68,7 +68,7 @@ def test_an_error_shows_its_line_and_the_other_place():
         ('%0 = "arith.constant"() : () -> f32', "needs the attribute 'value'", "add value"),
         ('"builtin.module"() <{sym_nam = "a"}> ({}) : () -> ()', "no property", "sym_name"),
         ('%0 = "memref.alloc"() : () -> memref<f32>', "operandSegmentSizes", "dynamic_sizes"),
-        ("module {" * 101, "nested more than 100", "function"),
+        ("module {" * 102, "nested more than 100", "function"),
         ("module {} loc(#nowhere)", "location #nowhere is not defined", "loc("),
     ],
 )

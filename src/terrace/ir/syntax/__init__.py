@@ -5,7 +5,15 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from terrace.errors import CompilerBugError, Error, InputError, Location, ParseError, Source
+from terrace.errors import (
+    CompilerBugError,
+    Error,
+    InputError,
+    Location,
+    ParseError,
+    Source,
+    crash_text,
+)
 from terrace.ir.core import Operation
 from terrace.ir.pipeline import collector_paused
 from terrace.ir.syntax import directives
@@ -71,7 +79,7 @@ def parse_bytes(
         except (Error, MemoryError):
             raise
         except Exception as cause:
-            message = f"the parser or the verifier failed: {type(cause).__name__}: {cause}"
+            message = f"the parser or the verifier failed: {crash_text(cause)}"
             fix = f"this is a fault in terrace: please report it, with {name}"
             raise CompilerBugError(message, Location(source, parser.start), fix) from cause
     return module
