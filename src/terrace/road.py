@@ -11,6 +11,7 @@ from terrace.transforms.fuse import fuse
 from terrace.transforms.gpu import map_to_threads
 from terrace.transforms.gpu.attention import fuse_attention
 from terrace.transforms.gpu.stores import store_through_tma
+from terrace.transforms.gpu.widenings import absorb_widenings
 from terrace.transforms.import_torch import import_torch
 from terrace.transforms.int_ranges import optimize_ranges
 from terrace.transforms.launches import map_to_launches
@@ -33,15 +34,16 @@ from terrace.transforms.threads import threads_to_loops
 from terrace.transforms.tile import tile
 from terrace.transforms.vectorize import vectorize
 
-_TO_GENERICS = (
+_TO_CHECKED = (
     Step(symbol_dce, optional=True),
     Step(import_torch),
     Step(decompose),
     Step(lower_affine),
     Step(insert_checks, after={import_torch: "only upstream's ops are checked"}),
     Step(optimize_ranges, optional=True, after={insert_checks: "it trusts sizes"}),
-    Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"}),
 )
+
+_SIMPLIFY = Step(simplify, optional=True, after={insert_checks: "rewrites trust indices and sizes"})
 
 _TO_GROUPS = (
     Step(split_phases, optional=True, after={simplify: "it needs constant weights"}),
@@ -59,7 +61,8 @@ _TO_KERNELS = (
 )
 
 CPU = Pipeline(
-    *_TO_GENERICS,
+    *_TO_CHECKED,
+    _SIMPLIFY,
     *_TO_GROUPS,
     Step(tile, optional=True, after={lay_out: "equal groups are then tiled once"}),
     Step(vectorize, optional=True, after={tile: "register tiles lie inside cache blocks"}),
@@ -79,7 +82,9 @@ CPU = Pipeline(
 )
 
 CUDA = Pipeline(
-    *_TO_GENERICS,
+    *_TO_CHECKED,
+    Step(absorb_widenings, optional=True),  # Before constants are folded.
+    _SIMPLIFY,
     Step(fuse_attention, optional=True, after={simplify: "it follows generic ops"}),
     *_TO_GROUPS,
     Step(one_shot_bufferize, WHOLE_PROGRAM),
