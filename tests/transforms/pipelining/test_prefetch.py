@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from filechecked import check, transformed
+from tensor_programs import MULTIPLY_ADD, Program
 
-from terrace import interpreter, target
+from terrace import api, interpreter, target
 from terrace.dialects import memref
 from terrace.interpreter import machine
 from terrace.transforms.pipelining.prefetch import insert_prefetches
@@ -24,11 +25,13 @@ def test_a_marked_transfer_asks_for_each_line():
     check(text, insert_prefetches)
 
 
-def product(weights=40 << 20, strips=2):
+def product(panels=1024, strips=2):
     """Each of two tasks reads its panel once for each strip."""
-    whole, part = "memref<1024x256x2xf32>", "memref<1x256x2xf32, strided<[512, 2, 1], offset: ?>>"
+    whole, part = (
+        f"memref<{panels}x256x2xf32>",
+        "memref<1x256x2xf32, strided<[512, 2, 1], offset: ?>>",
+    )
     return f"""
-    memref.global "private" @other_weights : memref<{weights}xi8>
     func.func @main(%w: {whole}) {{
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
@@ -69,6 +72,16 @@ def test_the_strips_share_out_the_next_block(monkeypatch):
     assert asked == list(range(512, 3 * 512))
 
 
-@pytest.mark.parametrize("text", [product(weights=1 << 20), product(strips=1)], ids=["few", "once"])
+@pytest.mark.parametrize("text", [product(panels=2), product(strips=1)], ids=["few", "once"])
 def test_no_prefetch_where_it_would_not_pay(text):
     assert not prefetched(text).find(memref.Prefetch)
+
+
+def test_a_convolution_prefetches_its_next_filters():
+    p = Program()
+    image, filters = p.argument(128, 9, 9), p.constant(128, 128, 3, 3)
+    spec = "c y+i x+j, f c i j -> f y x"
+    text = p.text(p.generic(spec, MULTIPLY_ADD, image, filters, sizes={"y": 7, "x": 7}))
+    compilation = api.prepare(api.parse(text), api.Options(arch="avx2"))
+    compilation.lower()
+    assert len(compilation.module.find(memref.Prefetch)) == 1

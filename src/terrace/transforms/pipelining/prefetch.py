@@ -14,58 +14,64 @@ Shorter distances, and the other input's rows, are left to the hardware: they ga
 
 import math
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
+from terrace.analysis.parts import size_bound
 from terrace.analysis.provenance import element_bytes
 from terrace.dialects import arith, gpu, memref, scf, vector
 from terrace.dialects.mixed import Index, mix
 from terrace.errors import Remark
 from terrace.ir import AnyValue, Builder, Operation, Value
-from terrace.ir.affine import Dim
+from terrace.ir.affine import Dim, Expr
 from terrace.ir.attributes import IntegerAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import INDEX, MemRefType
-from terrace.transforms.indices import add, apply
+from terrace.transforms.indices import add, apply, folded
 from terrace.transforms.licm import is_harmless
 from terrace.transforms.pipelining.loads import contraction_loads
 from terrace.transforms.pipelining.plan import KIND
 from terrace.transforms.pipelining.trips import trip_count
 from terrace.transforms.schedule.tasks import PREFETCH
+from terrace.transforms.vectorize.nest import UNROLL
 
 _LINE = 64
-_CACHED_WEIGHTS = 32 << 20
-"""Weights of fewer bytes than this are likely to stay in the last cache from call to call."""
 _SHORTEST_PANEL = 256
 """Shorter loops lose more to the addresses than they gain."""
 _MOST_PARTS = 16
 
 
 class _Stream(NamedTuple):
-    """A load that walks down a panel of `block` in `loop`, again on each trip of `strips`."""
+    """A load that walks down a panel of `block`, again on each trip of `strips`."""
 
     load: vector.TransferRead
-    loop: scf.For
+    loops: dict[scf.For, int]
+    """Those that walk the panel, outermost first, each with its most trips."""
     strips: scf.For
     block: memref.SubView
-    parts: int
+    share: int
+    """The elements that one trip asks for."""
+
+    @property
+    def parts(self) -> int:
+        return -(-self.load.result.type.size // self.share)
 
 
 @define_pass("insert-prefetches")
 def insert_prefetches(module: Operation, options: NoOptions, context: Context) -> None:
-    """Ask the caches early for rows that are marked, and for weights that stream from memory."""
+    """Ask the caches early for rows that are marked, and for weights that L2 cannot hold."""
     ops = module.walk()
     for op in ops:
         if isinstance(op, vector.TransferRead | vector.TransferWrite):
             _prefetch_marked(op)
-    if sum(_bytes(op.type) for op in ops if isinstance(op, memref.Global)) <= _CACHED_WEIGHTS:
-        return
     for launch in (op for op in ops if isinstance(op, gpu.Launch)):
-        for loop in launch.find(scf.For):
-            for load in contraction_loads(loop):
-                stream = _stream(launch, loop, load, context.target.l2_bytes)
-                if stream and _prefetch_next_block(launch, stream):
-                    message = f"the last {stream.parts} strips of rows prefetch the next weights"
-                    context.remarks.append(Remark(KIND, load.location, message))
+        served: set[memref.SubView] = set()
+        for load in (load for loop in launch.find(scf.For) for load in contraction_loads(loop)):
+            stream = _stream(launch, load, context.target.l2_bytes)
+            if stream and stream.block not in served and _prefetch_next_block(launch, stream):
+                served.add(stream.block)
+                message = f"the last {stream.parts} strips of rows prefetch the next weights"
+                context.remarks.append(Remark(KIND, load.location, message))
 
 
 def _bytes(type: MemRefType) -> int:
@@ -87,41 +93,59 @@ def _prefetch_marked(op: vector.TransferRead | vector.TransferWrite) -> None:
         _prefetch(b, op.base, [*op.indices[:-1], add(b, op.indices[-1], offset // size)], is_write)
 
 
-def _stream(launch: gpu.Launch, loop: scf.For, load: Operation, cache: int) -> _Stream | None:
+def _stream(launch: gpu.Launch, load: Operation, cache: int) -> _Stream | None:
     if not isinstance(load, vector.TransferRead) or load.result.type.rank != 1:
         return None
-    block, counter, width = load.base.producer, loop.body.entry.arguments[0], load.result.type.size
+    block, width = load.base.producer, load.result.type.size
     if not isinstance(block, memref.SubView) or not block.block or launch.defines(block.source):
         return None
     whole, strips = block.source.typed(MemRefType).type, load.ancestor_in(block.block)
-    if not isinstance(strips, scf.For) or strips is loop or not launch.defines(load.base):
+    if not isinstance(strips, scf.For) or not launch.defines(load.base):
         return None
     if whole.layout or whole.rank != len(load.indices) or _bytes(whole) <= cache:
         return None
-    is_panel = list(load.indices[-2:-1]) == [counter] and whole.shape[-1] == width
-    if not is_panel or (trip_count(loop) or 0) < _SHORTEST_PANEL or strips.lower.type is not INDEX:
+    # The loops that carry the sums.
+    nest = list(takewhile(lambda op: op.values, load.ancestors()))[::-1]
+    loops = {op: _most_trips(op) for op in nest if isinstance(op, scf.For) and op is not strips}
+    counters = {loop.body.entry.arguments[0] for loop in loops}
+    is_panel = counters == set(load.indices[-1 - len(nest) : -1]) and whole.shape[-1] == width
+    if (
+        not is_panel
+        or math.prod(loops.values()) < _SHORTEST_PANEL
+        or strips.lower.type is not INDEX
+    ):
         return None
-    count = min(trip_count(strips) or 1, _MOST_PARTS)
-    parts = math.gcd(1 << count.bit_length() - 1, width)
-    # One prefetch a trip must be enough for a part.
-    fits = parts > 1 and width // parts * (element_bytes(whole.element) or 0) <= _LINE
-    return _Stream(load, loop, strips, block, parts) if fits else None
+    share = -(-width // min(trip_count(strips) or 1, _MOST_PARTS))
+    # Trips that are unrolled together make one prefetch, which must be enough for their shares.
+    unroll = nest[-1].attributes.get(UNROLL)
+    copies = unroll.value if isinstance(unroll, IntegerAttr) else 1
+    fits = share < width and copies * share * (element_bytes(whole.element) or 0) <= _LINE
+    return _Stream(load, loops, strips, block, share) if fits else None
+
+
+def _most_trips(loop: scf.For) -> int:
+    """0, unless the loop counts from 0 in ones, up to a known bound."""
+    counts = arith.constant_int(loop.lower) == 0 and arith.constant_int(loop.step) == 1
+    return (counts and size_bound(folded(loop.upper))) or 0
 
 
 def _prefetch_next_block(launch: gpu.Launch, stream: _Stream) -> bool:
-    load, loop, strips, block, parts = stream
+    load, loops, strips, block, share = stream
     if (corner := _next_corner(launch, block, Builder.before(strips))) is None:
         return False
-    body, counter = strips.body.entry, loop.body.entry.arguments[0]
+    body = strips.body.entry
     b = Builder(body, body.first, load.location)
     number = (Dim(0) - Dim(1)) // (arith.constant_int(strips.step) or 1)
-    idle = (trip_count(strips) or 0) - parts
+    idle = (trip_count(strips) or 0) - stream.parts
     late = apply(b, number - idle, [body.arguments[0], strips.lower])
     part = b.add(arith.MaxSI(arith.as_value(b, late), arith.constant(b, 0))).result
-    b, share = Builder.before(load), load.result.type.size // parts
-    panel = [add(b, x, y) for x, y in zip(corner[:-2], load.indices, strict=False)]
-    along = (Dim(0) * (trip_count(loop) or 0) + Dim(1)) * share
-    _prefetch(b, block.source, [*panel, corner[-2], apply(b, along, [part, counter])])
+    b, depth = Builder.before(load), len(load.indices) - 1 - len(loops)
+    panel = [add(b, x, y) for x, y in zip(corner[:depth], load.indices, strict=False)]
+    trip: Expr = Dim(0)
+    for position, count in enumerate(loops.values(), 1):
+        trip = trip * count + Dim(position)
+    along = apply(b, trip * share, [part, *(loop.body.entry.arguments[0] for loop in loops)])
+    _prefetch(b, block.source, [*panel, *corner[depth:-1], along])
     return True
 
 

@@ -152,7 +152,9 @@ def _unrolled(
             )
         first = code.add(known(lower), code.mul(group, leap))
         for copy in range(copies if groups != 0 else 0):
+            e.is_repeating = copy > 0
             trip(e, body, word(code.add(first, copy * step)), carried)
+        e.is_repeating = False
     return word(code.add(known(lower), code.mul(groups, leap)))
 
 

@@ -133,6 +133,8 @@ class Emitter:
         """What to emit at the end of a block."""
         self.unread: dict[AnyValue, list[Reg]] = {}
         """Vectors whose elements are loaded where they are used, each with their addresses."""
+        self.is_repeating = False
+        """Whether this is a later trip of several that are unrolled, which share one prefetch."""
         self._failed = self.code.label([INT])
 
     # Values.

@@ -150,7 +150,8 @@ def prefetch(code: Code, op: memref.Prefetching, pointer: Reg) -> None:
 
 @rule(memref.Prefetch)
 def prefetch_element(e: Emitter, op: memref.Prefetch) -> None:
-    prefetch(e.code, op, e.buffer(op.memref).at(e.code, e.indices(op.indices)))
+    if not e.is_repeating:
+        prefetch(e.code, op, e.buffer(op.memref).at(e.code, e.indices(op.indices)))
 
 
 def _atomically(e: Emitter, element: Type, pointer: Reg, update: Callable[[Reg], Reg]) -> Reg:
