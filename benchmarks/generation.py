@@ -1,6 +1,6 @@
 """Tokens a second of greedy generation: terrace, PyTorch's eager mode and `torch.compile`.
 
-    python benchmarks/generation.py [MODEL ...]
+    python benchmarks/generation.py [MODEL ...] [--keep FOLDER]
 
 All three run in this process, in f32 on every core, and take turns. A turn reads the prompt of
 `examples/generate.py` and makes a fixed number of tokens; the figure is from the median turn. The
@@ -15,6 +15,7 @@ import itertools
 import statistics
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -31,10 +32,20 @@ MODELS = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGET = 1.3
 
 
-def in_terrace(model, prompt, count):
+def in_terrace(model, prompt, count, keep):
     memory = example.empty_cache(model.config, len(prompt) + count)
-    read_prompt = terrace.compile(example.export(model, memory, torch.export.Dim.DYNAMIC))
-    step = terrace.compile(example.export(model, memory, 1))
+
+    def compiled(role, length):
+        path = keep and keep / f"{Path(model.name_or_path).name}-{memory.shape[-2]}-{role}.terrace"
+        if path and path.exists():
+            return terrace.compile(path)
+        program = terrace.compile(example.export(model, memory, length))
+        if path:
+            keep.mkdir(parents=True, exist_ok=True)
+            program.save(path)
+        return program
+
+    read_prompt, step = compiled("prompt", torch.export.Dim.DYNAMIC), compiled("step", 1)
     return lambda: itertools.islice(example.generate(read_prompt, step, memory, prompt), count)
 
 
@@ -61,9 +72,6 @@ def in_inductor(model, prompt, count):
     return tokens
 
 
-SYSTEMS = {"terrace": in_terrace, "eager": in_eager, "torch.compile": in_inductor}
-
-
 def timed(tokens):
     """Seconds until the first token and until the last."""
     time.sleep(0.3)  # For the threads of the last turn to stop spinning.
@@ -72,12 +80,17 @@ def timed(tokens):
     return times[0], times[-1]
 
 
-def compare(name, count, turns):
+def compare(name, count, turns, keep):
     """Print a table for one model, and tell whether terrace meets the target."""
     model, tokenizer = example.load(name)
     prompt = example.encode(tokenizer, example.PROMPT)
     ready, setup, texts = {}, {}, {}
-    for system, prepare in SYSTEMS.items():
+    systems = {
+        "terrace": partial(in_terrace, keep=keep),
+        "eager": in_eager,
+        "torch.compile": in_inductor,
+    }
+    for system, prepare in systems.items():
         start = time.perf_counter()
         ready[system] = prepare(model, prompt, count)
         texts[system] = list(ready[system]())
@@ -87,7 +100,7 @@ def compare(name, count, turns):
     print(f"\n{name}: {len(prompt)} tokens read, {count} made, {host().cores} threads")
     print(f"{'':14} {'tokens/s':>9} {'first ms':>9} {'step ms':>8} {'first turn s':>13}  tokens")
     rates = {}
-    for system in SYSTEMS:
+    for system in systems:
         first, last = map(statistics.median, zip(*(each[system] for each in rounds), strict=True))
         rates[system], step = count / last, (last - first) / (count - 1)
         verdict = "as eager" if texts[system] == texts["eager"] else "DIFFER"
@@ -103,13 +116,14 @@ def main():
     parser.add_argument("models", nargs="*", default=MODELS, metavar="MODEL")
     parser.add_argument("--tokens", type=int, default=64, help="how many a turn makes")
     parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="save exports for later runs")
     options = parser.parse_args()
     if options.tokens < 2 or options.turns < 1:
         parser.error("give at least two tokens and one turn")
     inductor.freezing = True
     torch.set_num_threads(host().cores)
     torch.set_grad_enabled(False)
-    met = [compare(name, options.tokens, options.turns) for name in options.models]
+    met = [compare(name, options.tokens, options.turns, options.keep) for name in options.models]
     sys.exit(not all(met))
 
 
