@@ -74,6 +74,17 @@ CASES = {
         [[3]],
         [(2**23, 0.0), (2**32, 0.0), (2**62, 0.0), (-1, 0.0)],
     ),
+    "an outer product": (
+        """!cube = tensor<?x?x?x?xf32>
+        func.func @main(%a: !t, %x: f32) -> !cube {
+          %c0 = arith.constant 0 : index
+          %n = tensor.dim %a, %c0 : !t
+          %r = tensor.splat %x[%n, %n, %n, %n] : !cube // here
+          return %r : !cube }""",
+        (floats(1), 3.0),
+        [[[[3]]]],
+        [(floats(2**16), 0.0)],
+    ),
     "padding": (
         """func.func @main(%a: tensor<1x1xf32>, %n: index) -> tensor<?x?xf32> {
           %zero = arith.constant 0.0 : f32

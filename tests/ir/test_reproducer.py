@@ -77,6 +77,11 @@ def test_a_crash_of_llvm_on_host_code_is_one_too(monkeypatch, capsys):
     assert "link-host-code failed: RuntimeError: LLVM crashed" in reproduce(capsys).message
 
 
+def test_so_is_a_crash_while_a_gpus_host_code_is_prepared(monkeypatch, capsys):
+    monkeypatch.setattr("terrace.backends.cuda.runtime.program.CudaProgram", lambda *_: 1 / 0)
+    assert "link-host-code failed: ZeroDiv" in reproduce(capsys, target="cuda-sim").message
+
+
 def test_each_step_of_each_road_can_be_spelled():
     for step in *road.CPU.steps, *road.CUDA.steps:
         [read] = opt_passes.parse_pipeline(f"builtin.module({step.text})").steps

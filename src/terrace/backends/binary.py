@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from terrace.errors import InputError
 from terrace.ir import Operation
 from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.symbols import SymbolTable
 from terrace.target import gpu_named
 
 
@@ -29,11 +30,18 @@ def compile_kernels(module: Operation, options: Options, context: Context) -> No
 
 @define_pass("link-host-code")
 def link_host_code(module: Operation, options: NoOptions, context: Context) -> None:
-    """Compile a lowered program's host code for the CPU, and change nothing: for reproducers."""
+    """Prepare a lowered program's host code, and change nothing: for reproducers."""
     if context.entry is None:
         fix = "use it through --run-reproducer, or compile the program with `terrace compile`"
         raise InputError("link-host-code needs to know a compilation's entry function", fix=fix)
-    if not context.gpu:
+    if context.gpu:
+        from terrace.backends.cuda.runtime.program import link as link_for_gpu
+        from terrace.dialects import func
+        from terrace.signature import Signature
+
+        signature = Signature(SymbolTable(module).get(func.Func, context.entry))
+        link_for_gpu(module, signature, "cuda-sim", context.gpu, {})
+    else:
         from terrace.backends.cpu import jit, link
 
         jit.compile_objects([link.Layout(module, context).host_text()], context.target)

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from terrace.analysis.calls import CallGraph
+from terrace.analysis.shapes import Extent
 from terrace.dialects import arith, func, memref, scf, tensor
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
@@ -133,6 +134,8 @@ class Allocations:
 
     def __init__(self, module: Operation) -> None:
         self._module = module
+        self.counted: set[tuple[Extent, ...]] = set()
+        """The shapes whose number of elements has been checked."""
         self._told: dict[AnyValue, tuple[AnyValue, AnyValue]] = {}
         self._owed: deque[tuple[func.Func, int]] = deque()
 

@@ -65,7 +65,7 @@ class Guard:
         return self.all(*(self.compare(x, test, bound) for test, bound in tests for x in positions))
 
     def within(self, b: Builder) -> "Guard":
-        """A guard that adds its ops inside a loop, where this one's knowledge would mislead."""
+        """A guard that adds its ops elsewhere, where this one's knowledge would mislead."""
         inner = Guard(self.op, Ranges(), self.allocations)
         inner.b = b
         return inner

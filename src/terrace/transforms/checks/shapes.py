@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from terrace import limits
-from terrace.analysis.shapes import Combined, Extent, Size
+from terrace.analysis.shapes import Combined, Extent, Size, trace
 from terrace.dialects import arith, bufferization, gpu, memref, tensor
 from terrace.dialects.mixed import Index, mix
 from terrace.ir import AnyValue, Builder, Operation
@@ -34,8 +34,17 @@ def _fit_in_memory(sizes: Sequence[Size], g: Guard) -> None:
 
 def _possible(sizes: Sequence[AnyValue], made: AnyValue, g: Guard) -> None:
     _not_negative(sizes, g)
+    fixed = [size for size in made.typed(ShapedType).type.shape if size > 0]
     if not _are_modest(sizes, g):
-        _fit_in_memory([*sizes, *(n for n in made.typed(ShapedType).type.shape if n > 0)], g)
+        _fit_in_memory([*sizes, *fixed], g)
+        return
+    # An outer product of arguments. Its test stands first in the block, where it parts no ops.
+    block, traced = made.block, [trace(size) for size in sizes]
+    given = tuple(x for x in traced if isinstance(x, Extent) and x.value.owner is block)
+    is_part_of_one = len({x.value for x in given}) < 2 and len(set(given)) == len(given)
+    if block and not is_part_of_one and given not in g.allocations.counted:
+        g.allocations.counted.add(given)
+        _fit_in_memory([*given, *fixed], g.within(Builder(block, block.first, g.op.location)))
 
 
 @checks(tensor.Empty, tensor.Splat, memref.Allocation, bufferization.AllocTensor)
