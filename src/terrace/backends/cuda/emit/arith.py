@@ -2,7 +2,7 @@
 
 import functools
 import math as pymath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from terrace.backends.cuda.emit import functions, index, integers, values
 from terrace.backends.cuda.emit.code import Code, Reg
@@ -12,8 +12,8 @@ from terrace.backends.cuda.emit.reals import Real, widened
 from terrace.backends.cuda.emit.values import Buffer, Scalar
 from terrace.dialects import affine, arith
 from terrace.errors import UnsupportedError
-from terrace.ir import AnyValue, Operation
-from terrace.ir.affine import Binary, Const, Dim, Expr, Symbol
+from terrace.ir import Operation
+from terrace.ir.affine import Operator
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
 from terrace.ir.types import BF16, F16, F32, F64, I1, FloatType, IntegerType, Type, element_type
 
@@ -50,12 +50,6 @@ def _result(op: Operation) -> Type:
     return element_type(op.values[0].type)
 
 
-def _uniform(value: AnyValue) -> float | None:
-    attribute = arith.constant_value(value)
-    attribute = attribute.splat if isinstance(attribute, Elements) else attribute
-    return attribute.value if isinstance(attribute, IntegerAttr | FloatAttr) else None
-
-
 @rule(arith.Constant)
 def constant(e: Emitter, op: arith.Constant) -> None:
     values.size_of(op.result.type)
@@ -65,34 +59,28 @@ def constant(e: Emitter, op: arith.Constant) -> None:
     e.bind(op.result, values.constants(e.code, op.result.type, data))
 
 
-def _evaluate(code: Code, expr: Expr, dims: Sequence[Index], symbols: Sequence[Index]) -> Index:
-    match expr:
-        case Dim(position=position):
-            return dims[position]
-        case Symbol(position=position):
-            return symbols[position]
-        case Const(value=value):
-            return Index(value)
-        case _:
-            assert isinstance(expr, Binary)
-    x, y = _evaluate(code, expr.lhs, dims, symbols), _evaluate(code, expr.rhs, dims, symbols)
-    match expr.operator:
+def _as_index(number: Index | int) -> Index:
+    return Index(number) if isinstance(number, int) else number
+
+
+def _compute(code: Code, operator: Operator, lhs: Index | int, rhs: Index | int) -> Index:
+    x, y = _as_index(lhs), _as_index(rhs)
+    match operator:
         case "+":
             return x + y
         case "*":
             return index.multiply(code, x, y)
         case "floordiv" | "mod":
-            return index.divide(code, x, y)[expr.operator == "mod"]
+            return index.divide(code, x, y)[operator == "mod"]
         case "ceildiv":
             return index.divide(code, x + y - 1, y)[0]
 
 
 @rule(affine.Apply, affine.Min, affine.Max)
 def mapping(e: Emitter, op: affine.Mapping) -> None:
-    inputs, dims = e.indices(op.inputs), op.map.dims
-    results = [_evaluate(e.code, each, inputs[:dims], inputs[dims:]) for each in op.map.results]
+    results = op.map.evaluate(e.indices(op.inputs), functools.partial(_compute, e.code))
     pick = functools.partial(index.extreme, e.code, "min" if isinstance(op, affine.Min) else "max")
-    e.bind(op.result, functools.reduce(pick, results))
+    e.bind(op.result, functools.reduce(pick, map(_as_index, results)))
 
 
 def binary(e: Emitter, name: str, type: Type, x: Scalar, y: Scalar) -> Scalar:
@@ -228,7 +216,7 @@ def sincos(e: Emitter, op: Operation, x: Reg) -> list[Scalar]:
 
 @by_elements("math", "powf fpowi")
 def power(e: Emitter, op: Operation, x: Reg, y: Scalar) -> Reg:
-    code, type, exponent = e.code, _result(op), _uniform(op.operands[1])
+    code, type, exponent = e.code, _result(op), arith.constant_number(op.operands[1])
     base, counted = widened(code, x, type), element_type(op.operands[1].type)
     if exponent and (exponent == 2 or (exponent in (3, 4) and not e.strict)):
         return functools.reduce(Real.__mul__, [base] * int(exponent)).narrowed(type)

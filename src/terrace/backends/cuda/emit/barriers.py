@@ -99,3 +99,4 @@ def elect(e: Emitter, op: nvvm.Elect) -> None:
 @rule(nvvm.SetMaxRegister)
 def set_registers(e: Emitter, op: nvvm.SetMaxRegister) -> None:
     e.code.do(f"setmaxnreg.{op.action[:3]}.sync.aligned.u32", op.regCount)
+    e.code.keep_inside()  # ptxas has few registers for what lives across this, and spills the rest.

@@ -43,6 +43,8 @@ def braced(operands: Iterable[Operand]) -> str:
 class _Scope:
     lines: list[str] = field(default_factory=list[str])
     known: dict[str, Reg] = field(default_factory=dict[str, Reg])
+    floor: int = 0
+    """Nothing moves further out than this depth."""
 
 
 class Code:
@@ -73,7 +75,13 @@ class Code:
     def early(self, bits: int, opcode: str, *operands: Operand) -> Reg:
         """The result of a pure instruction, computed as soon as its operands are."""
         depth = max((each.depth for each in operands if isinstance(each, Reg)), default=0)
-        return self._pure(min(depth, self.depth), bits, opcode, operands)
+        return self._pure(
+            min(max(depth, self._scopes[-1].floor), self.depth), bits, opcode, operands
+        )
+
+    def keep_inside(self) -> None:
+        """From here to its end, nothing moves out of this scope."""
+        self._scopes[-1].floor = self.depth
 
     def _pure(self, depth: int, bits: int, opcode: str, operands: Iterable[Operand]) -> Reg:
         text = listed(operands)
@@ -123,7 +131,7 @@ class Code:
     @contextmanager
     def scope(self, label: str | None = None) -> Generator[None]:
         """What is added inside may be skipped or repeated. What moves out goes before `label`."""
-        self._scopes.append(_Scope([f"{label}:"] if label else []))
+        self._scopes.append(_Scope([f"{label}:"] if label else [], floor=self._scopes[-1].floor))
         yield
         inner = self._scopes.pop()
         self._scopes[-1].lines += inner.lines

@@ -81,11 +81,22 @@ def _is_zero(value: AnyValue) -> bool:
     return isinstance(constant, Elements) and getattr(constant.splat, "bits", None) == 0
 
 
+def _is_carried(value: AnyValue, op: Operation) -> bool:
+    """Whether the loop round `op` carries it, for one use only."""
+    return isinstance(op.parent, scf.For) and value.owner is op.block and len(value.uses) == 1
+
+
 def _sums(e: Emitter, op: vector.Contract) -> list[Reg]:
     """Registers that start as the accumulator, and that nothing else needs."""
     acc, held = op.acc, e.registers(op.acc)
     if _is_zero(acc):
         return [e.code.fresh(32) for _ in held]
+    scaled = acc.producer if len(acc.uses) == 1 else None
+    if isinstance(scaled, arith.MulF) and _is_carried(scaled.lhs, op):
+        # Back in the loop's own registers, or ptxas moves all the sums twice in each trip.
+        for carried, value in zip(sums := e.registers(scaled.lhs), held, strict=True):
+            e.code.assign(carried, value)
+        return sums
     maker = acc.producer or op.parent
     is_own = isinstance(maker, scf.For | vector.Contract) and acc.block is op.block
     return held if is_own and len(acc.uses) == 1 else [e.code.copy(each) for each in held]
