@@ -13,9 +13,9 @@ import numpy as np
 import terrace
 
 OWN = ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf", "sin", "cos")
-"""On the CPU these are terrace's own vector code."""
-OTHERS = ("rsqrt", "cbrt", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh")
-OTHERS += ("atanh", "erfc", "powf", "atan2")
+"""On the CPU these are terrace's own vector code, and so are the first three of the others."""
+OTHERS = ("atan", "atan2", "powf", "rsqrt", "cbrt", "tan", "asin", "acos", "sinh", "cosh")
+OTHERS += ("asinh", "acosh", "atanh", "erfc")
 _BINARY = ("powf", "atan2")
 _LARGEST_BATCH = 1 << 16
 
@@ -69,7 +69,9 @@ def main():
             ours = compiled(name, "f32", batch, target=options.target, arch=options.arch)
         except terrace.Error as error:
             raise SystemExit(str(error)) from None
-        error, where = worst_error(ours, compiled(name, "f64", batch), options.stride, batch)
+        error, where = worst_error(
+            ours, compiled(name, "f64", batch, strict=True), options.stride, batch
+        )
         print(f"| `{name}` | {error:.2f} | {where!s} |", flush=True)
 
 

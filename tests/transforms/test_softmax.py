@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from filechecked import transformed
-from tensor_programs import ADD, MULTIPLY_ADD, Program, count, random_arguments
+from tensor_programs import ADD, MULTIPLY_ADD, Program, assert_same, count, random_arguments
 
 import terrace
 from terrace.dialects import linalg
@@ -13,7 +13,7 @@ HEADS, ROWS, COLUMNS, DEPTH = 2, 70, 275, 4
 LOWEST = "%low = arith.constant 0xFF800000 : f32\n"
 
 
-def attention(columns=COLUMNS, zero_empty_rows=True, mask=("m", "n"), scale="0.5"):
+def attention(columns=COLUMNS, zero_empty_rows=True, mask=("m", "n"), scale="0.5", start=0.0):
     p = Program()
     q, k, v = (p.argument(HEADS, n, DEPTH) for n in (ROWS, columns, columns))
     added = p.argument(*({"m": ROWS, "n": columns}[index] for index in mask))
@@ -27,7 +27,7 @@ def attention(columns=COLUMNS, zero_empty_rows=True, mask=("m", "n"), scale="0.5
         empty = p.generic("h m n -> h m", test, scores, element="i1", start=1)
         choice = "%z = arith.constant 0.0 : f32\n%r = arith.select %b, %z, %a : f32"
         shares = p.generic("h m n, h m -> h m n", choice, shares, empty)
-    return p.text(p.generic("h m n, h n d -> h m d", MULTIPLY_ADD, shares, v))
+    return p.text(p.generic("h m n, h n d -> h m d", MULTIPLY_ADD, shares, v, start=start))
 
 
 def causal_arguments(text):
@@ -108,3 +108,8 @@ def test_special_rows_give_what_the_source_gives(strict):
     x[0, 300], x[1, 17], x[2], x[3], x[4, 1:] = np.nan, np.inf, -np.inf, np.nan, -np.inf
     got = agree(on_both(text, strict=strict), [x])
     assert np.isnan(got[:4]).all() and got[4, 0] == 1
+
+
+def test_what_the_last_contraction_starts_from_is_not_divided():
+    text = attention(columns=40, start=1.5)
+    assert_same(text, transformed(text, *PASSES), tolerance=1e-5)

@@ -44,3 +44,9 @@ def test_a_long_vector_times_a_narrow_matrix_is_split():
     x, y = random_arguments(text)
     got = terrace.compile(terrace.parse(text))(x, y)
     np.testing.assert_allclose(got, x.astype(float) @ y, atol=5e-3)
+
+
+def test_parts_keep_the_sign_of_a_zero_sum():
+    p = Program()
+    text = p.text(p.generic("n -> ", SUM, p.argument(1 << 17), start=-0.0))
+    assert np.signbit(terrace.compile(terrace.parse(text))(np.full(1 << 17, -0.0, np.float32)))

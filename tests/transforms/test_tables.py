@@ -57,3 +57,12 @@ def test_a_coordinate_out_of_range_is_still_a_fault():
     text = gather(SCALED.format(0.5), 43)
     with pytest.raises(terrace.ExecutionError, match="out of bounds"):
         terrace.compile(terrace.parse(text))(*random_arguments(text))
+
+
+def test_a_coordinate_out_of_range_in_the_middle_is_a_fault_too():
+    peak = """%last = arith.constant 44 : index
+        %back = arith.subi %last, %n : index
+        %j = arith.minsi %n, %back : index"""
+    text = gather(peak, 45)
+    with pytest.raises(terrace.ExecutionError, match="out of bounds"):
+        terrace.compile(terrace.parse(text))(*random_arguments(text))

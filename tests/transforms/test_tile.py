@@ -254,3 +254,24 @@ def test_a_column_that_every_row_reads_is_made_dense_once():
     text = p.text(p.generic("m k, k -> m", MULTIPLY_ADD, p.argument(140, 130), column))
     assert_same(text, transformed(text, *ROAD, remarks=remarks), tolerance=1e-6)
     assert sum("lie apart" in remark.message for remark in remarks) == 1
+
+
+def test_an_assertion_must_hold_in_every_lane():
+    body = """%same = arith.cmpf oeq, %a, %a : f32
+        cf.assert %same, "a NaN"
+        %r = arith.negf %a : f32"""
+    p, x = Program(), np.ones(64, np.float32)
+    program = terrace.compile(terrace.parse(p.text(p.generic("n -> n", body, p.argument(64)))))
+    assert (program(x) == -1).all()
+    x[21] = np.nan
+    with pytest.raises(terrace.ExecutionError, match="a NaN"):
+        program(x)
+
+
+def test_one_weight_that_needs_all_its_bits_keeps_them():
+    weights = np.ones((300, 250), np.float32)
+    weights[-1, -1] += 2**-20
+    p = Program()
+    constant = p.op(f'arith.constant dense<"0x{weights.tobytes().hex()}"> : TYPE', 300, 250)
+    program = terrace.compile(terrace.parse(p.text(p.matmul(p.argument(1, 300), constant))))
+    np.testing.assert_array_equal(program(np.eye(300, dtype=np.float32)[-1:]), weights[-1:])

@@ -517,3 +517,13 @@ def test_a_function_collapses_slices_at_different_offsets():
       %v = func.call @first(%back) : (!h) -> !t
       return %v : !t"""
     assert bufferized(program(body, others=first)).reasons == []
+
+
+def test_an_op_does_not_overwrite_a_shifted_view_of_its_input():
+    body = f"""
+    %early = tensor.extract_slice %a[0] [4] [1] : !t to !h
+    %late = tensor.extract_slice %a[1] [4] [1] : !t to !h
+    %doubled = {double("%early", "%late", "!h")}
+    %r = tensor.insert_slice %doubled into %a[1] [4] [1] : !h into !t
+    return %r : !t"""
+    assert bufferized(program(body)).count("memref.alloc") == 1

@@ -254,3 +254,37 @@ def test_the_launches_run_in_the_interpreter_too(text, arguments):
 
     lowered(text, observers=[Runner()])
     close(found[0], interpreter.run(terrace.parse(text), "main", arguments)[0])
+
+
+def test_a_team_reads_a_rows_old_value_before_one_thread_replaces_it():
+    text = """
+    #all = affine_map<(i, j) -> (i, j)>
+    #row = affine_map<(i, j) -> (i)>
+    #each = affine_map<(i) -> (i)>
+    !x = tensor<3x2048xf32>
+    !r = tensor<3xf32>
+    func.func @main(%x: !x, %old: !r) -> (!x, !r) {
+      %zero = arith.constant dense<0.0> : !r
+      %sum = linalg.reduce { arith.addf } ins(%x : !x) outs(%zero : !r) dimensions = [1]
+      %new = linalg.generic {indexing_maps = [#each, #each], iterator_types = ["parallel"]}
+          ins(%sum : !r) outs(%old : !r) {
+      ^bb0(%s: f32, %o: f32):
+        %t = arith.subf %s, %o : f32
+        linalg.yield %t : f32
+      } -> !r
+      %empty = tensor.empty() : !x
+      %y = linalg.generic
+          {indexing_maps = [#all, #row, #all], iterator_types = ["parallel", "parallel"]}
+          ins(%x, %new : !x, !r) outs(%empty : !x) {
+      ^bb0(%a: f32, %n: f32, %o: f32):
+        %t = arith.mulf %a, %n : f32
+        linalg.yield %t : f32
+      } -> !x
+      return %y, %new : !x, !r
+    }"""
+    compilation, x, old = lowered(text, donate=(1,)), whole(3, 2048), whole(3)
+    (ptx,) = ptx_of(compilation)
+    assert "bar" in ptx[ptx.rindex("ld.global") : ptx.rindex("st.global")]
+    y, new = compilation.link()(x, old.copy())
+    np.testing.assert_array_equal(new, x.sum(1) - old)
+    np.testing.assert_array_equal(y, x * new[:, None])
