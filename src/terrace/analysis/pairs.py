@@ -7,7 +7,6 @@ Upstream has no op for this instruction of x86, so it is spelled out, on scalars
 
 from terrace.dialects import arith, vector
 from terrace.ir import AnyValue, Builder
-from terrace.ir.attributes import Elements, IntegerAttr
 from terrace.ir.types import I16, I32, element_type
 
 STEPS = 9
@@ -32,27 +31,18 @@ def factors(value: AnyValue) -> tuple[AnyValue, AnyValue] | None:
     if not isinstance(low, arith.MulI) or not isinstance(high, arith.MulI):
         return None
     x, y = _low_half_of(low.lhs), _low_half_of(low.rhs)
-    return (
-        (x, y) if x and y and (x, y) == (_high_half_of(high.lhs), _high_half_of(high.rhs)) else None
-    )
+    highs = _high_half_of(high.lhs), _high_half_of(high.rhs)
+    return (x, y) if x and y and (x, y) == highs else None
 
 
 def _low_half_of(value: AnyValue) -> AnyValue | None:
-    half = value.producer.operand if isinstance(value.producer, arith.ExtSI) else None
-    is_half = half and element_type(half.type) is I16
-    return (
-        half.producer.operand
-        if half and is_half and isinstance(half.producer, arith.TruncI)
-        else None
-    )
+    match value.producer:
+        case arith.ExtSI(operand=half) if isinstance(half.producer, arith.TruncI):
+            return half.producer.operand if element_type(half.type) is I16 else None
+        case _:
+            return None
 
 
 def _high_half_of(value: AnyValue) -> AnyValue | None:
-    if not isinstance(shift := value.producer, arith.ShRSI):
-        return None
-    amount = (
-        shift.rhs.producer.source if isinstance(shift.rhs.producer, vector.Broadcast) else shift.rhs
-    )
-    bits = arith.constant_value(amount)
-    bits = bits.splat if isinstance(bits, Elements) else bits
-    return shift.lhs if isinstance(bits, IntegerAttr) and bits.value == 16 else None
+    shift = value.producer
+    return shift.lhs if isinstance(shift, arith.ShRSI) and vector.uniform(shift.rhs) == 16 else None

@@ -6,7 +6,7 @@ from terrace.analysis.shapes import Size
 from terrace.dialects import affine, tensor
 from terrace.ir import AnyValue, Value
 from terrace.ir.affine import Const
-from terrace.ir.types import DYNAMIC, RankedTensorType
+from terrace.ir.types import RankedTensorType, refines
 
 
 def possible_sizes(size: Size) -> frozenset[int] | None:
@@ -42,9 +42,8 @@ def before_cast(value: AnyValue) -> AnyValue:
     if isinstance(op := value.owner, tensor.Cast):
         known, vague = op.source.type, op.result.type
         if isinstance(known, RankedTensorType) and isinstance(vague, RankedTensorType):
-            pairs = zip(known.shape, vague.shape, strict=True)
-            if all(y in (x, DYNAMIC) for x, y in pairs) and known.encoding == vague.encoding:
-                return op.source
+            only_sizes = refines(known.shape, vague.shape) and known.encoding == vague.encoding
+            return op.source if only_sizes else value
     return value
 
 

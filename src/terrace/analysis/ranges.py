@@ -15,7 +15,7 @@ from terrace.analysis.shapes import Combined, Extent, Size, measured, trace
 from terrace.dialects import affine, arith, cf, gpu, linalg, math, memref, scf, tensor
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Operation, Value
-from terrace.ir.affine import Binary, Const, Dim, Expr, Symbol
+from terrace.ir.affine import Dim, Expr
 from terrace.ir.attributes import Elements, ResourceElements
 from terrace.ir.types import (
     DYNAMIC,
@@ -27,6 +27,7 @@ from terrace.ir.types import (
     RankedTensorType,
     ShapedType,
     Type,
+    width_of,
 )
 
 _LARGEST_SIZE = limits.ELEMENTS
@@ -41,7 +42,7 @@ def _is_number(type: Type) -> bool:
 
 
 def _limits(type: Type) -> Interval:
-    half = 2 ** (type.width - 1 if isinstance(type, IntegerType) else 63)
+    half = 2 ** (width_of(type) - 1)
     return Interval(-half, half - 1)
 
 
@@ -109,21 +110,18 @@ class Ranges(Inequalities):
         self, expr: Expr, dims: Sequence[Form], symbols: Sequence[Form] = ()
     ) -> Form | None:
         """The form of an affine expression, unless it multiplies or divides by an unknown."""
-        match expr:
-            case Const(value=number):
-                return Form.of(number)
-            case Dim(position=position):
-                return dims[position]
-            case Symbol(position=position):
-                return symbols[position]
-            case _:
-                assert isinstance(expr, Binary)
-        x, y = (self.evaluate(side, dims, symbols) for side in (expr.lhs, expr.rhs))
-        if x is None or y is None:
+        found: Form | int | None = expr.evaluate(dims, symbols, self._compute)
+        return None if found is None else Form.of(found)
+
+    def _compute(
+        self, operator: str, lhs: Form | int | None, rhs: Form | int | None
+    ) -> Form | None:
+        if lhs is None or rhs is None:
             return None
-        if expr.operator in ("+", "*"):
-            return x + y if expr.operator == "+" else _product(x, y)
-        return self._divide(expr.operator, x, y) if self._fits(x, INDEX) else None
+        x, y = Form.of(lhs), Form.of(rhs)
+        if operator in ("+", "*"):
+            return x + y if operator == "+" else _product(x, y)
+        return self._divide(operator, x, y) if self._fits(x, INDEX) else None
 
     def _divide(self, operator: str, x: Form, y: Form) -> Form | None:
         if y.terms or (by := y.constant) <= 0:

@@ -8,7 +8,6 @@ from terrace.analysis.nests import Access
 from terrace.dialects import arith, linalg
 from terrace.ir import AnyValue
 from terrace.ir.affine import AffineMap
-from terrace.ir.attributes import FloatAttr, IntegerAttr
 
 
 class Softmax(NamedTuple):
@@ -27,16 +26,11 @@ class Softmax(NamedTuple):
         return self.top.inputs[0]
 
 
-def number(value: AnyValue) -> float | None:
-    constant = arith.constant_value(value)
-    return constant.value if isinstance(constant, FloatAttr | IntegerAttr) else None
-
-
 def start_of(op: linalg.Generic) -> float | None:
     """The constant that a reduction starts from."""
     fill = op.outputs[0].owner
     if isinstance(fill, linalg.Generic) and nests.only_moves(fill):
-        return number(fill.body.entry.terminator.operands[0])
+        return arith.constant_number(fill.body.entry.terminator.operands[0])
     return None
 
 

@@ -390,6 +390,20 @@ def constant_value(value: AnyValue) -> Attribute | None:
     return value.owner.value if isinstance(value.owner, Constant) else None
 
 
+def constant_splat(value: AnyValue) -> IntegerAttr | FloatAttr | None:
+    """The constant that a scalar is, or that fills a vector or a tensor."""
+    attribute = constant_value(value)
+    if isinstance(attribute, Elements):
+        return attribute.splat
+    return attribute if isinstance(attribute, IntegerAttr | FloatAttr) else None
+
+
+def constant_number(value: AnyValue) -> float | None:
+    """The same as a Python number."""
+    splat = constant_splat(value)
+    return splat and splat.value
+
+
 def constant_int(index: Index) -> int | None:
     """The number that an integer scalar is, if it is a constant."""
     if not isinstance(index, Value):

@@ -12,6 +12,7 @@ from terrace.ir.types import (
     ShapedType,
     Type,
     element_type,
+    may_equal,
     with_element,
 )
 
@@ -81,13 +82,6 @@ def same_elements(op: Operation, first: Type, *others: Type) -> None:
         if element_type(other) is not element_type(first):
             fix = "convert the elements first, with an op of the arith dialect"
             raise op.error(f"needs {first} and {other} to have the same element type", fix=fix)
-
-
-def may_equal(first: Sequence[int], second: Sequence[int]) -> bool:
-    """Whether two lists of sizes can be the same at run time."""
-    return len(first) == len(second) and all(
-        x == y or DYNAMIC in (x, y) for x, y in zip(first, second, strict=True)
-    )
 
 
 def compatible_shapes(op: Operation, first: Type, second: Type) -> None:

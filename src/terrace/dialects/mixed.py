@@ -1,14 +1,20 @@
-"""Lists of indices of which some are constants and some are values, as slices have."""
+"""Slices and reshapes, as tensors and memrefs share them.
+
+Their lists of indices are *mixed*: some are constants and some are values.
+"""
 
 from collections.abc import Iterable, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from terrace.dialects import checks
-from terrace.ir import AnyValue, Op, Value, codecs
-from terrace.ir.types import DYNAMIC, ShapedType
+from terrace.ir import AnyValue, Effects, Op, Value, codecs
+from terrace.ir.fields import Operand, Operands, Prop, Result, prop
+from terrace.ir.types import DYNAMIC, IndexType, ShapedType, Type, refines
 
 Index = int | AnyValue
+SourceT = TypeVar("SourceT", bound=Type)
+ShapedT = TypeVar("ShapedT", bound=ShapedType)
 
 
 def static_part(indices: Iterable[Index]) -> tuple[int, ...]:
@@ -70,11 +76,6 @@ SliceFields = tuple[
 SLICE = (
     "{mixed(offsets, static_offsets)} {mixed(sizes, static_sizes)} {mixed(strides, static_strides)}"
 )
-COLLAPSE = "{src} {reassociation} {attrs} : {src.type} into {result.type}"
-EXPAND = (
-    "{src} {reassociation} output_shape {mixed(output_shape, static_output_shape)} {attrs}"
-    " : {src.type} into {result.type}"
-)
 
 
 class Sliced(Op):
@@ -84,6 +85,11 @@ class Sliced(Op):
     def slice(self) -> Slice:
         fields = self.schema.operands[-3:]
         return Slice(*(mix(self.properties[f"static_{f.name}"], f.values(self)) for f in fields))
+
+    @property
+    def static_slice(self) -> Slice:
+        """The slice with DYNAMIC for each value."""
+        return Slice(*(self.properties[f"static_{name}"] for name in Slice._fields))
 
     def check_lists(self, *lengths: int) -> None:
         for field, length in zip(self.schema.operands[-3:], lengths, strict=True):
@@ -97,7 +103,7 @@ class Sliced(Op):
         """`part` is the type of this slice of `whole`, and lies inside it as far as is known."""
         self.check_lists(whole.rank, whole.rank, whole.rank)
         checks.same_elements(self, whole, part)
-        static = Slice(*(self.properties[f"static_{name}"] for name in Slice._fields))
+        static = self.static_slice
         if static.kept_dims(part.shape) is None:
             sizes = checks.shape_text(static_part(static.sizes))
             fix = "write '?' just where a size is a value; only sizes of 1 may be left out"
@@ -111,12 +117,67 @@ class Sliced(Op):
                     raise self.error(message, fix="lower the offset, the size or the stride")
 
 
+class Slicing(Sliced, Generic[SourceT, ShapedT]):
+    """The elements of `source` at these offsets, sizes and strides."""
+
+    syntax = "{source}" + SLICE + " {attrs} : {source.type} to {result.type}"
+    source: Operand[SourceT]
+    offsets: Operands[IndexType]
+    sizes: Operands[IndexType]
+    strides: Operands[IndexType]
+    static_offsets: Prop[tuple[int, ...]] = prop(codecs.INT64S)
+    static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
+    static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
+    result: Result[ShapedT]
+
+
 Reassociation = tuple[tuple[int, ...], ...]
 """For each dimension of a collapsed shape, the dimensions of the expanded one that make it."""
 REASSOCIATION = codecs.array_of(codecs.array_of(codecs.INT64))
 
 
-def check_reshape(
+class Collapsing(Op, Generic[ShapedT]):
+    """The same elements, with each group of dimensions merged into one."""
+
+    syntax = "{src} {reassociation} {attrs} : {src.type} into {result.type}"
+    effects = Effects.PURE
+    src: Operand[ShapedT]
+    reassociation: Prop[Reassociation] = prop(REASSOCIATION)
+    result: Result[ShapedT]
+
+    def verify(self) -> None:
+        _check_groups(self, self.reassociation, self.src.type, self.result.type)
+
+
+class Expanding(Op, Generic[ShapedT]):
+    """The same elements, with each dimension split into a group of them."""
+
+    syntax = (
+        "{src} {reassociation} output_shape {mixed(output_shape, static_output_shape)} {attrs}"
+        " : {src.type} into {result.type}"
+    )
+    effects = Effects.PURE
+    src: Operand[ShapedT]
+    output_shape: Operands[IndexType]
+    static_output_shape: Prop[tuple[int, ...]] = prop(codecs.INT64S)
+    reassociation: Prop[Reassociation] = prop(REASSOCIATION)
+    result: Result[ShapedT]
+
+    @property
+    def sizes(self) -> tuple[Index, ...]:
+        return mix(self.static_output_shape, self.output_shape)
+
+    def verify(self) -> None:
+        static, result = self.static_output_shape, self.result.type
+        checks.mixed(self, "output sizes", static, self.output_shape)
+        checks.count(self, "output sizes", len(static), result.rank)
+        if not refines(static, result.shape):
+            shape = checks.shape_text(static)
+            raise self.error(f"has the output_shape {shape}, but gives {result}")
+        _check_groups(self, self.reassociation, result, self.src.type)
+
+
+def _check_groups(
     op: Op, groups: Reassociation, expanded: ShapedType, collapsed: ShapedType
 ) -> None:
     checks.same_elements(op, expanded, collapsed)
@@ -132,12 +193,3 @@ def check_reshape(
         raise op.error(
             f"groups {expanded} as {checks.shape_text(wanted)}, not as {collapsed}", fix=fix
         )
-
-
-def check_output_shape(
-    op: Op, static: Sequence[int], values: Sequence[AnyValue], result: ShapedType
-) -> None:
-    checks.mixed(op, "output sizes", static, values)
-    checks.count(op, "output sizes", len(static), result.rank)
-    if any(size not in (DYNAMIC, given) for size, given in zip(result.shape, static, strict=True)):
-        raise op.error(f"has the output_shape {checks.shape_text(static)}, but gives {result}")

@@ -5,16 +5,13 @@ from typing import Self
 
 from terrace.dialects import checks
 from terrace.dialects.mixed import (
-    COLLAPSE,
-    EXPAND,
-    REASSOCIATION,
     SLICE,
+    Collapsing,
+    Expanding,
     Index,
-    Reassociation,
     Slice,
     Sliced,
-    check_output_shape,
-    check_reshape,
+    Slicing,
     dynamic_part,
     mix,
     static_part,
@@ -119,17 +116,8 @@ class Insert(Op):
 
 
 @dialect.op("extract_slice", effects=Effects.PARTIAL)
-class ExtractSlice(Sliced):
-    syntax = "{source}" + SLICE + " {attrs} : {source.type} to {result.type}"
+class ExtractSlice(Slicing[RankedTensorType, RankedTensorType]):
     result_names = ("extracted_slice",)
-    source: Operand[RankedTensorType]
-    offsets: Operands[IndexType]
-    sizes: Operands[IndexType]
-    strides: Operands[IndexType]
-    static_offsets: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    result: Result[RankedTensorType]
 
     @classmethod
     def of(cls, source: AnyValue, part: Slice, shape: Iterable[int] | None = None) -> Self:
@@ -142,10 +130,10 @@ class ExtractSlice(Sliced):
         self.check_slice(self.source.type, self.result.type)
 
 
-@dialect.op("insert_slice", effects=Effects.PARTIAL)
-class InsertSlice(Sliced):
+class Inserting(Sliced):
+    """`dest` with `source` at these offsets, sizes and strides."""
+
     syntax = "{source} into {dest}" + SLICE + " {attrs} : {source.type} into {dest.type}"
-    result_names = ("inserted_slice",)
     source: Operand[RankedTensorType]
     dest: Operand[RankedTensorType]
     offsets: Operands[IndexType]
@@ -154,61 +142,32 @@ class InsertSlice(Sliced):
     static_offsets: Prop[tuple[int, ...]] = prop(codecs.INT64S)
     static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
     static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    result: Result[RankedTensorType] = same_type_as("dest")
 
     def verify(self) -> None:
         self.check_slice(self.dest.type, self.source.type)
+
+
+@dialect.op("insert_slice", effects=Effects.PARTIAL)
+class InsertSlice(Inserting):
+    result_names = ("inserted_slice",)
+    result: Result[RankedTensorType] = same_type_as("dest")
 
 
 @dialect.op("parallel_insert_slice", effects=Effects.WRITE)
-class ParallelInsertSlice(Sliced):
+class ParallelInsertSlice(Inserting):
     """One thread's part of a shared result of an `scf.forall`."""
 
-    syntax = InsertSlice.syntax
     parents = ("scf.forall.in_parallel",)
 
-    source: Operand[RankedTensorType]
-    dest: Operand[RankedTensorType]
-    offsets: Operands[IndexType]
-    sizes: Operands[IndexType]
-    strides: Operands[IndexType]
-    static_offsets: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
 
-    def verify(self) -> None:
-        self.check_slice(self.dest.type, self.source.type)
-
-
-@dialect.op("collapse_shape", effects=Effects.PURE)
-class CollapseShape(Op):
-    syntax = COLLAPSE
+@dialect.op("collapse_shape")
+class CollapseShape(Collapsing[RankedTensorType]):
     result_names = ("collapsed",)
-    src: Operand[RankedTensorType]
-    reassociation: Prop[Reassociation] = prop(REASSOCIATION)
-    result: Result[RankedTensorType]
-
-    def verify(self) -> None:
-        check_reshape(self, self.reassociation, self.src.type, self.result.type)
 
 
-@dialect.op("expand_shape", effects=Effects.PURE)
-class ExpandShape(Op):
-    syntax = EXPAND
+@dialect.op("expand_shape")
+class ExpandShape(Expanding[RankedTensorType]):
     result_names = ("expanded",)
-    src: Operand[RankedTensorType]
-    output_shape: Operands[IndexType]
-    static_output_shape: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    reassociation: Prop[Reassociation] = prop(REASSOCIATION)
-    result: Result[RankedTensorType]
-
-    @property
-    def sizes(self) -> tuple[Index, ...]:
-        return mix(self.static_output_shape, self.output_shape)
-
-    def verify(self) -> None:
-        check_output_shape(self, self.static_output_shape, self.output_shape, self.result.type)
-        check_reshape(self, self.reassociation, self.result.type, self.src.type)
 
 
 @dialect.op("reshape", effects=Effects.PURE)

@@ -6,7 +6,7 @@ import numpy as np
 
 from terrace.errors import InputError
 from terrace.interpreter.memory import Buffer
-from terrace.interpreter.values import Array, cell, fits, listed
+from terrace.interpreter.values import Array, cell, listed
 from terrace.ir.types import (
     BF16,
     BufferType,
@@ -15,6 +15,7 @@ from terrace.ir.types import (
     Type,
     VectorType,
     element_type,
+    refines,
 )
 
 
@@ -26,7 +27,7 @@ def checked_array(given: Any, type: Type, what: str) -> Array:
     if element_type(element) is BF16 and array.dtype == np.uint16:
         array = array.view(dtype)
     outer = () if element is type else type.shape if isinstance(type, ShapedType) else None
-    if array.dtype != dtype or (outer is not None and not fits(array.shape, outer + inner)):
+    if array.dtype != dtype or (outer is not None and not refines(array.shape, outer + inner)):
         raise InputError(f"{what} is {array.dtype}{listed(array.shape)}, but {type} is wanted")
     return array
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from terrace.interpreter.values import Function, Trap
-from terrace.ir.types import IntegerType, Type, dtype_of
+from terrace.ir.types import Type, dtype_of, width_of
 
 
 class Integers:
@@ -18,7 +18,7 @@ class Integers:
 
     def __init__(self, type: Type) -> None:
         self.dtype = dtype_of(type)
-        self.width = type.width if isinstance(type, IntegerType) else 64
+        self.width = width_of(type)
         self._spare = 8 * self.dtype.itemsize - self.width
         self._signed = np.dtype(f"i{self.dtype.itemsize}")
         self._unsigned = np.dtype(f"u{self.dtype.itemsize}")

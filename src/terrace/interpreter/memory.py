@@ -10,9 +10,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from terrace.errors import Note
-from terrace.interpreter.values import Array, Partial, Shape, Trap, cell, fits, listed
+from terrace.interpreter.values import Array, Partial, Shape, Trap, cell, listed
 from terrace.ir import Operation
-from terrace.ir.types import DYNAMIC, MemRefType, row_major_strides
+from terrace.ir.types import DYNAMIC, MemRefType, refines, row_major_strides
 
 Kind = Literal["heap", "stack", "global", "argument", "tensor"]
 _IN_FLIGHT = 1
@@ -172,7 +172,7 @@ class Buffer:
         )
 
     def require_type(self, type: MemRefType) -> "Buffer":
-        if not fits(self.shape, type.shape):
+        if not refines(self.shape, type.shape):
             raise Trap(f"has sizes that disagree: a buffer of {listed(self.shape)} is no {type}")
         if not self.has_layout(type):
             raise Trap(

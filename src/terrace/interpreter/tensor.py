@@ -20,7 +20,6 @@ from terrace.interpreter.values import (
     concatenate,
     data_of,
     fill_in,
-    fits,
     listed,
     require_equal,
     reshape,
@@ -31,12 +30,12 @@ from terrace.interpreter.values import (
     updated,
 )
 from terrace.ir import Operation
-from terrace.ir.types import RankedTensorType, Type, element_type
+from terrace.ir.types import RankedTensorType, Type, element_type, refines
 
 
 def _typed(value: Any, type: Type) -> Any:
     """A tensor, known to have the static sizes of a type."""
-    if isinstance(type, RankedTensorType) and not fits(value.shape, type.shape + _inner(type)):
+    if isinstance(type, RankedTensorType) and not refines(value.shape, type.shape + _inner(type)):
         raise Trap(f"has sizes that disagree: a tensor of {listed(value.shape)} is no {type}")
     return value
 

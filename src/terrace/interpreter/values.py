@@ -236,12 +236,6 @@ def fill_in(static: Iterable[int], dynamic: Iterable[Any]) -> list[int]:
     return [int(next(numbers)) if item == DYNAMIC else item for item in static]
 
 
-def fits(shape: Shape, declared: Shape) -> bool:
-    return len(shape) == len(declared) and all(
-        wanted in (size, DYNAMIC) for size, wanted in zip(shape, declared, strict=True)
-    )
-
-
 def require_equal(what: str, first: Shape, second: Shape) -> None:
     if first != second:
         raise Trap(f"has sizes that disagree: {what} are {listed(first)} and {listed(second)}")

@@ -27,7 +27,13 @@ from terrace.interpreter.values import (
     undefined_of,
     updated,
 )
-from terrace.ir.types import FloatType, IntegerType, Type, VectorType, dtype_of, element_type
+from terrace.ir.types import (
+    FloatType,
+    VectorType,
+    dtype_of,
+    element_type,
+    width_of,
+)
 from terrace.printing import PUNCTUATION, vector_text
 
 _POISON = -1
@@ -174,14 +180,10 @@ def _bits(x: Any, width: int) -> Any:
     return np.unpackbits(bytes, -1, width, "little").reshape(*x.shape[:-1], -1)
 
 
-def _width(type: Type) -> int:
-    return type.width if isinstance(type, IntegerType | FloatType) else 64
-
-
 @rule(vector.BitCast)
 def bitcast(op: vector.BitCast) -> Run:
     shape, element = op.result.type.shape, op.result.type.element
-    old, new, dtype = _width(op.source.type.element), _width(element), dtype_of(element)
+    old, new, dtype = width_of(op.source.type.element), width_of(element), dtype_of(element)
 
     def run(_: Frame, source: Any) -> Any:
         bits = _bits(data_of(source), old).reshape(*shape, new)

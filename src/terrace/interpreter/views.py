@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from terrace.dialects import memref
-from terrace.dialects.mixed import static_part
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.slices import Slicer, collapsed
@@ -19,7 +18,7 @@ from terrace.interpreter.values import (
     require_equal,
 )
 from terrace.ir import Operation
-from terrace.ir.types import DYNAMIC, MemRefType, Type, row_major_strides
+from terrace.ir.types import MemRefType, Type, row_major_strides
 
 _PAGE = 4096
 
@@ -36,24 +35,9 @@ def cast(op: Operation) -> Run:
     return run
 
 
-def _kept_dims(op: memref.SubView) -> list[int] | None:
-    """Which of several unit dimensions stay shows in the strides, and matters only to them."""
-    sizes, result = static_part(op.slice.sizes), op.result.type
-    pairs = zip(op.source.type.strided.strides, static_part(op.slice.strides), strict=True)
-    strides = [DYNAMIC if DYNAMIC in pair else pair[0] * pair[1] for pair in pairs]
-    wanted = list(zip(result.shape, result.strided.strides, strict=True))
-    kept: list[int] = []
-    for dim, found in enumerate(zip(sizes, strides, strict=True)):
-        if len(kept) < len(wanted) and found == wanted[len(kept)]:
-            kept.append(dim)
-        elif found[0] != 1:
-            return None
-    return kept if len(kept) == len(wanted) else None
-
-
 @rule(memref.SubView)
 def subview(op: memref.SubView) -> Run:
-    slicer = Slicer(op, op.result.type.shape, _kept_dims(op))
+    slicer = Slicer(op, op.result.type.shape, op.kept_dims)
 
     def run(_: Frame, source: Buffer, *numbers: Any) -> Buffer:
         box = slicer.box(source.shape, numbers)

@@ -4,13 +4,28 @@ The constructors keep an expression as it was written. The operators (`+`, `-`, 
 and `substitute` give a normal form: a sum of multiples of distinct atoms, then a constant.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property, lru_cache
 from typing import Any, Literal, NamedTuple
 
 from terrace.ir.interned import Interned
 
 Operator = Literal["+", "*", "mod", "floordiv", "ceildiv"]
+Compute = Callable[[Operator, Any, Any], Any]
+
+
+def _compute(operator: Operator, x: Any, y: Any) -> Any:
+    match operator:
+        case "+":
+            return x + y
+        case "*":
+            return x * y
+        case "mod":
+            return x % y
+        case "floordiv":
+            return x // y
+        case "ceildiv":
+            return (x + y - 1) // y
 
 
 class Linear(NamedTuple):
@@ -56,8 +71,13 @@ class Expr(Interned):
             else:
                 yield expr
 
-    def evaluate(self, dims: Sequence[Any], symbols: Sequence[Any] = ()) -> Any:
-        """Compute this from integers, arrays of integers, or other expressions."""
+    def evaluate(
+        self, dims: Sequence[Any], symbols: Sequence[Any] = (), compute: Compute = _compute
+    ) -> Any:
+        """Compute this from integers, arrays of integers, or other expressions.
+
+        For other operands, `compute` applies one operator. It gets constants as Python integers.
+        """
         match self:
             case Dim(position=position):
                 return dims[position]
@@ -67,29 +87,19 @@ class Expr(Interned):
                 return value
             case _:
                 assert isinstance(self, Binary)
-                x, y = self.lhs.evaluate(dims, symbols), self.rhs.evaluate(dims, symbols)
-        match self.operator:
-            case "+":
-                return x + y
-            case "*":
-                return x * y
-            case "mod":
-                return x % y
-            case "floordiv":
-                return x // y
-            case "ceildiv":
-                return (x + y - 1) // y
+                x = self.lhs.evaluate(dims, symbols, compute)
+                return compute(self.operator, x, self.rhs.evaluate(dims, symbols, compute))
 
     def substitute(
         self, dims: Sequence["Expr | int"], symbols: Sequence["Expr | int"] = ()
     ) -> "Expr":
-        return as_expr(self.evaluate(dims, symbols))
+        return _substituted(self, tuple(dims), tuple(symbols))
 
     def __add__(self, other: "Expr | int") -> "Expr":
-        return _sum(*Binary("+", self, as_expr(other)).linear)
+        return _normalized("+", self, other)
 
     def __mul__(self, other: "Expr | int") -> "Expr":
-        return _sum(*Binary("*", self, as_expr(other)).linear)
+        return _normalized("*", self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -133,6 +143,16 @@ class Binary(Expr):
 
 def as_expr(value: Expr | int) -> Expr:
     return value if isinstance(value, Expr) else Const(value)
+
+
+@lru_cache(4096)
+def _substituted(expr: Expr, dims: tuple[Expr | int, ...], symbols: tuple[Expr | int, ...]) -> Expr:
+    return as_expr(expr.evaluate(dims, symbols))
+
+
+@lru_cache(4096)
+def _normalized(operator: Operator, x: Expr, y: Expr | int) -> Expr:
+    return _sum(*Binary(operator, x, as_expr(y)).linear)
 
 
 def _sum(terms: Mapping[Expr, int], constant: int) -> Expr:
@@ -216,9 +236,10 @@ class AffineMap(Interned):
             found[place] = factor if isinstance(atom, Dim) and found[place] == 0 else None
         return found
 
-    def evaluate(self, operands: Sequence[Any]) -> list[Any]:
+    def evaluate(self, operands: Sequence[Any], compute: Compute = _compute) -> list[Any]:
         """Apply this to its dimensions, then its symbols."""
-        return [e.evaluate(operands[: self.dims], operands[self.dims :]) for e in self.results]
+        dims, symbols = operands[: self.dims], operands[self.dims :]
+        return [result.evaluate(dims, symbols, compute) for result in self.results]
 
     def substitute(self, dims: Sequence[Expr | int], new_dims: int) -> "AffineMap":
         """Replace each dimension of a map without symbols by an expression over new ones."""

@@ -14,7 +14,7 @@ the order that the generic form lists them. A trailing underscore is not part of
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import (
     TYPE_CHECKING,
@@ -67,8 +67,12 @@ class Field:
 
 class OperandField(Field):
     def values(self, op: Operation) -> tuple[Value[Any], ...]:
-        start = sum((segments := op.segments)[: self.position])
-        return tuple(map(_VALUE, op.slots[start : start + segments[self.position]]))
+        if not (count := op.segments[position := self.position]):
+            return ()
+        start = position and sum(op.segments[:position])
+        if count == 1:
+            return (op.slots[start].value,)
+        return tuple(map(_VALUE, op.slots[start : start + count]))
 
     def assign(self, op: Operation, values: Sequence[AnyValue]) -> None:
         start, operands, segments = sum(op.segments[: self.position]), op.operands, [*op.segments]
@@ -83,7 +87,9 @@ class Operand(OperandField, Generic[T]):
     @overload
     def __get__(self, op: Operation, owner: Any) -> Value[T]: ...
     def __get__(self, op: Operation | None, owner: Any) -> Any:
-        return self if op is None else op.slots[sum(op.segments[: self.position])].value
+        if op is None:
+            return self
+        return op.slots[self.position and sum(op.segments[: self.position])].value
 
     def __set__(self, op: Operation, value: AnyValue) -> None:
         op.use(self).set(value)
@@ -136,7 +142,9 @@ class Result(ResultField, Generic[T]):
     @overload
     def __get__(self, op: Operation, owner: Any) -> Value[T]: ...
     def __get__(self, op: Operation | None, owner: Any) -> Any:
-        return self if op is None else self.values(op)[0]
+        if op is None:
+            return self
+        return op.values[0] if self.position == 0 else self.values(op)[0]
 
     def __set__(self, op: Operation, type: Type) -> None:
         self.values(op)[0].retype(type)
@@ -339,6 +347,7 @@ class _Declared(Operation):
     schema = Schema({})
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         declared: dict[str, Field] = {}
         for name, annotation in inspect.get_annotations(cls).items():
             kind = get_origin(annotation) or annotation
@@ -348,8 +357,15 @@ class _Declared(Operation):
                 declared[name] = kind(
                     name.rstrip("_"), 0, constraint, spec.default, spec.rule, spec.codec
                 )
-        if declared:
-            inherited = {name: type(f)(**vars(f)) for name, f in cls.schema.fields.items()}
+        chosen: dict[Any, Any] = {}  # A class of types for each parameter of a generic base.
+        for base in cls.__dict__.get("__orig_bases__", ()):
+            parameters = getattr(get_origin(base), "__parameters__", ())
+            chosen.update(zip(parameters, get_args(base), strict=False))
+        if declared or chosen:
+            inherited = {
+                name: replace(field, constraint=chosen.get(field.constraint, field.constraint))
+                for name, field in cls.schema.fields.items()
+            }
             cls.schema = Schema(inherited | declared)
             for name, field in cls.schema.fields.items():
                 setattr(cls, name, field)
@@ -376,8 +392,9 @@ class _Declared(Operation):
                 if value != field.default:
                     properties[field.name] = value
             elif isinstance(field, OperandField):
+                before = len(operands)
                 operands += _listed(field, value)
-                segments.append(len(operands) - sum(segments))
+                segments.append(len(operands) - before)
             elif isinstance(field, ResultField):
                 types += _listed(field, value)
             elif isinstance(field, RegionField):

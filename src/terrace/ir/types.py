@@ -1,8 +1,9 @@
 """MLIR's built-in types. They are interned: compare them with `is` or `==`."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -82,10 +83,15 @@ class ShapedType(Type):
         return math.prod(self.shape) if self.is_static else DYNAMIC
 
     def with_shape(self, shape: Iterable[int]) -> Self:
-        return replace(self, shape=tuple(shape))
+        return _reshaped(self, tuple(shape))
 
     def with_element(self, element: Type) -> Self:
         return replace(self, element=element)
+
+
+@lru_cache(1024)
+def _reshaped(type: Any, shape: tuple[int, ...]) -> Any:
+    return replace(type, shape=shape)
 
 
 class RankedTensorType(ShapedType):
@@ -148,6 +154,20 @@ def dynamic_product(x: int, y: int) -> int:
     return DYNAMIC if DYNAMIC in (x, y) else x * y
 
 
+def may_equal(first: Sequence[int], second: Sequence[int]) -> bool:
+    """Whether two lists of sizes or strides can be the same at run time."""
+    return len(first) == len(second) and all(
+        x == y or DYNAMIC in (x, y) for x, y in zip(first, second, strict=True)
+    )
+
+
+def refines(precise: Sequence[int], vague: Sequence[int]) -> bool:
+    """Whether one list of sizes or strides has every number that another has."""
+    return len(precise) == len(vague) and all(
+        y in (x, DYNAMIC) for x, y in zip(precise, vague, strict=True)
+    )
+
+
 def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     strides, stride = list[int](), 1
     for size in reversed(shape):
@@ -159,6 +179,11 @@ def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 def element_type(of: Type) -> Type:
     """The type of a container's elements; any other type is its own."""
     return of.element if isinstance(of, ShapedType | TensorType | BufferType) else of
+
+
+def width_of(scalar: Type) -> int:
+    """The bits of an integer, a float or an index."""
+    return scalar.width if isinstance(scalar, IntegerType | FloatType) else 64
 
 
 def with_element(like: Type, element: Type) -> Type:

@@ -22,8 +22,7 @@ from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Region, Tra
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import INDEX
-from terrace.transforms import nests
-from terrace.transforms.indices import add, multiply
+from terrace.transforms.indices import Bounds, add, loop_nest, multiply, trip_count, unravel
 from terrace.transforms.scratch import promote_allocations
 from terrace.transforms.split_copies import split_copy
 
@@ -64,7 +63,7 @@ def _start(symbols: SymbolTable, provenance: Provenance, task: Operation) -> Non
         promote_allocations(_launch(loop), symbols)
 
 
-def parallel_bounds(op: Operation) -> Sequence[nests.Bounds] | None:
+def parallel_bounds(op: Operation) -> Sequence[Bounds] | None:
     """The bounds of a loop whose trips are independent and give no values."""
     if isinstance(op, scf.Forall) and not op.values:
         return op.bounds
@@ -150,7 +149,7 @@ def _is_public(function: func.FunctionLike) -> bool:
 def _serialize_all(roots: Sequence[Operation]) -> None:
     for op in (op for root in roots for op in root.walk()[1:]):
         if (bounds := parallel_bounds(op)) is not None:
-            move_body(op, *nests.loop_nest(Builder.before(op), bounds))
+            move_body(op, *loop_nest(Builder.before(op), bounds))
 
 
 def move_body(loop: Operation, b: Builder, indices: Sequence[AnyValue]) -> None:
@@ -167,7 +166,7 @@ def _launch(loop: Operation) -> gpu.Launch:
     """The last dimension goes to x, the one before it to y, and all others to z."""
     bounds = parallel_bounds(loop) or ()
     b = Builder.before(loop)
-    counts = [nests.trip_count(b, each) for each in bounds]
+    counts = [trip_count(b, each) for each in bounds]
     *outer, y, x = [1, 1, *counts] if len(counts) < 2 else counts
     one = arith.constant(b, 1)
     grid = [arith.as_value(b, size) for size in (x, y, multiply(b, *outer))]
@@ -176,7 +175,7 @@ def _launch(loop: Operation) -> gpu.Launch:
 
     b = Builder.before(b.inside(block).add(gpu.Terminator()))
     block_x, block_y, block_z = block.arguments[:3]
-    trips: list[Index] = [*nests.unravel(b, block_z, outer), block_y, block_x]
+    trips: list[Index] = [*unravel(b, block_z, outer), block_y, block_x]
     indices = [
         arith.as_value(b, add(b, multiply(b, trip, step), lower))
         for trip, (lower, _, step) in zip(trips[len(trips) - len(bounds) :], bounds, strict=True)

@@ -21,8 +21,7 @@ from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.affine import AffineMap, Const, Dim, Expr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import DYNAMIC, MemRefType, TensorType
-from terrace.transforms.indices import size_of
-from terrace.transforms.nests import loop_nest
+from terrace.transforms.indices import loop_nest, size_of
 
 
 @define_pass("convert-linalg-to-loops")

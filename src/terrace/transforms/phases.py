@@ -16,7 +16,6 @@ import numpy as np
 
 from terrace.analysis import nests
 from terrace.analysis.nests import Access
-from terrace.analysis.softmax import number
 from terrace.dialects import arith, linalg, tensor
 from terrace.dialects.builtin import Module
 from terrace.dialects.mixed import Index, Slice
@@ -75,7 +74,7 @@ def _spread(value: AnyValue, b: Builder) -> tensor.InsertSlice | None:
         return None
     background = uniform_value(op.dest, b)
     whole = op.source.type.shape == op.static_sizes and op.dest.type.is_static
-    return op if background and number(background) == 0 and whole else None
+    return op if background and arith.constant_number(background) == 0 and whole else None
 
 
 def _windows(op: linalg.Generic, image: Access, spread: tensor.InsertSlice) -> list[_Window] | None:

@@ -4,9 +4,8 @@ from terrace.analysis.provenance import Provenance, element_bytes
 from terrace.dialects import arith, memref, scf
 from terrace.dialects.mixed import Index, Slice, dynamic_part, static_part
 from terrace.ir import AnyValue, Block, Builder, Region
-from terrace.ir.types import DYNAMIC, INDEX, MemRefType, StridedLayout, dynamic_product
-from terrace.transforms import nests
-from terrace.transforms.indices import multiply, sizes_of
+from terrace.ir.types import INDEX, MemRefType, StridedLayout
+from terrace.transforms.indices import ceil_divide, maximum, minimum, multiply, sizes_of, subtract
 
 PIECE_BYTES = 256 * 1024
 """Enough that handing a piece to a worker costs little beside copying it."""
@@ -31,8 +30,8 @@ def split_copy(copy: memref.Copy, provenance: Provenance) -> scf.Forall | None:
     sizes = sizes_of(b, model)
     rank = len(sizes)
     # A step is 1 in the outer dimensions, whose slices fill a piece, and covers the inner ones.
-    slices = [nests.maximum(b, multiply(b, *sizes[axis + 1 :]), 1) for axis in range(rank)]
-    steps = [nests.ceil_divide(b, PIECE_BYTES // width, elements) for elements in slices]
+    slices = [maximum(b, multiply(b, *sizes[axis + 1 :]), 1) for axis in range(rank)]
+    steps = [ceil_divide(b, PIECE_BYTES // width, elements) for elements in slices]
 
     block = Block([INDEX] * rank)
     dynamic, zeros = (dynamic_part(sizes), dynamic_part(steps)), (0,) * rank
@@ -41,7 +40,8 @@ def split_copy(copy: memref.Copy, provenance: Provenance) -> scf.Forall | None:
     b = b.inside(block)
     spans = [_span(b, *axis) for axis in zip(block.arguments, sizes, steps, strict=True)]
     piece = Slice.dense([offset for offset, _ in spans], [size for _, size in spans])
-    b.add(memref.Copy(_view(b, buffers[0], piece), _view(b, buffers[1], piece)))
+    source, target = (b.add(memref.SubView.of(each, piece, range(rank))) for each in buffers)
+    b.add(memref.Copy(source.result, target.result))
     b.add(scf.InParallel(Region(Block())))
     copy.erase()
     return loop
@@ -60,15 +60,4 @@ def _span(b: Builder, start: AnyValue, size: Index, step: Index) -> tuple[Index,
         return 0, known_size
     if known_step == 1 or (known_step and known_size and known_size % known_step == 0):
         return start, known_step
-    return start, nests.minimum(b, nests.subtract(b, size, start), step)
-
-
-def _view(b: Builder, buffer: AnyValue, piece: Slice) -> AnyValue:
-    type = buffer.typed(MemRefType).type
-    strides, offset = type.strided.strides, type.strided.offset
-    for start, stride in zip(static_part(piece.offsets), strides, strict=True):
-        shift = dynamic_product(start, stride) if start else 0
-        offset = DYNAMIC if DYNAMIC in (offset, shift) else offset + shift
-    layout = StridedLayout(strides, offset)
-    result = MemRefType(static_part(piece.sizes), type.element, layout, type.space)
-    return b.add(memref.SubView(buffer, *piece.fields(), result)).result
+    return start, minimum(b, subtract(b, size, start), step)

@@ -16,12 +16,12 @@ from terrace.backends.cpu.binary import binary_of
 from terrace.backends.cpu.emit import host_text
 from terrace.backends.cpu.emit.emitter import Kernel
 from terrace.backends.cpu.emit.gpu import scratch, task_symbol
-from terrace.backends.cpu.emit.unit import Unit, uniform_float
+from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.image import Fault, Image
 from terrace.dialects import arith, cf, func, gpu, memref
 from terrace.errors import Location, UnsupportedError, excerpts
 from terrace.ir import Operation
-from terrace.ir.attributes import Elements, scalar_array
+from terrace.ir.attributes import Elements, FloatAttr, scalar_array
 from terrace.ir.pipeline import Context
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import VectorType, dtype_of
@@ -73,7 +73,9 @@ class Layout:
                 if isinstance(op, memref.Global):
                     addresses.append(len(table))
                     table.append(arrays.number(op))
-                elif isinstance(op, arith.Constant) and (number := uniform_float(op)):
+                elif isinstance(op, arith.Constant):
+                    number = arith.constant_splat(op.result)
+                    assert isinstance(number, FloatAttr)
                     table.append(number.bits)
                 else:
                     table.append(len(handlers))

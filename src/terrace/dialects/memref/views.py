@@ -1,22 +1,18 @@
 """Other views of a buffer's elements. None of these ops copies."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from typing import Self
 
 from terrace.dialects import checks, layouts
 from terrace.dialects.memref.buffers import dialect
 from terrace.dialects.mixed import (
-    COLLAPSE,
-    EXPAND,
-    REASSOCIATION,
-    SLICE,
-    Index,
-    Reassociation,
-    Sliced,
-    check_output_shape,
-    check_reshape,
-    mix,
+    Collapsing,
+    Expanding,
+    Slice,
+    Slicing,
 )
-from terrace.ir import Effects, Op, codecs
+from terrace.ir import AnyValue, Effects, Op, codecs
 from terrace.ir.affine import AffineMap
 from terrace.ir.fields import (
     Operand,
@@ -33,12 +29,12 @@ from terrace.ir.syntax.formats import Element, directive
 from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import (
-    DYNAMIC,
     I8,
     INDEX,
     BufferType,
     IndexType,
     MemRefType,
+    refines,
 )
 
 
@@ -60,17 +56,18 @@ class Cast(Op):
 
 
 @dialect.op("subview", effects=Effects.PURE)
-class SubView(Sliced):
-    syntax = "{source}" + SLICE + " {attrs} : {source.type} to {result.type}"
+class SubView(Slicing[MemRefType, MemRefType]):
     result_names = ("subview",)
-    source: Operand[MemRefType]
-    offsets: Operands[IndexType]
-    sizes: Operands[IndexType]
-    strides: Operands[IndexType]
-    static_offsets: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    result: Result[MemRefType]
+
+    @classmethod
+    def of(cls, source: AnyValue, part: Slice, kept: Iterable[int]) -> Self:
+        """`kept` are the dimensions that the result has. It may leave out unit ones."""
+        whole = source.typed(MemRefType).type
+        return cls(source, *part.fields(), layouts.subview(whole, part, kept))
+
+    @property
+    def kept_dims(self) -> list[int] | None:
+        return layouts.kept_dims(self.source.type, self.static_slice, self.result.type)
 
     def verify(self) -> None:
         layouts.check_same_buffer(self, self.source.type, self.result.type)
@@ -79,20 +76,14 @@ class SubView(Sliced):
 
 
 @dialect.op("reinterpret_cast", effects=Effects.PURE)
-class ReinterpretCast(Sliced):
+class ReinterpretCast(Slicing[BufferType, MemRefType]):
+    """The allocation of `source`, seen with another offset, sizes and strides."""
+
     syntax = (
         "{source} to offset: {mixed(offsets, static_offsets)}, sizes: {mixed(sizes, static_sizes)},"
         " strides: {mixed(strides, static_strides)} {attrs} : {source.type} to {result.type}"
     )
     result_names = ("reinterpret_cast",)
-    source: Operand[BufferType]
-    offsets: Operands[IndexType]
-    sizes: Operands[IndexType]
-    strides: Operands[IndexType]
-    static_offsets: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_sizes: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    static_strides: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    result: Result[MemRefType]
 
     def verify(self) -> None:
         type = self.result.type
@@ -104,7 +95,7 @@ class ReinterpretCast(Sliced):
             ("sizes", type.shape, self.static_sizes),
             ("strides", layout.strides, self.static_strides),
         ):
-            if any(x not in (DYNAMIC, y) for x, y in zip(declared, given, strict=True)):
+            if not refines(given, declared):
                 raise self.error(f"has the {what} {checks.shape_text(given)}, but gives {type}")
 
 
@@ -129,37 +120,22 @@ class View(Op):
         checks.dynamic_sizes(self, type, self.sizes)
 
 
-@dialect.op("collapse_shape", effects=Effects.PURE)
-class CollapseShape(Op):
-    syntax = COLLAPSE
+@dialect.op("collapse_shape")
+class CollapseShape(Collapsing[MemRefType]):
     result_names = ("collapse_shape",)
-    src: Operand[MemRefType]
-    reassociation: Prop[Reassociation] = prop(REASSOCIATION)
-    result: Result[MemRefType]
 
     def verify(self) -> None:
-        check_reshape(self, self.reassociation, self.src.type, self.result.type)
+        super().verify()
         layouts.check_same_buffer(self, self.src.type, self.result.type)
         layouts.check_collapse(self, self.src.type, self.reassociation, self.result.type)
 
 
-@dialect.op("expand_shape", effects=Effects.PURE)
-class ExpandShape(Op):
-    syntax = EXPAND
+@dialect.op("expand_shape")
+class ExpandShape(Expanding[MemRefType]):
     result_names = ("expand_shape",)
-    src: Operand[MemRefType]
-    output_shape: Operands[IndexType]
-    static_output_shape: Prop[tuple[int, ...]] = prop(codecs.INT64S)
-    reassociation: Prop[Reassociation] = prop(REASSOCIATION)
-    result: Result[MemRefType]
-
-    @property
-    def sizes(self) -> tuple[Index, ...]:
-        return mix(self.static_output_shape, self.output_shape)
 
     def verify(self) -> None:
-        check_output_shape(self, self.static_output_shape, self.output_shape, self.result.type)
-        check_reshape(self, self.reassociation, self.result.type, self.src.type)
+        super().verify()
         layouts.check_same_buffer(self, self.src.type, self.result.type)
         layouts.check_expand(self, self.src.type, self.reassociation, self.result.type)
 

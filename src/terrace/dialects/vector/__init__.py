@@ -45,6 +45,7 @@ from terrace.dialects.vector.shapes import (
     ToElements,
     Transpose,
     VScale,
+    uniform,
 )
 
 __all__ = [
@@ -94,4 +95,5 @@ __all__ = [
     "VScale",
     "Yield",
     "dialect",
+    "uniform",
 ]

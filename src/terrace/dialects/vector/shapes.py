@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from math import prod
 
-from terrace.dialects import checks
+from terrace.dialects import arith, checks
 from terrace.dialects.vector.common import INTEGERS, check_part, dialect, dims_of
-from terrace.ir import Effects, Op, codecs
+from terrace.ir import AnyValue, Effects, Op, codecs
 from terrace.ir.fields import (
     Operand,
     Operands,
@@ -320,3 +320,10 @@ class ScalableInsert(Op):
 
     def verify(self) -> None:
         _check_scalable(self, self.value.type, self.dest.type, self.pos)
+
+
+def uniform(value: AnyValue) -> float | None:
+    """The number in every element of `value`, if it is a constant or a broadcast of one."""
+    while isinstance(value.owner, Broadcast):
+        value = value.owner.source
+    return arith.constant_number(value)

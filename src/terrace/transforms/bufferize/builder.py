@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from terrace.dialects import arith, bufferization, linalg, memref
-from terrace.dialects.mixed import Index, Slice, mix
+from terrace.dialects.mixed import Index, Slice, dynamic_part, mix
 from terrace.errors import Remark, UnsupportedError
 from terrace.ir import AnyValue, Block, Builder, Operation, Region, Use, Value
 from terrace.ir.affine import AffineMap
@@ -16,6 +16,7 @@ from terrace.transforms.bufferize.layouts import Layouts
 from terrace.transforms.bufferize.memory import Memory
 from terrace.transforms.bufferize.model import Scalar, is_tensor
 from terrace.transforms.bufferize.plan import FunctionPlan
+from terrace.transforms.indices import typed_sizes
 
 _PRODUCE_IN_PLACE = "compute it into a tensor.empty that nothing else uses, or into that very slice"
 
@@ -78,8 +79,7 @@ class BufferBuilder(Builder):
 
     def allocate(self, type: BufferType, sizes: Sequence[Index]) -> AnyValue:
         assert isinstance(type, MemRefType)
-        pairs = zip(sizes, type.shape, strict=True)
-        dynamic = [arith.as_value(self, size) for size, fixed in pairs if fixed == DYNAMIC]
+        dynamic = dynamic_part(typed_sizes(self, sizes, type.shape))
         return self._memory.allocate(self, type, dynamic)
 
     def constant(self, value: Elements, type: MemRefType) -> AnyValue:

@@ -8,7 +8,7 @@ from terrace.dialects.mixed import Index, Slice
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Builder, Operation, Use, Value
 from terrace.ir.affine import Const, Dim
-from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr
+from terrace.ir.attributes import Elements
 from terrace.ir.types import ShapedType, VectorType, element_type
 from terrace.transforms.bufferize.builder import BufferBuilder
 from terrace.transforms.bufferize.model import (
@@ -29,8 +29,7 @@ from terrace.transforms.decompose.tensors import TENSOR_OPS
 @MODELS.register(arith.Constant)
 class ConstantModel(Model[arith.Constant]):
     def origin(self, op: arith.Constant, result: AnyValue) -> Origin:
-        splat = op.value.splat if isinstance(op.value, Elements) else None
-        return Origin(Kind.READ_ONLY, filled=splat)
+        return Origin(Kind.READ_ONLY, filled=arith.constant_splat(result))
 
     def rewrite(self, op: arith.Constant, b: BufferBuilder) -> None:
         value: Elements = op.properties["value"]
@@ -107,10 +106,8 @@ class StructuredModel(DestinationModel):
         if scalar.owner is body and scalar.index < len(op.inputs):
             scalar = op.inputs[scalar.index]
         if op.defines(scalar):
-            constant = arith.constant_value(scalar)
-            return Origin(
-                filled=constant if isinstance(constant, IntegerAttr | FloatAttr) else None
-            )
+            is_number = not isinstance(scalar.type, ShapedType)
+            return Origin(filled=arith.constant_splat(scalar) if is_number else None)
         return Origin(filled=scalar if scalar.type is element_type(result.type) else None)
 
 

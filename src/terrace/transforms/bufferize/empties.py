@@ -30,7 +30,7 @@ _MOST_HOISTED = 64
 _DEEPEST = 8
 """Slices nest no deeper, as a write must be compared with every tensor round it."""
 
-Sink = tensor.InsertSlice | tensor.ParallelInsertSlice | bufferization.MaterializeInDestination
+Sink = tensor.Inserting | bufferization.MaterializeInDestination
 
 
 def unshare_empties(module: Operation) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 
 from terrace.dialects import arith, linalg, memref, scf, tensor
+from terrace.dialects.layouts import expanded
 from terrace.dialects.mixed import Index, Slice, dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Block, Builder, Use
 from terrace.ir.types import DYNAMIC, INDEX, BufferType, MemRefType, RankedTensorType
@@ -27,8 +28,7 @@ def _ranked(buffer: BufferType) -> MemRefType:
 
 
 def _empty(b: Builder, type: RankedTensorType, sizes: Sequence[Index]) -> AnyValue:
-    pairs = zip(sizes, type.shape, strict=True)
-    dynamic = [arith.as_value(b, size) for size, fixed in pairs if fixed == DYNAMIC]
+    dynamic = dynamic_part(indices.typed_sizes(b, sizes, type.shape))
     return b.add(tensor.Empty(dynamic, type)).result
 
 
@@ -115,7 +115,7 @@ class ExtractSliceModel(Model[tensor.ExtractSlice]):
         b.bind(op.result, buffer if whole else b.subview(buffer, op.slice, op.result.type.shape))
 
 
-def _move(op: tensor.InsertSlice | tensor.ParallelInsertSlice, b: BufferBuilder) -> None:
+def _move(op: tensor.Inserting, b: BufferBuilder) -> None:
     source, dest = op.slots[:2]
     if dest not in b.plan.settled:
         b.move(source, b.subview(b.buffer(dest), op.slice, op.source.type.shape))
@@ -180,7 +180,7 @@ class ExpandShapeModel(Model[tensor.ExpandShape]):
 
     def result_type(self, op: tensor.ExpandShape, result: AnyValue, layouts: Layouts) -> BufferType:
         source = _ranked(layouts.of(op.slots[0]))
-        return views.expanded(source, op.reassociation, op.result.type.shape)
+        return expanded(source, op.reassociation, op.result.type.shape)
 
     def rewrite(self, op: tensor.ExpandShape, b: BufferBuilder) -> None:
         source, sizes = b.buffer(op.slots[0]), op.sizes
@@ -216,8 +216,7 @@ class ReshapeModel(Model[tensor.Reshape]):
         strides: list[Index] = [1] * type.rank
         for axis in reversed(range(type.rank - 1)):
             strides[axis] = indices.multiply(b, strides[axis + 1], sizes[axis + 1])
-        pairs = zip(strides, type.strided.strides, strict=True)
-        strides = [arith.as_value(b, s) if fixed == DYNAMIC else fixed for s, fixed in pairs]
+        strides = indices.typed_sizes(b, strides, type.strided.strides)
         part = Slice((0,), tuple(sizes), tuple(strides))
         b.bind(op.result, b.add(memref.ReinterpretCast(source, *part.fields(), type)).result)
 
@@ -263,8 +262,7 @@ class GenerateModel(Model[tensor.Generate]):
 
 def _insert(b: Builder, source: AnyValue, dest: AnyValue, offsets: Sequence[Index]) -> AnyValue:
     shape = source.typed(RankedTensorType).type.shape
-    pairs = zip(indices.sizes_of(b, source), shape, strict=True)
-    sizes = [arith.as_value(b, size) if fixed == DYNAMIC else fixed for size, fixed in pairs]
+    sizes = indices.typed_sizes(b, indices.sizes_of(b, source), shape)
     return b.add(tensor.InsertSlice(source, dest, *Slice.dense(offsets, sizes).fields())).result
 
 

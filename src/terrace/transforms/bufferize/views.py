@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from terrace.dialects.mixed import Reassociation, Slice, static_part
+from terrace.dialects import layouts
+from terrace.dialects.mixed import Reassociation, Slice
 from terrace.ir.attributes import Attribute
 from terrace.ir.types import (
     DYNAMIC,
@@ -15,6 +16,7 @@ from terrace.ir.types import (
     UnrankedMemRefType,
     dynamic_product,
     element_type,
+    refines,
     row_major_strides,
 )
 
@@ -36,24 +38,7 @@ def fully_dynamic(like: Type, space: Attribute | None = None) -> BufferType:
 
 def subview(source: MemRefType, part: Slice, shape: Sequence[int]) -> MemRefType:
     """`shape` may leave out unit dimensions."""
-    strides, offset = source.strided.strides, source.strided.offset
-    for start, stride in zip(static_part(part.offsets), strides, strict=True):
-        step = 0 if 0 in (start, stride) else dynamic_product(start, stride)
-        offset = DYNAMIC if DYNAMIC in (offset, step) else offset + step
-    steps = static_part(part.strides)
-    kept = tuple(dynamic_product(strides[d], steps[d]) for d in part.kept_dims(shape) or ())
-    return replace(source, shape=tuple(shape), layout=StridedLayout(kept, offset))
-
-
-def expanded(source: MemRefType, groups: Reassociation, shape: Sequence[int]) -> MemRefType:
-    if source.layout is None:
-        return source.with_shape(shape)
-    strides = [1] * len(shape)
-    for group, stride in zip(groups, source.strided.strides, strict=True):
-        for dim in reversed(group):
-            strides[dim], stride = stride, dynamic_product(stride, shape[dim])
-    layout = StridedLayout(tuple(strides), source.strided.offset)
-    return replace(source, shape=tuple(shape), layout=layout)
+    return layouts.subview(source, part, part.kept_dims(shape) or ())
 
 
 def collapsed(source: MemRefType, groups: Reassociation, shape: Sequence[int]) -> MemRefType | None:
@@ -116,5 +101,4 @@ def casts_to(source: BufferType, target: BufferType) -> bool:
     if target.layout is None:
         return source.layout is None
     have, want = source.strided, target.strided
-    pairs = zip((*have.strides, have.offset), (*want.strides, want.offset), strict=True)
-    return all(wanted in (DYNAMIC, had) for had, wanted in pairs)
+    return refines((*have.strides, have.offset), (*want.strides, want.offset))

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrace.dialects import arith, math
-from terrace.errors import Error, UnsupportedError
+from terrace.dialects.arith import constant_number, constant_splat
+from terrace.errors import Error
 from terrace.ir import AnyValue, Builder, Operation, Trait
 from terrace.ir.attributes import (
     DenseElements,
-    Elements,
     FloatAttr,
     IntegerAttr,
     scalar_array,
@@ -22,64 +22,16 @@ from terrace.ir.rewrite import Outcome
 from terrace.ir.types import (
     I1,
     INDEX,
-    FloatType,
-    IntegerType,
-    TensorType,
     Type,
-    VectorType,
-    dtype_of,
     element_type,
+    width_of,
 )
+from terrace.transforms.canonicalize.constants import constant_of, is_computable, is_foldable
 from terrace.transforms.canonicalize.rules import CANONICAL
-
-_LONGEST_FOLDED_VECTOR = 4096
-
-
-def splat_of(value: AnyValue) -> IntegerAttr | FloatAttr | None:
-    """The constant that a scalar is, or that fills a vector or a tensor."""
-    attribute = arith.constant_value(value)
-    if isinstance(attribute, IntegerAttr | FloatAttr):
-        return attribute
-    return (
-        attribute.splat if isinstance(attribute, Elements) and is_computable(value.type) else None
-    )
-
-
-def number_of(value: AnyValue) -> float | None:
-    splat = splat_of(value)
-    return splat.value if splat and is_computable(splat.type) else None
-
-
-def is_computable(type: Type) -> bool:
-    """Whether NumPy can hold the elements of this type, as real numbers."""
-    try:
-        return dtype_of(element_type(type)).kind != "c"
-    except UnsupportedError:
-        return False
-
-
-def _is_foldable(type: Type) -> bool:
-    if isinstance(type, VectorType) and (type.scalable or type.size > _LONGEST_FOLDED_VECTOR):
-        return False
-    return not isinstance(type, TensorType) and is_computable(type)
-
-
-def _width(type: Type) -> int:
-    element = element_type(type)
-    return element.width if isinstance(element, IntegerType | FloatType) else 64
 
 
 def _constant_like(b: Builder, number: float, like: AnyValue) -> AnyValue | None:
-    return arith.constant(b, number, like.type) if _is_foldable(like.type) else None
-
-
-def constant_of(b: Builder, data: NDArray[Any], type: Type) -> AnyValue:
-    """Add a constant scalar or vector, as a splat if it is one."""
-    if not isinstance(type, VectorType):
-        return b.add(arith.Constant.of(scalar_attr(data, type))).result
-    flat = np.ascontiguousarray(data).reshape(-1)
-    is_splat = flat.tobytes() == flat[:1].tobytes() * flat.size
-    return b.add(arith.Constant.of(DenseElements(type, flat[:1] if is_splat else data))).result
+    return arith.constant(b, number, like.type) if is_foldable(like.type) else None
 
 
 @CANONICAL.rule(arith.Elementwise)
@@ -88,7 +40,7 @@ def fold_constants(op: Operation, b: Builder) -> Sequence[AnyValue] | None:
     operands: list[NDArray[Any]] = []
     for use in op.slots:
         attribute = arith.constant_value(use.value)
-        if attribute is None or not _is_foldable(use.value.type):
+        if attribute is None or not is_foldable(use.value.type):
             return None
         if isinstance(attribute, DenseElements):
             operands.append(attribute.array())
@@ -96,7 +48,7 @@ def fold_constants(op: Operation, b: Builder) -> Sequence[AnyValue] | None:
             operands.append(scalar_array(attribute))
         else:
             return None
-    if not all(_is_foldable(value.type) for value in op.values):
+    if not all(is_foldable(value.type) for value in op.values):
         return None
 
     from terrace.interpreter import evaluate
@@ -112,7 +64,7 @@ def fold_constants(op: Operation, b: Builder) -> Sequence[AnyValue] | None:
 def move_constant_right(op: arith.Binary, b: Builder) -> Outcome:
     """c + x is x + c, so that other rules look on one side only."""
     lhs, rhs = op.lhs, op.rhs
-    if Trait.COMMUTATIVE in op.traits and splat_of(lhs) and not arith.constant_value(rhs):
+    if Trait.COMMUTATIVE in op.traits and constant_splat(lhs) and not arith.constant_value(rhs):
         op.lhs, op.rhs = rhs, lhs
         return True
     return None
@@ -133,10 +85,10 @@ _ABSORBING_INTEGER: dict[type[Operation], int] = {
 
 def _is_integer(value: AnyValue, number: int | None) -> bool:
     """Whether `value` has the bits of `number`: an `i1` that is true is both 1 and -1."""
-    splat = splat_of(value)
+    splat = constant_splat(value)
     if number is None or not isinstance(splat, IntegerAttr):
         return False
-    return (splat.value - number) % (1 << _width(splat.type)) == 0
+    return (splat.value - number) % (1 << width_of(splat.type)) == 0
 
 
 @CANONICAL.rule(arith.IntegerBinary)
@@ -174,9 +126,9 @@ def cancel_operands(op: arith.Binary, b: Builder) -> AnyValue | None:
 def merge_integer_constants(op: arith.Binary, b: Builder) -> AnyValue | None:
     """(x + c) + d is x + (c + d). The new ops make no promise about overflow."""
     inner, kind = op.lhs.producer, type(op)
-    if not (isinstance(inner, kind) and _is_foldable(op.result.type)):
+    if not (isinstance(inner, kind) and is_foldable(op.result.type)):
         return None
-    if splat_of(op.rhs) and splat_of(inner.rhs) and not splat_of(inner.lhs):
+    if constant_splat(op.rhs) and constant_splat(inner.rhs) and not constant_splat(inner.lhs):
         return b.add(kind(inner.lhs, b.add(kind(inner.rhs, op.rhs)).result)).result
     return None
 
@@ -194,7 +146,7 @@ _NEUTRAL_FLOAT: dict[type[Operation], float] = {
 @CANONICAL.rule(*_NEUTRAL_FLOAT)
 def drop_float_constant(op: arith.Binary, b: Builder) -> AnyValue | None:
     """x * 1, x / 1, x - 0, x + -0 and maximum(x, -inf) are x."""
-    number = number_of(op.rhs)
+    number = constant_number(op.rhs)
     return op.lhs if number is not None and number.hex() == _NEUTRAL_FLOAT[type(op)].hex() else None
 
 
@@ -205,7 +157,7 @@ def _is_representable(number: float, type: Type) -> bool:
 @CANONICAL.rule(arith.DivF)
 def multiply_by_reciprocal(op: arith.Binary, b: Builder) -> AnyValue | None:
     """x / 2^k is x * 2^-k: both round the same real number."""
-    divisor = number_of(op.rhs)
+    divisor = constant_number(op.rhs)
     if divisor is None or abs(python_math.frexp(divisor)[0]) != 0.5:
         return None
     if python_math.isinf(1 / divisor) or not _is_representable(1 / divisor, op.rhs.type):
@@ -219,7 +171,7 @@ def expand_small_power(op: arith.Binary | math.FPowI, b: Builder) -> AnyValue | 
     """x^1 is x, x^2 is x * x and x^0 is 1. A higher power would round twice."""
     if element_type(op.rhs.type) is I1:
         return None
-    match number_of(op.rhs):
+    match constant_number(op.rhs):
         case 0:
             return _constant_like(b, 1, op.result)
         case 1:
@@ -253,10 +205,8 @@ def cancel_casts(op: arith.Cast, b: Builder) -> AnyValue | None:
     inner = op.operand.producer
     if not isinstance(inner, arith.Cast) or type(inner) not in _UNDONE_BY[type(op)]:
         return None
-    is_back = inner.operand.type is op.result.type
-    return (
-        inner.operand if is_back and _width(inner.result.type) >= _width(op.result.type) else None
-    )
+    narrow, wide = (width_of(element_type(each.result.type)) for each in (op, inner))
+    return inner.operand if inner.operand.type is op.result.type and wide >= narrow else None
 
 
 @CANONICAL.rule(arith.ExtF, arith.ExtSI, arith.ExtUI, arith.TruncI)
@@ -303,9 +253,9 @@ def compare_before_extending(op: arith.CmpF, b: Builder) -> AnyValue | None:
     """extf(x) < c is x < c if the narrow type holds c exactly; extf(x) < extf(y) is x < y."""
     narrow = [x.owner.operand if isinstance(x.owner, arith.ExtF) else None for x in op.operands]
     like = narrow[0] or narrow[1]
-    if like is None or not _is_foldable(like.type):
+    if like is None or not is_foldable(like.type):
         return None
-    numbers = [number_of(x) for x in op.operands]
+    numbers = [constant_number(x) for x in op.operands]
     for x, number in zip(narrow, numbers, strict=True):
         if not (
             x.type is like.type
@@ -322,7 +272,7 @@ def compare_before_extending(op: arith.CmpF, b: Builder) -> AnyValue | None:
 @CANONICAL.rule(arith.Select)
 def resolve_select(op: arith.Select, b: Builder) -> AnyValue | None:
     """select(true, x, y) and select(c, x, x) are x; select(c, true, false) is c."""
-    if (chosen := number_of(op.condition)) is not None:
+    if (chosen := constant_number(op.condition)) is not None:
         return op.true_value if chosen else op.false_value
     if op.true_value is op.false_value:
         return op.true_value

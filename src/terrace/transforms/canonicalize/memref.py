@@ -1,12 +1,9 @@
 """Casts, views and copies of buffers."""
 
-from collections.abc import Sequence
-
 from terrace.dialects import linalg, memref, vector
-from terrace.dialects.mixed import Slice, static_part
 from terrace.ir import AnyValue, Builder, Operation, Value
 from terrace.ir.rewrite import Outcome
-from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type
+from terrace.ir.types import MemRefType, StridedLayout, Type, may_equal, refines
 from terrace.transforms.canonicalize import slices
 from terrace.transforms.canonicalize.rules import CANONICAL
 
@@ -34,41 +31,11 @@ def _uncast(value: AnyValue) -> Value[MemRefType] | None:
     # The identity promises contiguous rows even where its strides are not known.
     if vague.layout is None and source.type.layout is not None and not vague.is_static:
         return None
-    return source if slices.is_refinement(_numbers(source.type), _numbers(vague)) else None
-
-
-def _times(x: int, y: int) -> int:
-    return 0 if 0 in (x, y) else DYNAMIC if DYNAMIC in (x, y) else x * y
-
-
-def _view_type(whole: MemRefType, part: Slice, kept: Sequence[int]) -> MemRefType:
-    offsets, sizes, steps = map(static_part, part)
-    strides = whole.strided.strides
-    terms = [whole.strided.offset, *map(_times, offsets, strides)]
-    layout = StridedLayout(
-        tuple(_times(steps[dim], strides[dim]) for dim in kept),
-        DYNAMIC if DYNAMIC in terms else sum(terms),
-    )
-    return MemRefType(tuple(sizes[dim] for dim in kept), whole.element, layout, whole.space)
+    return source if refines(_numbers(source.type), _numbers(vague)) else None
 
 
 def _kept(op: memref.SubView) -> list[int] | None:
-    """The dimensions that a subview keeps. Among those of size 1, the strides tell."""
-    if not (_is_strided(op.source.type) and _is_strided(op.result.type)):
-        return None
-    full = _view_type(op.source.type, op.slice, range(op.source.type.rank))
-    wanted = list(zip(op.result.type.shape, op.result.type.strided.strides, strict=True))
-    kept: list[int] = []
-    for dim, found in enumerate(zip(full.shape, full.strided.strides, strict=True)):
-        if wanted[len(kept) : len(kept) + 1] == [found]:
-            kept.append(dim)
-        elif found[0] != 1:
-            return None
-    return kept if len(kept) == len(wanted) else None
-
-
-def _view(b: Builder, whole: Value[MemRefType], part: Slice, kept: Sequence[int]) -> AnyValue:
-    return b.add(memref.SubView(whole, *part.fields(), _view_type(whole.type, part, kept))).result
+    return op.kept_dims if _is_strided(op.source.type) and _is_strided(op.result.type) else None
 
 
 @CANONICAL.rule(memref.Cast)
@@ -79,10 +46,8 @@ def drop_buffer_cast(op: memref.Cast, b: Builder) -> AnyValue | None:
     source, wanted = _uncast(op.source), op.result.type
     if source is None or (isinstance(wanted, MemRefType) and not _is_strided(wanted)):
         return None
-    if isinstance(wanted, MemRefType):
-        pairs = zip(_numbers(source.type), _numbers(wanted), strict=True)
-        if not all(x == y or DYNAMIC in (x, y) for x, y in pairs):
-            return None
+    if isinstance(wanted, MemRefType) and not may_equal(_numbers(source.type), _numbers(wanted)):
+        return None
     return _cast(b, source, wanted)
 
 
@@ -125,7 +90,7 @@ def fold_subview(op: memref.SubView, b: Builder) -> AnyValue | None:
         return None
     if (kept := _kept(op)) is None:
         return None
-    return _cast(b, _view(b, source, part or op.slice, kept), op.result.type)
+    return _cast(b, b.add(memref.SubView.of(source, part or op.slice, kept)).result, op.result.type)
 
 
 @CANONICAL.rule(memref.SubView)
@@ -148,4 +113,5 @@ def merge_subviews(op: memref.SubView, b: Builder) -> AnyValue | None:
     part = slices.nested(b, outer.slice, first, op.slice)
     if not slices.may_fit(part, outer.source.type.shape):
         return None
-    return _cast(b, _view(b, outer.source, part, [first[dim] for dim in second]), op.result.type)
+    merged = b.add(memref.SubView.of(outer.source, part, [first[dim] for dim in second]))
+    return _cast(b, merged.result, op.result.type)

@@ -8,7 +8,7 @@ from terrace.analysis.shapes import Extent, same_size
 from terrace.dialects import arith, tensor
 from terrace.dialects.mixed import Index, Reassociation, dynamic_part, static_part
 from terrace.ir import AnyValue, Builder
-from terrace.ir.types import DYNAMIC, I64, INDEX, RankedTensorType, dynamic_product
+from terrace.ir.types import DYNAMIC, I64, INDEX, RankedTensorType, dynamic_product, may_equal
 from terrace.transforms.canonicalize.rules import CANONICAL
 from terrace.transforms.canonicalize.tensor import cast
 from terrace.transforms.indices import folded
@@ -56,9 +56,7 @@ def regroup_dimensions(op: tensor.Reshape, b: Builder) -> AnyValue | None:
         old.with_shape(reduce(dynamic_product, (of[d] for d in group)) for group in groups)
         for of, groups in ((old.shape, inner), (shape, outer))
     )
-    if not all(
-        x == y or DYNAMIC in (x, y) for x, y in zip(joined.shape, needed.shape, strict=True)
-    ):
+    if not may_equal(joined.shape, needed.shape):
         return None
     value = op.source
     if joined.rank < old.rank:

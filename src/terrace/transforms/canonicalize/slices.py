@@ -52,8 +52,3 @@ def nested(b: Builder, outer: Slice, kept: Sequence[int], inner: Slice) -> Slice
         offsets[dim] = add(b, offsets[dim], multiply(b, offset, strides[dim]))
         sizes[dim], strides[dim] = size, multiply(b, stride, strides[dim])
     return Slice(tuple(offsets), tuple(sizes), tuple(strides))
-
-
-def is_refinement(precise: Sequence[int], vague: Sequence[int]) -> bool:
-    """Whether one shape knows every size that another does."""
-    return all(y in (x, DYNAMIC) for x, y in zip(precise, vague, strict=True))

@@ -6,19 +6,25 @@ here changes one half of such a pair without the other.
 
 from collections.abc import Sequence
 
+from terrace.analysis.parts import before_cast
 from terrace.analysis.shapes import measured, trace
 from terrace.dialects import arith, memref, tensor
+from terrace.dialects.arith import constant_splat
 from terrace.dialects.mixed import Index, Slice, Sliced, dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.attributes import DenseElements
 from terrace.ir.rewrite import Outcome
-from terrace.ir.types import DYNAMIC, RankedTensorType, ShapedType, Type, row_major_strides
+from terrace.ir.types import (
+    RankedTensorType,
+    ShapedType,
+    Type,
+    may_equal,
+    row_major_strides,
+)
 from terrace.transforms.canonicalize import slices
-from terrace.transforms.canonicalize.arith import constant_of, is_computable, splat_of
+from terrace.transforms.canonicalize.constants import constant_of, is_computable
 from terrace.transforms.canonicalize.rules import CANONICAL
 from terrace.transforms.indices import folded, materialize
-
-Inserting = tensor.InsertSlice | tensor.ParallelInsertSlice
 
 
 def cast(b: Builder, value: AnyValue, type: Type) -> AnyValue:
@@ -27,12 +33,7 @@ def cast(b: Builder, value: AnyValue, type: Type) -> AnyValue:
 
 def _uncast(value: AnyValue) -> AnyValue | None:
     """The source of a cast that only forgets sizes. Such a cast checks nothing."""
-    if not isinstance(op := value.owner, tensor.Cast):
-        return None
-    precise, vague = op.source.type, value.type
-    if isinstance(precise, RankedTensorType) and isinstance(vague, RankedTensorType):
-        return op.source if slices.is_refinement(precise.shape, vague.shape) else None
-    return None
+    return None if (source := before_cast(value)) is value else source
 
 
 def _kept(op: Sliced, part: AnyValue) -> list[int]:
@@ -82,8 +83,8 @@ def drop_tensor_cast(op: tensor.Cast, b: Builder) -> AnyValue | None:
     source, wanted = _uncast(op.source), op.result.type
     if source is None or not isinstance(wanted, RankedTensorType):
         return None
-    pairs = zip(source.typed(RankedTensorType).type.shape, wanted.shape, strict=True)
-    return cast(b, source, wanted) if all(x == y or DYNAMIC in (x, y) for x, y in pairs) else None
+    agree = may_equal(source.typed(RankedTensorType).type.shape, wanted.shape)
+    return cast(b, source, wanted) if agree else None
 
 
 @CANONICAL.rule(tensor.Empty)
@@ -106,7 +107,7 @@ def forward_element(op: tensor.Extract, b: Builder) -> AnyValue | None:
             return maker.scalar
         case tensor.Splat():
             return maker.input
-        case arith.Constant() if splat := splat_of(op.tensor):
+        case arith.Constant() if splat := constant_splat(op.tensor):
             return b.add(arith.Constant.of(splat)).result
         case arith.Constant(value=DenseElements() as elements) if len(known) == len(shape):
             if not is_computable(op.result.type) or op.result.type is not elements.type.element:
@@ -131,8 +132,8 @@ def fold_extracted_slice(op: tensor.ExtractSlice, b: Builder) -> AnyValue | None
     return cast(b, b.add(new).result, op.result.type)
 
 
-@CANONICAL.rule(tensor.InsertSlice, tensor.ParallelInsertSlice)
-def fold_inserted_slice(op: Inserting, b: Builder) -> Outcome:
+@CANONICAL.rule(tensor.Inserting)
+def fold_inserted_slice(op: tensor.Inserting, b: Builder) -> Outcome:
     """Constant offsets, sizes and strides are written into the op."""
     if (part := slices.with_constants(op.slice, op.dest.type.shape)) is None:
         return None

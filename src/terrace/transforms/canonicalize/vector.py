@@ -3,12 +3,13 @@
 import numpy as np
 
 from terrace.dialects import arith, vector
+from terrace.dialects.arith import constant_number, constant_splat
 from terrace.dialects.mixed import dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.attributes import DenseElements, FloatAttr, IntegerAttr, scalar_array
 from terrace.ir.rewrite import Outcome
 from terrace.ir.types import Type, VectorType, row_major_strides
-from terrace.transforms.canonicalize.arith import constant_of, is_computable, number_of, splat_of
+from terrace.transforms.canonicalize.constants import constant_of, is_computable
 from terrace.transforms.canonicalize.rules import CANONICAL
 from terrace.transforms.indices import folded
 
@@ -37,7 +38,7 @@ def _position(op: vector.Extract | vector.Insert, shape: tuple[int, ...]) -> lis
 def move_equal_elements(op: Operation, b: Builder) -> AnyValue | None:
     """However the elements of a splat are rearranged, it is a splat."""
     source, type = op.operands[0], op.values[0].type
-    if is_computable(type) and (number := splat_of(source)):
+    if is_computable(type) and (number := constant_splat(source)):
         return _splat(b, number, type)
     inner = source.producer
     if isinstance(inner, vector.Broadcast) and not isinstance(inner.source.type, VectorType):
@@ -116,7 +117,7 @@ def fold_uniform_mask(op: vector.CreateMask, b: Builder) -> AnyValue | None:
 
 @CANONICAL.rule(vector.TransferRead, vector.TransferWrite)
 def drop_full_mask(op: vector.TransferRead | vector.TransferWrite, b: Builder) -> Outcome:
-    if op.mask is None or not number_of(op.mask):
+    if op.mask is None or not constant_number(op.mask):
         return None
     op.mask = None
     return True

@@ -9,7 +9,7 @@ from terrace.ir import AnyValue, Block, Builder, Region
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import OpaqueAttr
 from terrace.ir.types import INDEX, MemRefType, Type, VectorType
-from terrace.transforms import nests
+from terrace.transforms import indices
 from terrace.transforms.gpu.marks import MATMUL_MAPS
 from terrace.transforms.indices import apply, folded
 
@@ -102,7 +102,7 @@ def unravel(b: Builder, number: Index, sizes: Sequence[Index]) -> list[Index]:
         if isinstance(size, int):
             rest, number = (apply(b, e, [number]) for e in (Dim(0) % size, Dim(0) // size))
         else:
-            number, rest = nests.unravel(b, number, [0, size])
+            number, rest = indices.unravel(b, number, [0, size])
         inner.append(rest)
     return [number, *reversed(inner)] if sizes else []
 

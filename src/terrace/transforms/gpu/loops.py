@@ -8,10 +8,10 @@ from terrace.ir import Builder, Effects, Operation
 from terrace.ir.affine import Dim
 from terrace.ir.pipeline import Context
 from terrace.ir.types import I1, MemRefType, Type, VectorType, element_type
-from terrace.transforms import launches, nests
+from terrace.transforms import launches
 from terrace.transforms.gpu import build, device, lanes
 from terrace.transforms.gpu.marks import ALIGNED
-from terrace.transforms.indices import add, apply, multiply
+from terrace.transforms.indices import add, apply, multiply, trip_count
 
 _THREADS = 128
 
@@ -21,7 +21,7 @@ def launch_trips(loop: Operation) -> None:
     if (bounds := launches.parallel_bounds(loop)) is None:
         return
     host = Builder.before(loop)
-    counts = [nests.trip_count(host, each) for each in bounds]
+    counts = [trip_count(host, each) for each in bounds]
     if (total := multiply(host, *counts)) == 0:
         loop.erase()
         return

@@ -13,8 +13,7 @@ from terrace.transforms.import_torch.attention import lower_attention
 from terrace.transforms.import_torch.scan import lower_scan
 from terrace.transforms.import_torch.scatter import lower_scatter
 from terrace.transforms.import_torch.sorting import lower_sort, lower_top_k
-from terrace.transforms.indices import sizes_of
-from terrace.transforms.structured import build
+from terrace.transforms.indices import sizes_of, typed_sizes
 
 _LOWERINGS: dict[type[Operation], Callable[[Any, Builder, Context], Values]] = {
     tm_tensor.Attention: lower_attention,
@@ -54,7 +53,7 @@ def _on_tensors(op: tm_tensor.Combining) -> tm_tensor.Combining:
 def _copied(b: Builder, value: AnyValue) -> AnyValue:
     if not isinstance(type := value.type, MemRefType):
         return value
-    sizes = dynamic_part(build.typed_sizes(b, sizes_of(b, value), type.shape))
+    sizes = dynamic_part(typed_sizes(b, sizes_of(b, value), type.shape))
     copy = b.add(memref.Alloc(sizes, MemRefType(type.shape, type.element))).result
     b.add(memref.Copy(value, copy))
     as_tensor = RankedTensorType(type.shape, type.element)

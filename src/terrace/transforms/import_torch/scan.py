@@ -14,7 +14,6 @@ from terrace.dialects import linalg, scf, tensor, tm_tensor
 from terrace.dialects.mixed import Index, Slice, static_part
 from terrace.ir import AnyValue, Builder
 from terrace.ir.pipeline import Context
-from terrace.transforms import nests as bounds
 from terrace.transforms.decompose.building import Values
 from terrace.transforms.import_torch.building import (
     Cut,
@@ -25,7 +24,7 @@ from terrace.transforms.import_torch.building import (
     require_equal,
     store,
 )
-from terrace.transforms.indices import add, sizes_of
+from terrace.transforms.indices import add, minimum, sizes_of, typed_sizes
 from terrace.transforms.structured import build, tiles
 from terrace.transforms.structured.tiles import Span
 
@@ -46,7 +45,7 @@ def lower_scan(op: tm_tensor.Scan, b: Builder, context: Context) -> Values:
 
     widths = {} if context.gpu else _block(sizes, dim, context.target.cores)
     cuts = {d: Cut(sizes[d], widths.get(d, 1)) for d in others}
-    empty = build.empty(b, build.typed_sizes(b, sizes, output.type.shape), output.type.element)
+    empty = build.empty(b, typed_sizes(b, sizes, output.type.shape), output.type.element)
     [result] = in_tasks(b, [empty], cuts, partial(_scan_rows, op, sizes[dim]))
 
     def last(b: Builder) -> Values:
@@ -121,4 +120,4 @@ def _scan_rows(
         return scf.loop(b, 1, length, 1, carried, step)[1:]
 
     # One trip, or none if the rows are empty.
-    return scf.loop(b, 0, bounds.minimum(b, length, 1), 1, parts, whole)
+    return scf.loop(b, 0, minimum(b, length, 1), 1, parts, whole)

@@ -23,7 +23,6 @@ from terrace.ir.types import (
     RankedTensorType,
     Type,
 )
-from terrace.transforms import nests
 from terrace.transforms.decompose.building import Values, as_index, binary
 from terrace.transforms.import_torch import orders
 from terrace.transforms.import_torch.building import (
@@ -38,7 +37,7 @@ from terrace.transforms.import_torch.building import (
 )
 from terrace.transforms.import_torch.orders import Precedes, Reader, Run
 from terrace.transforms.import_torch.origins import Element, loops_of, origin_of, over_dimension
-from terrace.transforms.indices import add, sizes_of
+from terrace.transforms.indices import add, minimum, sizes_of, subtract, typed_sizes
 from terrace.transforms.structured import build
 from terrace.transforms.structured.tiles import Span
 
@@ -75,7 +74,7 @@ def lower_sort(op: tm_tensor.Sort, b: Builder, context: Context) -> Values:
         return Run(count, item)
 
     def few(b: Builder, at: Along) -> Reader:
-        rest = run(at, kept, nests.subtract(b, length, kept))
+        rest = run(at, kept, subtract(b, length, kept))
         return orders.by_insertion(b, run(at, 0, kept), rest, types, precedes)
 
     def many(b: Builder, at: Along) -> Reader:
@@ -106,7 +105,7 @@ def lower_sort(op: tm_tensor.Sort, b: Builder, context: Context) -> Values:
         shape = [
             n if kept is length or d != dim else _static(kept) for d, n in enumerate(type.shape)
         ]
-        dests.append(build.empty(b, build.typed_sizes(b, sizes, shape), type.element))
+        dests.append(build.empty(b, typed_sizes(b, sizes, shape), type.element))
     results = list[AnyValue](op.outputs)
     for i, result in zip(used, _fill_rows(b, dests, dim, few, many, fetch), strict=True):
         results[i] = result
@@ -197,7 +196,7 @@ def _used_length(op: tm_tensor.Sort, b: Builder, length: Index) -> Index:
         if offset is None or size is None or stride != 1:
             return length
         end = max(end, max(offset, 0) + max(size, 1))
-    return nests.minimum(b, length, end)
+    return minimum(b, length, end)
 
 
 def _at_most(index: Index) -> int | None:

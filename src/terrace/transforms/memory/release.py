@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from terrace.dialects import arith, bufferization, memref, scf
 from terrace.dialects.mixed import Slice, mix
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
-from terrace.ir.types import DYNAMIC, I1, INDEX, BufferType, MemRefType
+from terrace.ir.types import DYNAMIC, I1, INDEX, BufferType, MemRefType, refines
 
 Condition = bool | AnyValue
 
@@ -83,8 +83,7 @@ def _duplicate(b: Builder, buffer: AnyValue) -> AnyValue:
     sizes, strides, layout = rest[: type.rank], rest[type.rank :], type.strided
     dynamic = [size for size, static in zip(sizes, type.shape, strict=True) if static == DYNAMIC]
     plain = MemRefType(type.shape, type.element, None, type.space)
-    pairs = zip((layout.offset, *layout.strides), (0, *plain.strided.strides), strict=True)
-    if all(wanted in (DYNAMIC, natural) for wanted, natural in pairs):
+    if refines((0, *plain.strided.strides), (layout.offset, *layout.strides)):
         copy = b.add(memref.Alloc(dynamic, plain)).result
         copy = copy if plain == type else b.add(memref.Cast(copy, type)).result
     else:  # The type fixes gaps between the elements, so the copy has them too.

@@ -10,7 +10,7 @@ from terrace.ir import AnyValue, Builder, Effects, Operation, Region
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.rewrite import Rules
 from terrace.ir.types import RankedTensorType
-from terrace.transforms.indices import apply, size_of, sizes_of
+from terrace.transforms.indices import apply, size_of, sizes_of, typed_sizes
 from terrace.transforms.structured import build
 from terrace.transforms.structured.loops import without_units
 
@@ -107,7 +107,7 @@ def _destination(
     b: Builder, type: RankedTensorType, sizes: Sequence[Index]
 ) -> tuple[AnyValue, list[int], list[Index]]:
     """An empty `type` without its unit dimensions, the dimensions kept, and all the sizes."""
-    typed = build.typed_sizes(b, sizes, type.shape)
+    typed = typed_sizes(b, sizes, type.shape)
     kept = [dim for dim, size in enumerate(type.shape) if size != 1]
     return build.empty(b, [typed[dim] for dim in kept], type.element), kept, typed
 

@@ -9,7 +9,7 @@ from terrace.dialects.mixed import Index, Reassociation
 from terrace.ir import AnyValue, Builder, Value
 from terrace.ir.rewrite import Rules
 from terrace.ir.types import DYNAMIC, RankedTensorType
-from terrace.transforms.indices import multiply, sizes_of
+from terrace.transforms.indices import multiply, sizes_of, typed_sizes
 from terrace.transforms.structured import build
 
 RESHAPES = Rules()
@@ -23,6 +23,8 @@ _STAND_INS = [2**p - 1 for p in (89, 107, 127, 521, 607, 1279, 2203, 2281)]
 def _result_sizes(op: Reshape, b: Builder) -> Sequence[Index]:
     if isinstance(op, tensor.ExpandShape):
         return op.sizes
+    if op.src.type.is_static:
+        return op.result.type.shape
     source = sizes_of(b, op.src)
     return [multiply(b, *(source[dim] for dim in group)) for group in op.reassociation]
 
@@ -32,7 +34,7 @@ def reshape_empty(op: Reshape, b: Builder) -> AnyValue | None:
     """reshape(empty) is empty."""
     if not isinstance(op.src.owner, tensor.Empty) or op.result.type.encoding:
         return None
-    sizes = build.typed_sizes(b, _result_sizes(op, b), op.result.type.shape)
+    sizes = typed_sizes(b, _result_sizes(op, b), op.result.type.shape)
     return build.empty(b, sizes, op.result.type.element)
 
 
@@ -52,7 +54,7 @@ def compose_reshapes(op: Reshape, b: Builder) -> AnyValue | None:
     elif len(before) < len(after):
         groups = _grouping(after, before)
         if groups is not None and _fits(wanted.shape, groups, source.type.shape):
-            sizes = build.typed_sizes(b, _result_sizes(op, b), wanted.shape)
+            sizes = typed_sizes(b, _result_sizes(op, b), wanted.shape)
             return build.expand(b, source, groups, sizes)
     return None
 
@@ -81,8 +83,11 @@ def _grouping(fine: Sequence[int], coarse: Sequence[int]) -> Reassociation | Non
 
 def _stand_in_shapes(first: Reshape, second: Reshape) -> tuple[list[int], list[int]] | None:
     """The shapes before and after both reshapes, with stand-ins for their dynamic sizes."""
-    if 0 in (*first.src.type.shape, *first.result.type.shape, *second.result.type.shape):
+    start, end = first.src.type.shape, second.result.type.shape
+    if 0 in (sizes := (*start, *first.result.type.shape, *end)):
         return None
+    if DYNAMIC not in sizes:
+        return [*start], [*end]
     known: dict[Size, int] = {}
 
     def stand_in(size: Size) -> int:

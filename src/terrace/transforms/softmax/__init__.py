@@ -15,7 +15,6 @@ from terrace.analysis.nests import Access
 from terrace.analysis.softmax import (
     Softmax,
     along_rows,
-    number,
     softmax_ending_in,
     source,
     start_of,
@@ -78,7 +77,7 @@ def _drop_test_for_empty_rows(softmax: Softmax) -> None:
     shares, (choice, *others) = softmax.shares, softmax.divide.result.users or [None]
     if others or not isinstance(choice, arith.Select) or len(choice.condition.uses) > 1:
         return
-    zero = number(choice.true_value)
+    zero = arith.constant_number(choice.true_value)
     found = along_rows(source(shares, choice.condition), "and", 1)
     if zero != 0 or math.copysign(1, zero) < 0 or not found:
         return
@@ -86,7 +85,7 @@ def _drop_test_for_empty_rows(softmax: Softmax) -> None:
     if not isinstance(test, arith.CmpF) or scan.iterators != softmax.top.iterators:
         return
     read = source(scan, test.lhs)
-    if test.predicate != "oeq" or number(test.rhs) != -math.inf:
+    if test.predicate != "oeq" or arith.constant_number(test.rhs) != -math.inf:
         return
     if read and read.value is softmax.scores:
         subtract, divide, position = softmax.subtract, softmax.divide, choice.condition.index

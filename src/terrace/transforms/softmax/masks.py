@@ -13,7 +13,7 @@ import numpy as np
 
 from terrace.analysis import nests
 from terrace.analysis.nests import Access
-from terrace.analysis.softmax import Softmax, number, start_of
+from terrace.analysis.softmax import Softmax, start_of
 from terrace.dialects import arith, linalg
 from terrace.errors import Remark
 from terrace.ir import AnyValue, Builder, Effects
@@ -80,7 +80,7 @@ def _scales(op: object, value: AnyValue) -> bool:
     if not isinstance(op, arith.MulF | arith.DivF):
         return False
     swapped = op.name == arith.MulF.name and op.rhs is value
-    scale = number(op.lhs if swapped else op.rhs)
+    scale = arith.constant_number(op.lhs if swapped else op.rhs)
     return scale is not None and 1 / _LARGEST_SCALE <= abs(scale) <= _LARGEST_SCALE
 
 

@@ -9,8 +9,8 @@ from terrace.dialects import arith, linalg, tensor
 from terrace.dialects.mixed import Index, Reassociation, dynamic_part, static_part
 from terrace.ir import AnyValue, Block, Builder, Region, Value
 from terrace.ir.affine import AffineMap, Dim, Expr
-from terrace.ir.types import DYNAMIC, RankedTensorType, Type, dynamic_product, element_type
-from terrace.transforms.indices import apply, materialize, sizes_of
+from terrace.ir.types import RankedTensorType, Type, dynamic_product, element_type
+from terrace.transforms.indices import apply, materialize, sizes_of, typed_sizes
 
 
 def trip_counts(b: Builder, op: linalg.Generic) -> list[Index]:
@@ -53,12 +53,6 @@ def expand(b: Builder, value: AnyValue, groups: Reassociation, sizes: Sequence[I
     shape = static_part(sizes)
     op = tensor.ExpandShape(value, dynamic_part(sizes), shape, groups, type.with_shape(shape))
     return b.add(op).result
-
-
-def typed_sizes(b: Builder, sizes: Sequence[Index], shape: Sequence[int]) -> list[Index]:
-    """`sizes`, as constants just where `shape` has them, so that they rebuild that shape."""
-    pairs = zip(sizes, shape, strict=True)
-    return [arith.as_value(b, size) if n == DYNAMIC else n for size, n in pairs]
 
 
 def declared_sizes(b: Builder, value: AnyValue) -> list[Index]:

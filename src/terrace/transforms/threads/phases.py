@@ -27,8 +27,7 @@ from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import INDEX, FunctionType
-from terrace.transforms import nests
-from terrace.transforms.indices import add, multiply
+from terrace.transforms.indices import add, loop_nest, maximum, multiply
 from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.threads.carry import Storage, carry_values
 from terrace.transforms.threads.choices import number_buffers
@@ -104,7 +103,7 @@ def _take_block_size(kernel: gpu.Func, launches: Sequence[gpu.LaunchFunc]) -> li
             b = Builder.before(launch)
             if value.type is not INDEX:
                 value = b.add(arith.IndexCast(value, INDEX)).result
-            value = arith.as_value(b, nests.maximum(b, value, 0))
+            value = arith.as_value(b, maximum(b, value, 0))
             launch.kernel_operands = [*launch.kernel_operands, value]
     for launch in launches:
         one = arith.constant(Builder.before(launch), 1, launch.block_x.type)
@@ -136,7 +135,7 @@ def _rewrite(kernel: gpu.Func, sizes: Sequence[Index], symbols: SymbolTable) -> 
     carry_values(template.blocks, resumed, thread, storage, symbols)
 
     states = storage.array(INDEX)
-    inner, [each] = nests.loop_nest(b, [(0, storage.threads, 1)])
+    inner, [each] = loop_nest(b, [(0, storage.threads, 1)])
     inner.add(memref.Store(arith.constant(inner, 0), states, [each]))
 
     test, turn = Block([INDEX]), Block([INDEX])
@@ -172,7 +171,7 @@ def _add_phase(
     sizes: Sequence[Index],
 ) -> None:
     """Add a loop that runs each waiting thread from `first` on, and records where it stops."""
-    b, indices = nests.loop_nest(b, [(0, size, 1) for size in reversed(sizes)])
+    b, indices = loop_nest(b, [(0, size, 1) for size in reversed(sizes)])
     number: Index = indices[0]
     for index, size in zip(indices[1:], (sizes[1], sizes[0]), strict=True):
         number = add(b, multiply(b, number, size), index)

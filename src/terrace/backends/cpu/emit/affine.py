@@ -10,22 +10,12 @@ from terrace.backends.cpu.emit.reductions import neutral
 from terrace.dialects import affine
 from terrace.dialects.mixed import mix
 from terrace.ir import AnyValue
-from terrace.ir.affine import AffineMap, Binary, Const, Dim, Expr, Symbol
+from terrace.ir.affine import AffineMap, Operator
 from terrace.ir.types import element_type
 
 
-def evaluate(code: Code, expr: Expr, dims: Sequence[Index], symbols: Sequence[Index]) -> Index:
-    match expr:
-        case Dim(position=position):
-            return dims[position]
-        case Symbol(position=position):
-            return symbols[position]
-        case Const(value=value):
-            return value
-        case _:
-            assert isinstance(expr, Binary)
-    x, y = evaluate(code, expr.lhs, dims, symbols), evaluate(code, expr.rhs, dims, symbols)
-    match expr.operator:
+def _compute(code: Code, operator: Operator, x: Index, y: Index) -> Index:
+    match operator:
         case "+":
             return code.add(x, y)
         case "*":
@@ -51,7 +41,7 @@ def floor_divide(code: Code, x: Index, y: Index) -> Index:
 
 
 def apply_map(code: Code, map: AffineMap, inputs: Sequence[Index]) -> list[Index]:
-    return [evaluate(code, expr, inputs[: map.dims], inputs[map.dims :]) for expr in map.results]
+    return map.evaluate(inputs, functools.partial(_compute, code))
 
 
 def extreme(code: Code, intrinsic: str, indices: Sequence[Index]) -> Index:
@@ -138,7 +128,7 @@ def parallel(e: Emitter, op: affine.Parallel) -> None:
 def if_(e: Emitter, op: affine.If) -> None:
     code, inputs, dims, inside = e.code, e.indices(op.inputs), op.condition.dims, BIT.all(-1)
     for expr, is_equality in op.condition.constraints:
-        value = word(evaluate(code, expr, inputs[:dims], inputs[dims:]))
+        value = word(expr.evaluate(inputs[:dims], inputs[dims:], functools.partial(_compute, code)))
         inside = code.op("and", inside, code.compare("eq" if is_equality else "sge", value, 0))
     control.either(e, op, inside)
 

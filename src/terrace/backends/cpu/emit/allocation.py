@@ -12,7 +12,7 @@ from terrace.dialects import bufferization, func, gpu, memref
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation
-from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type, row_major_strides
+from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type, refines, row_major_strides
 from terrace.system import ALIGNMENT
 
 _LARGEST_ON_STACK = 32 << 10
@@ -151,8 +151,7 @@ def clone(e: Emitter, op: bufferization.Clone) -> None:
 
 def _admits_dense(type: MemRefType) -> bool:
     layout, dense = type.strided, row_major_strides(type.shape)
-    pairs = zip((layout.offset, *layout.strides), (0, *dense), strict=True)
-    return all(wanted in (DYNAMIC, actual) for wanted, actual in pairs)
+    return refines((0, *dense), (layout.offset, *layout.strides))
 
 
 @rule(gpu.Memset)

@@ -53,15 +53,6 @@ def _result(op: Operation) -> Type:
     return element_type(op.values[0].type)
 
 
-def uniform(value: AnyValue) -> float | None:
-    """The number in every element of `value`, if it is a constant."""
-    while isinstance(value.owner, vector.Broadcast):
-        value = value.owner.source
-    attribute = arith.constant_value(value)
-    attribute = attribute.splat if isinstance(attribute, Elements) else attribute
-    return attribute.value if isinstance(attribute, IntegerAttr | FloatAttr) else None
-
-
 @rule(arith.Constant)
 def constant(e: Emitter, op: arith.Constant) -> None:
     if op in e.module.unit.slots:
@@ -96,7 +87,7 @@ def extreme(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
     """A constant bound, as in a ReLU, saves most of the work."""
     name, winning_sign = _short(op), 1 if _short(op) == "maximumf" else -1
     for operand, row, other in (op.operands[1], y, x), (op.operands[0], x, y):
-        bound = uniform(operand)
+        bound = vector.uniform(operand)
         if bound is None or pymath.isnan(bound) or e.target.architecture != "x86_64":
             continue
         if bound != 0 or pymath.copysign(1, bound) == winning_sign:
@@ -119,7 +110,7 @@ def _is_number(value: AnyValue) -> bool:
     pending, seen = [value], {value}
     for each in pending:
         op = each.owner if isinstance(each.owner, Operation) else each.owner.parent
-        if (constant := uniform(each)) is not None and not pymath.isnan(constant):
+        if (constant := vector.uniform(each)) is not None and not pymath.isnan(constant):
             continue
         if isinstance(op, scf.For):
             position = each.index - (each.owner is not op)
@@ -210,7 +201,7 @@ def function(e: Emitter, op: Operation, *rows: Reg) -> Reg:
 
 @by_rows("math.powf")
 def float_power(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
-    exponent = uniform(op.operands[1])
+    exponent = vector.uniform(op.operands[1])
     if exponent == 2 or (exponent in (3, 4) and not e.strict):
         return _to_the(e, _result(op), x, int(exponent or 0))
     return numbers.function(e, "powf", _result(op), x, y)
@@ -218,7 +209,7 @@ def float_power(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
 
 @by_rows("math.fpowi")
 def integer_power(e: Emitter, op: math.FPowI, x: Reg, y: Reg) -> Reg:
-    code, element, exponent = e.code, _result(op), uniform(op.rhs)
+    code, element, exponent = e.code, _result(op), vector.uniform(op.rhs)
     if exponent in (-1, 0, 1, 2) or (exponent in range(9) and not e.strict):
         return _to_the(e, element, x, int(exponent or 0))
     wide = code.cast("fpext", numbers.widen(code, x, element), "double")
@@ -274,7 +265,7 @@ def sincos(e: Emitter, op: Operation, x: Reg) -> list[Reg]:
 @by_rows("math.exp")
 def exponential(e: Emitter, op: Operation, x: Reg) -> Reg:
     capped = op.operands[0].owner
-    caps = map(uniform, capped.operands) if isinstance(capped, arith.MinimumF) else ()
+    caps = map(vector.uniform, capped.operands) if isinstance(capped, arith.MinimumF) else ()
     small = any(cap is not None and cap <= vecmath.SMALL for cap in caps)
     return numbers.function(e, "exp", _result(op), x, small=small)
 

@@ -9,7 +9,6 @@ import math
 
 from terrace.dialects import arith, bufferization, cf, func, gpu, memref, vector
 from terrace.ir import Operation
-from terrace.ir.attributes import Elements, FloatAttr
 from terrace.ir.symbols import SymbolTable
 
 _ALLOCATING = memref.Allocation, memref.Realloc, gpu.Alloc, bufferization.Clone
@@ -62,15 +61,10 @@ class Unit:
         return None
 
 
-def uniform_float(op: arith.Constant) -> FloatAttr | None:
-    value = op.value.splat if isinstance(op.value, Elements) else op.value
-    return value if isinstance(value, FloatAttr) else None
-
-
 def _is_tunable(op: arith.Constant) -> bool:
     """Whether this is a float that LLVM would gain nothing from knowing."""
-    value = uniform_float(op)
-    if value is None or not math.isfinite(value.value) or abs(value.value) in (0, 1):
+    number = arith.constant_number(op.result)
+    if not isinstance(number, float) or not math.isfinite(number) or abs(number) in (0, 1):
         return False
     divides = any(user.name == arith.DivF.name for user in op.result.users)
-    return not (divides and abs(math.frexp(value.value)[0]) == 0.5)  # That becomes a product.
+    return not (divides and abs(math.frexp(number)[0]) == 0.5)  # That becomes a product.
