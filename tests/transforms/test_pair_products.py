@@ -32,6 +32,7 @@ def is_paired(text):
     ("k", "element", "widen", "zero", "paired"),
     [
         (38, "i8", "extsi", 0, True),
+        (2, "i8", "extsi", 0, True),
         (38, "i8", "extui", 131, True),
         (38, "i16", "extsi", 0, True),
         (37, "i8", "extsi", 0, False),

@@ -236,6 +236,8 @@ def sums_pairs(op: linalg.Generic) -> bool:
     """Whether this sums the dot products of two tensors' elements, which are pairs."""
     if (len(op.inputs), len(op.outputs)) != (2, 1) or op.outputs[0].type.element is not I32:
         return False
+    if linalg.REDUCTION not in op.iterators:
+        return False
     found = combiners(op)
     words = pairs.factors(found[0].term) if found and found[0].kind == "add" else None
     only = len(computation(op)) == pairs.STEPS + 1

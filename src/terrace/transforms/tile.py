@@ -2,7 +2,8 @@
 
 A group becomes one `scf.forall`, whose trips run every member on one tile; results that stay
 inside the group live in a task's scratch. Each member is left with its register tile recorded,
-for `vectorize`. Blocks keep the order of a reduction's terms, so no result changes.
+for `vectorize`. Blocks keep the order of a reduction's terms. Only a very long sum rounds
+differently, unless the context is strict: stretches of it are summed apart.
 
     %y = relu(matmul(%x, %w))   =>  scf.forall (%n, %m) shared_outs(%o = %empty) {
                                       %acc = scf.for %k ... { matmul(%x[m, k], pack(%w[k, n])) }
@@ -15,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from terrace.analysis import nests
-from terrace.analysis.nests import Access
+from terrace.analysis.nests import Access, Combiner
 from terrace.dialects import arith, linalg, scf, tensor
 from terrace.dialects.builtin import Module
 from terrace.dialects.mixed import Index, static_part
@@ -26,15 +27,16 @@ from terrace.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
 from terrace.ir.types import DYNAMIC, I32, INDEX, RankedTensorType, element_type
-from terrace.transforms.indices import apply
+from terrace.transforms.indices import apply, sizes_of
 from terrace.transforms.schedule.groups import LIVE, Group, host_blocks, recorded_groups
 from terrace.transforms.schedule.registers import register_tile, streamed_input
 from terrace.transforms.schedule.tasks import PREFETCH, STREAM, OpPlan, TaskPlan, plan_tasks
 from terrace.transforms.structured import build, panels, tiles
+from terrace.transforms.structured.combiners import combine, neutral
 from terrace.transforms.structured.tiles import Box, Span
 
 
-@define_pass("tile")
+@define_pass("tile", reassociates=True)
 def tile(module: Module, options: NoOptions, context: Context) -> None:
     """Turn each group of generic ops into a parallel loop over cache-sized tiles."""
     target, strict = context.target, context.strict
@@ -158,6 +160,8 @@ def _axis_sizes(group: Group, b: Builder) -> list[Index]:
 
 def _finish(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
     """Give a task's op its blocks, its panels and its register tile, and return its results."""
+    if plan.subtotals:
+        return _by_subtotals(op, plan)
     if plan.block is None:
         plan.registers.record(op)
         if plan.streams:
@@ -181,3 +185,29 @@ def _finish(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
     results = scf.loop(b, 0, count, 1, op.outputs, block)
     op.erase()
     return results
+
+
+def _by_subtotals(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
+    b, ((loop, size), *others) = Builder.before(op), plan.subtotals
+    total, combiners = build.trip_counts(b, op)[loop], nests.combiners(op) or []
+
+    def stretch(b: Builder, index: AnyValue, outputs: Sequence[AnyValue]) -> Sequence[AnyValue]:
+        box = {loop: tiles.span(b, Dim(0) * size, index, size, total)}
+        values = [tiles.part_of(b, access, box) for access in nests.inputs(op)]
+        for combiner, output in zip(combiners, op.outputs, strict=True):
+            empty = tiles.scratch(b, sizes_of(b, output), element_type(output.type))
+            values.append(build.fill(b, neutral(b, combiner), empty))
+        sums = _finish(tiles.restricted(b, op, box, values), replace(plan, subtotals=tuple(others)))
+        return [_added(b, *each) for each in zip(combiners, sums, outputs, strict=True)]
+
+    count = apply(b, (Dim(0) + size - 1) // size, [total])
+    results = scf.loop(b, 0, count, 1, op.outputs, stretch)
+    op.erase()
+    return results
+
+
+def _added(b: Builder, combiner: Combiner, part: AnyValue, total: AnyValue) -> AnyValue:
+    ins, outs = [build.whole(part)], [build.whole(total)]
+    loops = [linalg.PARALLEL] * ins[0].map.dims
+    op = build.generic(b, ins, outs, loops, lambda b, x: [combine(b, combiner, x[1], x[0])])
+    return op.results[0]

@@ -79,7 +79,7 @@ def test_no_prefetch_where_it_would_not_pay(text):
 
 def test_a_convolution_prefetches_its_next_filters():
     p = Program()
-    image, filters = p.argument(128, 9, 9), p.constant(128, 128, 3, 3)
+    image, filters = p.argument(32, 9, 9), p.constant(768, 32, 3, 3)
     spec = "c y+i x+j, f c i j -> f y x"
     text = p.text(p.generic(spec, MULTIPLY_ADD, image, filters, sizes={"y": 7, "x": 7}))
     compilation = api.prepare(api.parse(text), api.Options(arch="avx2"))

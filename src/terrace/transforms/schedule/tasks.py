@@ -30,6 +30,7 @@ ONE_TASK = 1 << 14
 _IN_FLIGHT = 4096
 """The bytes that one core reads in the time that memory takes to answer."""
 _LONG_SUM = 1 << 13
+_SUBTOTAL = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class OpPlan:
     For an op that packs, how far the copy looks ahead in its source."""
     streams: bool = False
     """Whether its result goes to memory past the caches."""
+    subtotals: tuple[tuple[int, int], ...] = ()
+    """Reduction loops, each with how many of its trips are summed apart from the others."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ def plan_tasks(
     group: Group, tiles: dict[linalg.Generic, RegisterTile], target: CpuTarget, strict: bool
 ) -> TaskPlan:
     ops = {op: _plan_op(op, tile, target, strict) for op, tile in tiles.items()}
+    if not strict:
+        ops = {op: replace(plan, subtotals=_subtotals(op, plan)) for op, plan in ops.items()}
     ops |= {op: replace(ops[op], streams=True) for op in ops if STREAM in op.attributes}
     products = [op for op, tile in tiles.items() if is_product(op, tile)]
     largest = max(ops, key=lambda op: (nominal_count(nests.loop_sizes(op)), op in products))
@@ -207,6 +212,29 @@ def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: 
     multiple = math.lcm(nests.granules(op)[reductions[0]], tile.extent(reductions[0]))
     block = _balanced(first, most // inner, multiple)
     return OpPlan(tile, block if first == DYNAMIC or block < first else None, packs)
+
+
+def _subtotals(op: linalg.Generic, plan: OpPlan) -> tuple[tuple[int, int], ...]:
+    """Keep the error of a long sum from growing in step with its length, where blocks do not."""
+    sizes, reductions, tile = (
+        nests.loop_sizes(op),
+        nests.loops(op, linalg.REDUCTION),
+        plan.registers,
+    )
+    if reductions == [tile.lanes] or not any(each.rounds for each in nests.combiners(op) or ()):
+        return ()  # Each block of a row is summed apart already.
+    granules, found = nests.granules(op), list[tuple[int, int]]()
+    for loop in reductions:
+        is_long = (
+            not is_product(op, tile) if sizes[loop] == DYNAMIC else sizes[loop] > 4 * _SUBTOTAL
+        )
+        if is_long and loop in granules:
+            block = plan.block if plan.block and loop == reductions[0] else 1
+            multiple = math.lcm(granules[loop], tile.extent(loop), block)
+            found.append(
+                (loop, _round_up(max(_SUBTOTAL, math.isqrt(nominal(sizes[loop]))), multiple))
+            )
+    return tuple(found)
 
 
 def _counts(most: int) -> Iterator[int]:
