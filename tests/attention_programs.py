@@ -5,6 +5,13 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+from on_gpu import lowered, ptx_of
+
+import terrace
+from terrace.ir.pipeline import Context
+from terrace.target import GPUS
+from terrace.transforms.gpu.attention import fuse_attention
+from terrace.transforms.simplify import simplify
 
 MINUS_INFINITY = "0xFF800000"
 
@@ -138,3 +145,31 @@ class Case:
             p = e / e.sum(-1, keepdims=True)
             p = np.where((s == -np.inf).all(-1, keepdims=True) & self.is_safe, 0, p)
             return np.einsum(f"{full},{values}->{result}", p, v)
+
+
+def said(context):
+    return " ".join(remark.message for remark in context.remarks if remark.kind == "attention")
+
+
+def compiled(case, text=None, **options):
+    compilation = lowered(text or case.text(), arch="sm_90", **options)
+    assert "is one kernel" in said(compilation.context)
+    assert ("causal" in said(compilation.context)) == (case.mask in ("add", "select"))
+    assert sum("wgmma" in each for each in ptx_of(compilation)) == 1
+    return compilation
+
+
+def check(case, program, arguments):
+    got, want = program(*arguments).astype(np.float64), case.wanted(*arguments)
+    assert np.array_equal(np.isfinite(got), np.isfinite(want))
+    bound = 2**-9 if case.element == "f16" else 2**-6
+    np.testing.assert_allclose(*(np.where(np.isfinite(x), x, 0) for x in (got, want)), bound, bound)
+    return got
+
+
+def decision(text, **options):
+    module, context = terrace.parse(text), Context(gpu=GPUS["sm_90"], **options)
+    simplify(module, context=context)
+    fuse_attention(module, context=context)
+    assert ("gpu.launch" in str(module)) == ("one kernel" in said(context))
+    return said(context)

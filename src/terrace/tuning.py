@@ -103,7 +103,7 @@ class Tuner:
             with program.device.stopwatch() as laps:
                 results: Any = program(*given)
             if not times:
-                results = list[Any](results) if type(results) is tuple else [results]
+                results = [results] if len(self.signature.results) == 1 else results
                 buffers = [given[p.index] for p in self.signature.parameters if p.is_buffer]
                 left = [np.asarray(each) for each in (*results, *buffers)]
             times.append(sum(laps))

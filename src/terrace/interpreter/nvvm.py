@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from terrace.dialects import nvvm
+from terrace.dialects import nvgpu, nvvm
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.threads import WARP, Condition, Thread, thread_of
 from terrace.interpreter.values import Trap, observed
@@ -12,14 +12,22 @@ from terrace.ir import Operation
 
 
 @rule(nvvm.FenceProxy, nvvm.FenceBarrierInit, nvvm.SetMaxRegister)
+@rule(nvgpu.TmaPrefetchDescriptor, nvgpu.TmaFenceDescriptor)
 def nothing(op: Operation) -> Run:
-    """Here a store is visible to everything at once, and registers never run out."""
-    return lambda _: None
+    """Here all see a store at once, nothing is cached, and registers never run out."""
+
+    def run(*_: Any) -> None:
+        pass
+
+    return run
 
 
 @rule("nvvm.elect.sync")
 def elect(op: Operation) -> Run:
-    return lambda frame: np.bool_(thread_of(frame).number % WARP == 0)
+    def run(frame: Frame) -> Any:
+        return np.bool_(thread_of(frame).number % WARP == 0)
+
+    return run
 
 
 @rule(nvvm.Barrier)

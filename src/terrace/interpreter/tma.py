@@ -16,6 +16,7 @@ from terrace.interpreter.memory import Buffer
 from terrace.interpreter.threads import Block, Thread, thread_of
 from terrace.interpreter.values import Shape, Trap, observed, require_equal, take, updated
 from terrace.ir import Operation
+from terrace.ir.types import OpaqueType
 
 _Slices = tuple[slice, ...]
 
@@ -49,7 +50,8 @@ class _Barrier:
 
 def _barriers(block: Block, group: Operation, index: Any) -> dict[int, _Barrier]:
     """A group is known by the op that made it, which is the same in every block."""
-    if not 0 <= observed(index) < (count := nvgpu.barrier_count(group.values[0].type)):
+    count = nvgpu.barrier_count(group.values[0].typed(OpaqueType).type)
+    if not 0 <= observed(index) < count:
         raise Trap(f"is out of bounds: it takes barrier {index} of {count}")
     if not block.alive:
         raise Trap("reaches into a block that has ended", "end with a barrier for the cluster")
@@ -70,7 +72,10 @@ def _is_off(
 
 @rule("nvgpu.mbarrier.create")
 def create(op: Operation) -> Run:
-    return lambda _: op
+    def run(_: Frame) -> Any:
+        return op
+
+    return run
 
 
 @rule(nvgpu.BarrierCount)
@@ -133,14 +138,6 @@ def describe(op: nvgpu.TmaCreateDescriptor) -> Run:
         if len(box) != len(array.shape):
             raise Trap(f"has a box of rank {len(box)} for a buffer of rank {len(array.shape)}")
         return _Map(array, tuple(int(observed(size)) for size in box))
-
-    return run
-
-
-@rule(nvgpu.TmaPrefetchDescriptor, nvgpu.TmaFenceDescriptor)
-def nothing(op: Operation) -> Run:
-    def run(*_: Any) -> None:
-        pass
 
     return run
 
@@ -235,4 +232,7 @@ def commit(op: Operation) -> Run:
 
 @rule(nvvm.BulkWait)
 def wait_for_stores(op: nvvm.BulkWait) -> Run:
-    return lambda frame: thread_of(frame).state(_Stores).wait(op.group, op.read)
+    def run(frame: Frame) -> None:
+        thread_of(frame).state(_Stores).wait(op.group, op.read)
+
+    return run

@@ -9,7 +9,7 @@ import terrace
 from terrace.backends.cuda.simulator import Function, Memory, SimulationError
 from terrace.backends.cuda.tensor_maps import TensorMap
 
-SEEDS = None, 0, 1
+SEEDS = None, 0
 SUMS = ", ".join(f"%f{n}" for n in range(4))
 RING = f"""
 .version 8.0

@@ -1,63 +1,14 @@
-"""Attention as one kernel, in the simulator, beside NumPy in f64."""
+"""What is taken for attention, and what its kernel makes of numbers that are not finite."""
 
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from attention_programs import MINUS_INFINITY, Case
-from on_gpu import lowered, ptx_of
+from attention_programs import MINUS_INFINITY, Case, check, compiled, decision
 
-import terrace
-from terrace.backends.cuda import ptxas
-from terrace.ir.pipeline import Context
-from terrace.target import GPUS, Tuning
-from terrace.transforms.gpu.attention import fuse_attention
-from terrace.transforms.simplify import simplify
+from terrace.target import Tuning
 
 CAUSAL = Case(sizes=(1, 1, 200, 300, 64, 64), mask="add")
-
-
-def said(context):
-    return " ".join(remark.message for remark in context.remarks if remark.kind == "attention")
-
-
-def compiled(case, text=None, **options):
-    compilation = lowered(text or case.text(), arch="sm_90", **options)
-    assert "is one kernel" in said(compilation.context)
-    assert ("causal" in said(compilation.context)) == (case.mask in ("add", "select"))
-    assert sum("wgmma" in each for each in ptx_of(compilation)) == 1
-    return compilation
-
-
-def check(case, program, arguments):
-    got, want = program(*arguments).astype(np.float64), case.wanted(*arguments)
-    assert np.array_equal(np.isfinite(got), np.isfinite(want))
-    bound = 2**-9 if case.element == "f16" else 2**-6
-    np.testing.assert_allclose(*(np.where(np.isfinite(x), x, 0) for x in (got, want)), bound, bound)
-    return got
-
-
-@pytest.mark.parametrize(
-    "case",
-    [
-        Case("bf16", (1, 1, 70, 280, 128, 128), mask="select", offset=210),
-        Case(sizes=(5, 1, 9, 40, 24, 72)),
-        Case(sizes=(2, 2, 20, 30, 16, 8), layouts=("bigd", "bdj", "bje", "bige"), mask="bj"),
-    ],
-)
-def test_results_are_right(case):
-    check(case, compiled(case).link(), case.arguments())
-
-
-def test_one_kernel_serves_all_lengths_and_no_score_is_stored():
-    case = Case(dynamic="bij", mask="select", offset=3)
-    compilation = compiled(case)
-    assert "?x?x?xf32" not in str(compilation.module)
-    assert not [remark for remark in compilation.context.remarks if remark.kind == "copy"]
-    program = compilation.link()
-    for sizes in (1, 1, 129, 131), (2, 1, 1, 1), (1, 1, 3, 0), (1, 1, 0, 3):
-        each = replace(case, sizes=(*sizes, 64, 64))
-        check(each, program, each.arguments())
 
 
 @pytest.mark.parametrize("is_safe", [False, True])
@@ -78,26 +29,6 @@ def test_a_hidden_key_or_value_is_skipped_only_if_it_is_finite():
         arguments = case.arguments()
         arguments[operand][0, 290, 5] = number
         assert np.isnan(check(case, program, arguments)[0, :, 5]).all()
-
-
-@pytest.mark.skipif(not ptxas.find(), reason="the cuda extra is not installed")
-def test_ptxas_spills_nothing_and_serializes_nothing():
-    case = Case("bf16", (4, 1, 1024, 1024, 128, 128), mask="add")
-    (ptx,) = (each for each in ptx_of(compiled(case)) if "wgmma" in each)
-    cubin = ptxas.assemble(ptx, "sm_90")
-    assert "setmaxnreg" in ptx and (cubin.spill_bytes, cubin.stack_bytes, cubin.warnings) == (
-        0,
-        0,
-        (),
-    )
-
-
-def decision(text, **options):
-    module, context = terrace.parse(text), Context(gpu=GPUS["sm_90"], **options)
-    simplify(module, context=context)
-    fuse_attention(module, context=context)
-    assert ("gpu.launch" in str(module)) == ("one kernel" in said(context))
-    return said(context)
 
 
 def changed(right, wrong, case=CAUSAL):

@@ -76,10 +76,13 @@ class _Barriers:
 
 
 def _wait(of_cluster: bool) -> Wait:
-    return Wait(
-        lambda lanes: lanes.state(_Barriers).passing(of_cluster),
-        lambda _: "threads that do not come to this barrier",
-    )
+    def passing(lanes: Lanes) -> Array:
+        return lanes.state(_Barriers).passing(of_cluster)
+
+    def why(_: Lanes) -> str:
+        return "threads that do not come to this barrier"
+
+    return Wait(passing, why)
 
 
 def _nothing(_: Lanes) -> None:

@@ -29,7 +29,7 @@ class Clocks:
     """Warp `w` is actor `w + 1`, and knows `known[w]`."""
 
     def __init__(self, warps: int) -> None:
-        self.known = np.zeros((warps, 2, 1 + warps + _SPARE_ACTORS), np.int32)
+        self.known: Array = np.zeros((warps, 2, 1 + warps + _SPARE_ACTORS), np.int32)
         self.known[:, :, _MANY] = 1
         self.known[range(warps), 0, range(1, 1 + warps)] = 1
         self.names = ["another warp"] * (1 + warps)
@@ -63,10 +63,12 @@ class Timeline:
     """The last write of each cell of some memory, and each actor's last read of it."""
 
     def __init__(self, size: int, space: str, clocks: Clocks) -> None:
-        self._space, self._clocks, self._cell = space, clocks, 16
+        self._space, self._clocks = space, clocks
+        self._cell: int = 16
         count = -(-size // 16)
-        self._writers, self._times = np.zeros(count, np.int16), np.zeros(count, np.int32)
-        self._kinds = np.zeros(count, np.uint8)
+        self._writers: Array = np.zeros(count, np.int16)
+        self._times: Array = np.zeros(count, np.int32)
+        self._kinds: Array = np.zeros(count, np.uint8)
         self._reads: dict[int, Array] = {}
 
     def _cells(self, access: Access) -> Array:
@@ -168,10 +170,9 @@ class Timeline:
             actor for actor, times in self._reads.items() if (times[cells] > known[actor]).any()
         ]
         if late:
-            other = self._clocks.names[late[0]] + " of its cluster" * (
-                late[0] <= len(self._clocks.known)
+            message = (
+                f"ends a block whose shared memory {self._clocks.names[late[0]]} may still touch"
             )
-            message = f"ends a block whose shared memory {other} may still touch"
             raise Fault("in flight", message, lane)
 
 

@@ -266,8 +266,10 @@ def set_registers(d: Decoder) -> Meeting:
                 groups.registers, passes[cores.lanes] = after, True
         return passes
 
-    wait = Wait(passing, lambda _: f"registers that nobody gives up: threads start with {initial}")
-    return Meeting(check, width=WARP_GROUP, then=wait)
+    def why(_: Lanes) -> str:
+        return f"registers that nobody gives up: threads start with {initial}"
+
+    return Meeting(check, width=WARP_GROUP, then=Wait(passing, why))
 
 
 def _initial_registers(d: Decoder) -> int:

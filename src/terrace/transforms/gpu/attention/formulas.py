@@ -14,8 +14,13 @@ from terrace.ir.affine import Const, Dim, Expr
 from terrace.ir.attributes import FloatAttr, IntegerAttr, scalar_attr
 from terrace.ir.types import I1, I32, I64, INDEX, Type, element_type
 
-ROW, KEY, DEPTH, WIDTH = map(Dim, range(4))
-"""The loops over queries, over keys, along either, and along a value. The others are a batch's."""
+ROW: Dim = Dim(0)
+KEY: Dim = Dim(1)
+DEPTH: Dim = Dim(2)
+WIDTH: Dim = Dim(3)
+"""The loops over queries, over keys, along either, and along a value."""
+BATCH = 4
+"""The first of the other loops."""
 WHOLE_NUMBERS = INDEX, I64, I32
 _SMALL = 1 << 24
 """Constants below this cannot make an expression of indices overflow."""
@@ -102,16 +107,15 @@ class Applied:
     def size(self) -> int:
         return 1 + sum(each.size if isinstance(each, Applied) else 1 for each in self.operands)
 
-    def of(self, *kinds: type[Operation]) -> "tuple[Formula, ...]":
-        """The operands, if it is one of these ops."""
-        return self.operands if isinstance(self.model, kinds) else ()
-
 
 Formula = Element | Number | Given | Position | Comparison | Product | Applied
 
 
 def operands(formula: Formula | None, *kinds: type[Operation]) -> tuple[Formula, ...]:
-    return formula.of(*kinds) if isinstance(formula, Applied) else ()
+    """There are none, unless it is one of these ops."""
+    if isinstance(formula, Applied) and isinstance(formula.model, kinds):
+        return formula.operands
+    return ()
 
 
 def leaves(formula: Formula) -> Iterator[Formula]:
@@ -179,14 +183,14 @@ def _on_positions(op: Operation, given: Sequence[Formula], type: Type) -> Formul
 def _on_truth(op: Operation, given: Sequence[Formula]) -> Formula | None:
     if isinstance(op, arith.Select):
         return given[1 if given[0].value else 2] if isinstance(given[0], Number) else None
-    if not isinstance(op, arith.AndI | arith.OrI | arith.XOrI) or given[0].type is not I1:
+    if op.name not in ("arith.andi", "arith.ori", "arith.xori") or given[0].type is not I1:
         return None
     for known, other in given, given[::-1]:
         if not isinstance(known, Number):
             continue
-        if bool(known.value) == isinstance(op, arith.AndI):
+        if bool(known.value) == (op.name == "arith.andi"):
             return other
-        if not isinstance(op, arith.XOrI):
+        if op.name != "arith.xori":
             return known
         if isinstance(other, Comparison):
             return replace(other, holds=not other.holds)

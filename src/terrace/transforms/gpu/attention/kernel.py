@@ -26,15 +26,17 @@ from terrace.target import GpuTarget, Tuning
 from terrace.transforms.gpu import build, choices, marks, warpgroups
 from terrace.transforms.gpu.attention import operands
 from terrace.transforms.gpu.attention.formulas import DEPTH, KEY, ROW, WIDTH
-from terrace.transforms.gpu.attention.operands import Placed
+from terrace.transforms.gpu.attention.operands import Placed, Point
 from terrace.transforms.gpu.attention.recognize import PANEL, Attention
-from terrace.transforms.gpu.attention.vectors import Point, TileBuilder, clamped, converted, spread
+from terrace.transforms.gpu.attention.vectors import TileBuilder, clamped, converted, spread
 from terrace.transforms.indices import add, apply, multiply
 from terrace.transforms.structured.build import declared_sizes
 
 _ROWS, _TERMS = 64, 16
 """Of one `wgmma`."""
 _MOST_STAGES = 4
+_KEYS = {64: (128, 64), 128: (128, 64), 192: (64, 32), 256: (48, 32)}
+"""How many keys a thread has registers for, by the heads' size, without and with masks to load."""
 
 
 class Plan(NamedTuple):
@@ -55,9 +57,8 @@ def plan_attention(found: Attention, target: GpuTarget, tuning: Tuning) -> Plan:
     rows, keys, *heads = found.tracer.sizes[:4]
     depth, width = (-(-size // PANEL) * PANEL for size in heads)
     groups = 1 if rows != DYNAMIC and rows <= _ROWS else 2
-    # A thread holds its share of the sums, of the scores, and of whatever goes into them.
-    is_light = max(depth, width) <= 128 and not found.scores.loads
-    step = 128 if is_light and (keys == DYNAMIC or keys > 64) else 64
+    step = _KEYS[max(depth, width)][bool(found.scores.loads)]
+    step = step if keys == DYNAMIC or keys > 64 else min(step, 64)
     room = choices.room(target) - 2 * groups * _ROWS * depth
     stages = min(room // (2 * step * (depth + width)), tuning.stages or _MOST_STAGES)
     # Causal tiles differ in length, and the GPU hands out blocks more evenly than a fixed stride.
@@ -98,9 +99,9 @@ class _Attention:
     def __init__(self, host: Builder, found: Attention, plan: Plan) -> None:
         self.found, self.plan, self.scores = found, plan, found.scores
         self.counts = operands.counts_of(host, found)
-        self.rows, self.keys, self.depth, _, *self.batch = self.counts
+        self.rows, self.keys, _, _, *self.batch = self.counts
         given = found.queries, found.keys, found.values
-        inputs = [operands.readable(host, each, self.counts) for each in given]
+        inputs = [operands.readable(host, found.tracer, each, self.counts) for each in given]
         self.ends: list[Placed] = []
         if self.scores.diagonal:
             checked = inputs[1 if self.scores.is_added else 2 :]
@@ -131,10 +132,13 @@ class _Attention:
             for operand in 1, 2:
                 self._copy(b, operand, block.moved(KEY, first), KEY)
             b.add(gpu.Barrier())
-            scores = self._scores(b, group.moved(KEY, first), self._products(b, own), first)
-            state = self._added(b, scores, *state)
+            sums, most, total = state
+            corner, products = group.moved(KEY, first), self._products(b, own)
+            weights, shrinking, most = self._weights(b, corner, products, first, most)
+            total = _along_rows(b, "add", weights, _binary(b, arith.MulF, total, shrinking))
+            sums = self._added(b, weights, _binary(b, arith.MulF, sums, shrinking))
             b.add(gpu.Barrier())
-            return state
+            return sums, most, total
 
         starts = (self.plan.width, 0), (1, -math.inf), (1, 0)
         state = [arith.constant(b, start, VectorType((_ROWS, n), F32)) for n, start in starts]
@@ -166,27 +170,30 @@ class _Attention:
         return build.pieces(b, end, self.plan.keys)
 
     def _products(self, b: Builder, first_row: Index) -> AnyValue:
-        terms = -(-self.found.tracer.sizes[DEPTH.position] // _TERMS) * _TERMS
+        terms = -(-self.found.tracer.size(DEPTH) // _TERMS) * _TERMS
         queries = warpgroups.read_tile(b, self.tiles[0], (first_row, 0), (_ROWS, terms))
         keys = warpgroups.read_tile(b, self.tiles[1], (0, 0), (terms, self.plan.keys), turned=True)
         zero = arith.constant(b, 0, VectorType((_ROWS, self.plan.keys), F32))
         return warpgroups.product(b, queries, keys, zero)
 
-    def _scores(self, b: Builder, corner: Point, products: AnyValue, first: Index) -> AnyValue:
-        """Only a tile on the diagonal, or at the end of the keys, pays for masks."""
+    def _weights(
+        self, b: Builder, corner: Point, products: AnyValue, first: Index, most: AnyValue
+    ) -> Sequence[AnyValue]:
+        """Only a tile on the diagonal, or at the end of the keys, pays for masks.
+
+        Both branches go on to the weights. If they gave scores, `ptxas` would keep two sets.
+        """
         scores, step = self.scores, self.plan.keys
         is_ragged = not isinstance(self.keys, int) or self.keys % step
         last_key = apply(b, Dim(0) - Dim(1) - 1, [self.keys, first])
 
-        def computed(b: Builder, is_edge: bool) -> AnyValue:
+        def computed(b: Builder, is_edge: bool) -> Sequence[AnyValue]:
             tile = TileBuilder(b, corner, products, self.loads)
             value = converted(b, tile.value(scores.formula if is_edge else scores.inside), F32)
-            if not (is_edge and is_ragged):
-                return value
-            exists = tile.compared(-1 * KEY, last_key)
-            return b.add(
-                arith.Select(exists, value, arith.constant(b, -math.inf, value.type))
-            ).result
+            if is_edge and is_ragged:
+                lowest = arith.constant(b, -math.inf, value.type)
+                value = b.add(arith.Select(tile.compared(-1 * KEY, last_key), value, lowest)).result
+            return self._exponentials(b, value, most)
 
         margins = [corner.index(b, scores.diagonal)] if scores.diagonal else []
         margins += [last_key] if is_ragged else []
@@ -197,12 +204,12 @@ class _Attention:
         is_edge = b.add(arith.CmpI("slt", least, arith.constant(b, step - 1))).result
         branches = Block(), Block()
         for block in branches:
-            b.inside(block).add(scf.Yield([computed(b.inside(block), block is branches[0])]))
-        return b.add(scf.If(is_edge, [products.type], *map(Region, branches))).results[0]
+            b.inside(block).add(scf.Yield(computed(b.inside(block), block is branches[0])))
+        types = products.type, most.type, most.type
+        return b.add(scf.If(is_edge, types, *map(Region, branches))).results
 
-    def _added(
-        self, b: Builder, scores: AnyValue, sums: AnyValue, most: AnyValue, total: AnyValue
-    ) -> Sequence[AnyValue]:
+    def _exponentials(self, b: Builder, scores: AnyValue, most: AnyValue) -> Sequence[AnyValue]:
+        """The weights, the factor by which earlier ones shrink, and the new maximum."""
         new_most = _along_rows(b, "maximumf", scores, most)
         shift = _replaced(b, new_most, -math.inf, 0)  # A row may have seen nothing so far.
 
@@ -212,12 +219,12 @@ class _Attention:
             power = _binary(b, arith.MulF, power, self.scores.gain / math.log(2))
             return b.add(math_ops.Exp2(power, fastmath="afn")).result
 
-        weights, shrinking = weight(scores), weight(most)
-        total = _along_rows(b, "add", weights, _binary(b, arith.MulF, total, shrinking))
-        sums = _binary(b, arith.MulF, sums, shrinking)
+        return weight(scores), weight(most), new_most
+
+    def _added(self, b: Builder, weights: AnyValue, sums: AnyValue) -> AnyValue:
         narrow = converted(b, weights, self.found.values.type)
         values = warpgroups.read_tile(b, self.tiles[2], (0, 0), (self.plan.keys, self.plan.width))
-        return [warpgroups.product(b, narrow, values, sums), new_most, total]
+        return warpgroups.product(b, narrow, values, sums)
 
     def _store(self, b: Builder, group: Point, sums: AnyValue, total: AnyValue) -> None:
         """A total of zero gives NaN, as a softmax does, unless there are no keys at all."""

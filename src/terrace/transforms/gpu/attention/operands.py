@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from terrace.analysis.nests import Access
-from terrace.dialects import arith, bufferization, linalg
+from terrace.dialects import arith, bufferization, linalg, memref, tensor
 from terrace.dialects import math as math_ops
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
-from terrace.ir.affine import AffineMap, Dim, Expr
+from terrace.ir.affine import AffineMap, Const, Dim, Expr, Symbol
 from terrace.ir.types import I64, MemRefType, RankedTensorType
 from terrace.transforms.gpu.attention.formulas import DEPTH, KEY, WIDTH, Element
 from terrace.transforms.gpu.attention.recognize import Attention, Operand
+from terrace.transforms.gpu.attention.tracing import Tracer
 from terrace.transforms.indices import apply, sizes_of
 from terrace.transforms.structured import build
 
@@ -24,14 +25,38 @@ class Placed(NamedTuple):
     indices: tuple[Expr, ...]
 
 
+class Point:
+    """Values for the kernel's loops."""
+
+    def __init__(self, tracer: Tracer, loops: Sequence[Index]) -> None:
+        self._tracer, self._loops = tracer, list(loops)
+
+    def moved(self, loop: Dim, index: Index) -> "Point":
+        loops = [index if n == loop.position else each for n, each in enumerate(self._loops)]
+        return Point(self._tracer, loops)
+
+    def index(self, b: Builder, expr: Expr) -> Index:
+        count, symbols = len(self._loops), self._tracer.symbols
+        dims = [Dim(n) for n in range(count + len(symbols))]
+        expr = self._tracer.exact(expr).substitute(dims[:count], dims[count:])
+        return apply(b, expr, [*self._loops, *symbols])
+
+    def indices(self, b: Builder, place: Placed) -> list[Index]:
+        return [self.index(b, each) for each in place.indices]
+
+    def load(self, b: Builder, place: Placed) -> memref.Load:
+        at = [arith.as_value(b, each) for each in self.indices(b, place)]
+        return b.add(memref.Load(place.buffer, at))
+
+
 def counts_of(b: Builder, found: Attention) -> list[Index]:
     """The trip count of each of the kernel's loops."""
-    counts, sizes = build.trip_counts(b, found.op), found.tracer.sizes
+    counts = build.trip_counts(b, found.op)
     batch = [
         size if size >= 0 else apply(b, Dim(0) // stride, [counts[loop]])
         for loop, size, stride in found.batch
     ]
-    own = sizes[DEPTH.position], sizes[WIDTH.position]
+    own = found.tracer.size(DEPTH), found.tracer.size(WIDTH)
     return [*(counts[loop] for loop in found.loops), *own, *batch]
 
 
@@ -45,27 +70,30 @@ def placed(b: Builder, element: Element) -> Placed:
     return Placed(b.add(op).result, element.indices or ())
 
 
-def readable(b: Builder, operand: Operand, counts: Sequence[Index]) -> Element:
+def readable(b: Builder, tracer: Tracer, operand: Operand, counts: Sequence[Index]) -> Element:
     """The operand's numbers of 16 bits, where TMA can read them."""
-    source, scale = operand.element, operand.copy_scale
-    if scale is None:
-        return source
-    used = sorted({loop for index in source.indices or () for loop in index.dims})
-    loops = [*(n for n in used if n > WIDTH.position), *(n for n in used if n <= WIDTH.position)]
-    renamed = [Dim(loops.index(n)) if n in loops else 0 for n in range(len(counts))]
-    read = AffineMap.of(len(loops), [each.substitute(renamed) for each in source.indices or ()])
+    if operand.copy is None:
+        return operand.element
+    source, at, (loops, scale) = operand.element.tensor, operand.element.indices or (), operand.copy
+    is_sliced = any(tracer.is_cut(x) or Symbol in map(type, x.leaves()) for x in at)
+    renamed = [Dim(loops.index(n)) if n in loops else Const(0) for n in range(len(counts))]
+
+    def extracted(b: Builder) -> AnyValue:
+        point = Point(tracer, [build.loop_expression(b, x) for x in renamed])
+        indices = [arith.as_value(b, point.index(b, each)) for each in at]
+        return b.add(tensor.Extract(source, indices)).result
 
     def unscaled(b: Builder, elements: Sequence[AnyValue]) -> Sequence[AnyValue]:
         """Two roundings in f32 are too small to change which number of 16 bits is nearest."""
-        x = elements[0]
+        x = extracted(b) if is_sliced else elements[0]
         if scale != 1:
             x = b.add(arith.DivF(x, arith.constant(b, scale, x.type))).result
         return [x if x.type is operand.type else b.add(arith.TruncF(x, operand.type)).result]
 
+    maps = [] if is_sliced else [AffineMap.of(len(loops), [x.substitute(renamed) for x in at])]
     dest = build.whole(build.empty(b, [counts[n] for n in loops], operand.type))
-    copy = build.generic(
-        b, [Access(source.tensor, read)], [dest], [linalg.PARALLEL] * len(loops), unscaled
-    )
+    kinds = [linalg.PARALLEL] * len(loops)
+    copy = build.generic(b, [Access(source, each) for each in maps], [dest], kinds, unscaled)
     return Element(copy.results[0], tuple(map(Dim, loops)))
 
 
@@ -74,7 +102,7 @@ def finite_from(b: Builder, rows: Element) -> Element:
 
     A weight of zero makes NaN of any other, so those before it cannot be skipped, even if hidden.
     """
-    *outer, _ = rows.indices or ()
+    outer = (rows.indices or ())[:-1]
     dim, type = outer.index(KEY), rows.type
 
     def largest(b: Builder, elements: Sequence[AnyValue]) -> Sequence[AnyValue]:

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import ml_dtypes
-
 from terrace.analysis import nests
 from terrace.dialects import arith, linalg, tensor
 from terrace.dialects import math as math_ops
 from terrace.ir import Effects, Operation, Trait
-from terrace.ir.affine import Dim, Expr, Symbol, as_expr
-from terrace.ir.types import BF16, DYNAMIC, F16, F32, Type, dtype_of
+from terrace.ir.affine import Dim, Expr, as_expr
+from terrace.ir.types import BF16, DYNAMIC, F16, F32, Type
 from terrace.transforms.gpu.attention import formulas
 from terrace.transforms.gpu.attention.formulas import (
+    BATCH,
     DEPTH,
     KEY,
     ROW,
@@ -33,6 +32,11 @@ PANEL, _PIECE = 64, 8
 """The elements in a row of TMA's box, and in the 16 bytes that its addresses are multiples of."""
 _WIDEST, _HIGHEST_RANK = 256, 5
 _HALVES = F16, BF16
+_LOWEST: dict[Type, float] = {
+    F16: -65504.0,
+    BF16: -(2 - 2**-7) * 2.0**127,
+    F32: -(2 - 2**-23) * 2.0**127,
+}
 _CASTS = arith.ExtF, arith.TruncF
 
 
@@ -54,8 +58,8 @@ class Operand(NamedTuple):
     element: Element
     type: Type
     scale: float
-    copy_scale: float | None
-    """If set, TMA cannot read `element`, which is this times the numbers. They are copied first."""
+    copy: tuple[list[int], float] | None = None
+    """If TMA cannot read `element`: the loops of a copy, and its factor on the numbers."""
 
 
 @dataclass(frozen=True)
@@ -96,13 +100,13 @@ def _with_loops(op: linalg.Generic, row: int, width: int) -> Attention | None:
     while 0 not in sizes:
         tracer = Tracer([sizes[row], sizes[key], DYNAMIC, sizes[width], *(d.size for d in batch)])
         loops: dict[int, Expr] = {row: ROW, width: WIDTH}
-        for number, digit in enumerate(batch, WIDTH.position + 1):
+        for number, digit in enumerate(batch, BATCH):
             loops[digit.loop] = loops.get(digit.loop, as_expr(0)) + Dim(number) * digit.stride
         result = Element(op.results[0], tuple(loops[n] for n in op.maps[-1].positions or ()))
         try:
             return _Matcher(tracer).attention(op, result, (row, key), batch)
         except Split as split:
-            loop, size, stride = batch[place := split.loop - WIDTH.position - 1]
+            loop, size, stride = batch[place := split.loop - BATCH]
             outer = DYNAMIC if size == DYNAMIC else size // split.inner
             parts = Digit(loop, outer, stride * split.inner), Digit(loop, split.inner, stride)
             batch[place : place + 1] = parts
@@ -128,7 +132,7 @@ class _Matcher:
             return None
         if not any(isinstance(each, Product) for each in formulas.leaves(softmax[0])):
             return None
-        depth, width = first.count, self.tracer.sizes[WIDTH.position]
+        depth, width = first.trips, self.tracer.size(WIDTH)
         self.tracer.sizes[DEPTH.position] = depth
         if not all(0 < size <= _WIDEST and size % _PIECE == 0 for size in (depth, width)):
             raise Declined(f"its heads' sizes are not constant multiples of 8 up to {_WIDEST}")
@@ -197,7 +201,7 @@ class _Matcher:
             return None
         if not isinstance(most.start, Number):
             return None
-        if most.start.value > ml_dtypes.finfo(dtype_of(most.start.type)).min:
+        if most.start.value > _LOWEST.get(most.start.type, -math.inf):
             return None
         if math.isnan(most.start.value) or (guard and not self._is_all_hidden(guard, scores)):
             return None
@@ -213,8 +217,9 @@ class _Matcher:
     def _shifted(self, formula: Formula) -> tuple[Formula, Formula] | None:
         """The two sides of exp(x - y)."""
         power = self._parts(formula, math_ops.Exp)
-        sides = operands(self._bare(power[0]), arith.SubF) if power else ()
-        scores = self._scores(sides[0]) if sides else None
+        if not power or not (sides := operands(self._bare(power[0]), arith.SubF)):
+            return None
+        scores = self._scores(sides[0])
         return (scores, self._bare(sides[1])) if scores else None
 
     def _is_all_hidden(self, guard: Formula, scores: Formula) -> bool:
@@ -222,7 +227,7 @@ class _Matcher:
         if not every or every.kind != "and" or not isinstance(every.start, Number):
             return False
         test = self.tracer.resolved(every.term)
-        if not (sides := operands(test, arith.CmpF)) or not every.start.value:
+        if len(sides := operands(test, arith.CmpF)) != 2 or not every.start.value:
             return False
         assert isinstance(test, formulas.Applied) and isinstance(test.model, arith.CmpF)
         return test.model.predicate == "oeq" and any(
@@ -249,18 +254,12 @@ class _Matcher:
             raise Declined(f"it multiplies {type}, and not f16 or bf16")
         for each, _ in reversed(sources):
             if each.type is type and self._fits(each, row, last):
-                return Operand(each, type, scale, None)
-        for each, own in reversed(sources):
-            at = each.indices or ()
-            is_fixed = not any(isinstance(x, Symbol) for index in at for x in index.leaves())
-            loops = {loop for index in at for loop in index.dims}
-            if (
-                0 < len(loops) <= _HIGHEST_RANK
-                and is_fixed
-                and not any(map(self.tracer.is_cut, at))
-            ):
-                return Operand(each, type, scale, scale / own)
-        raise Declined("TMA cannot read one of its operands")
+                return Operand(each, type, scale)
+        each, own = next(pair for pair in reversed(sources) if pair[0].indices is not None)
+        batch = [n for n in range(BATCH, self.tracer.loops) if each.uses(Dim(n))]
+        if len(loops := [*batch, row.position, last.position]) > _HIGHEST_RANK:
+            raise Declined("one of its operands has too many dimensions for TMA")
+        return Operand(each, type, scale, (loops, scale / own))
 
     def _destination(self, result: Element) -> Element:
         """The last place to which the result is only moved or narrowed, and that TMA can write."""
@@ -286,7 +285,7 @@ class _Matcher:
             return False
         terms, constant = self.tracer.exact(inner - last).linear
         is_aligned = all(step % _PIECE == 0 for step in (*terms.values(), constant))
-        fills_panels = self.tracer.sizes[last.position] % PANEL == 0
+        fills_panels = self.tracer.size(last) % PANEL == 0
         return inner is last or (last not in terms and is_aligned and fills_panels)
 
 

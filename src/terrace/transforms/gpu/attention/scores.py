@@ -111,10 +111,9 @@ class Expansion:
         data = data if at[0] is ROW else data.T
         bits = data.view(f"u{data.itemsize}")
         is_seen = bits == bits[-1, 0]
-        offset = int(is_seen[0].sum() + is_seen[:, 0].sum()) - len(bits) - 1
-        if not np.array_equal(
-            bits, np.where(np.tri(*bits.shape, offset, bool), bits[-1, 0], bits[0, -1])
-        ):
+        offset = int(is_seen[0].sum() - 1 if is_seen[0, 0] else is_seen[:, 0].sum() - len(bits))
+        is_inside = np.arange(bits.shape[1]) <= np.arange(len(bits))[:, None] + offset
+        if not ((is_seen & is_inside) | ((bits == bits[0, -1]) & ~is_inside)).all():
             return None
         seen, hidden = (Number.of(each.item(), element.type) for each in (data[-1, 0], data[0, -1]))
         if element.type is I1 and seen != hidden:

@@ -20,7 +20,7 @@ from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr
 from terrace.ir.types import DYNAMIC, INDEX, RankedTensorType
 from terrace.transforms.gpu.attention import formulas
 from terrace.transforms.gpu.attention.formulas import (
-    WIDTH,
+    BATCH,
     Applied,
     Element,
     Formula,
@@ -45,7 +45,7 @@ class Reduction(NamedTuple):
     kind: str
     start: Formula
     term: Formula
-    count: int
+    trips: int
     """Or DYNAMIC."""
 
 
@@ -57,9 +57,13 @@ class Tracer:
     """`sizes` are the loops' trip counts, or DYNAMIC."""
 
     def __init__(self, sizes: Sequence[int]) -> None:
-        self.sizes, self.loops = list(sizes), len(sizes)
+        self.sizes: list[int] = list(sizes)
+        self.loops = len(sizes)
         self.symbols: list[AnyValue] = []
         self._zeros: dict[Hashable, Dim] = {}
+
+    def size(self, loop: Dim) -> int:
+        return self.sizes[loop.position]
 
     def exact(self, expr: Expr) -> Expr:
         """Without the variables that are 0."""
@@ -167,12 +171,12 @@ class Tracer:
         high, low, reach = as_expr(constant // by), as_expr(constant % by), constant % by
         for loop, step in terms.items():
             assert isinstance(loop, Dim)
-            size = self.sizes[loop.position]
+            size = self.size(loop)
             if step % by == 0:
                 high += loop * (step // by)
             elif size != DYNAMIC and size * step <= by:
                 low, reach = low + loop * step, reach + (size - 1) * step
-            elif loop.position > WIDTH.position and by % step == 0:
+            elif loop.position >= BATCH and by % step == 0:
                 if not self.is_cut(index) if size == DYNAMIC else size * step % by == 0:
                     raise Split(loop.position, by // step)
                 return None

@@ -1,11 +1,11 @@
 """Computes formulas for a warp group's tile of queries and keys."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from terrace.dialects import arith, memref, vector
+from terrace.dialects import arith, vector
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
-from terrace.ir.affine import Dim, Expr
+from terrace.ir.affine import Expr
 from terrace.ir.types import F32, I32, I64, INDEX, Type, VectorType, element_type
 from terrace.transforms.gpu import warpgroups
 from terrace.transforms.gpu.attention.formulas import (
@@ -21,36 +21,11 @@ from terrace.transforms.gpu.attention.formulas import (
     Product,
     factor,
 )
-from terrace.transforms.gpu.attention.operands import Placed
-from terrace.transforms.gpu.attention.tracing import Tracer
-from terrace.transforms.indices import apply
+from terrace.transforms.gpu.attention.operands import Placed, Point
+from terrace.transforms.indices import multiply
 
 _FAR = 1 << 29
 """No tile reaches so far, so a comparison of anything larger may as well use this."""
-
-
-class Point:
-    """Values for the kernel's loops."""
-
-    def __init__(self, tracer: Tracer, loops: Sequence[Index]) -> None:
-        self._tracer, self._loops = tracer, list(loops)
-
-    def moved(self, loop: Dim, index: Index) -> "Point":
-        loops = [index if n == loop.position else each for n, each in enumerate(self._loops)]
-        return Point(self._tracer, loops)
-
-    def index(self, b: Builder, expr: Expr) -> Index:
-        count, symbols = len(self._loops), self._tracer.symbols
-        dims = [Dim(n) for n in range(count + len(symbols))]
-        expr = self._tracer.exact(expr).substitute(dims[:count], dims[count:])
-        return apply(b, expr, [*self._loops, *symbols])
-
-    def indices(self, b: Builder, place: Placed) -> list[Index]:
-        return [self.index(b, each) for each in place.indices]
-
-    def load(self, b: Builder, place: Placed) -> memref.Load:
-        at = [arith.as_value(b, each) for each in self.indices(b, place)]
-        return b.add(memref.Load(place.buffer, at))
 
 
 def spread(b: Builder, value: AnyValue, shape: tuple[int, ...]) -> AnyValue:
@@ -118,14 +93,17 @@ class TileBuilder:
         sides = self._terms(expr, first, I32 if is_near else I64, -1)
         return self.b.add(arith.CmpI("sge" if holds else "slt", *sides)).result
 
-    def _terms(self, expr: Expr, first: Index, type: Type, sign: int) -> list[AnyValue]:
-        """What depends on the query, and `sign` times what depends on the key."""
+    def _terms(self, expr: Expr, first: Index, type: Type, sign: int) -> tuple[AnyValue, AnyValue]:
+        """What depends on the query, and `sign` times the rest.
+
+        With `first` among the queries, each thread would keep all its keys' numbers in registers.
+        """
         b, (rows, keys) = self.b, self._shape
-        start = b.add(arith.IndexCast(arith.as_value(b, first), type)).result
-        down = self._ramp((rows, 1), factor(expr, ROW), type)
-        down = b.add(arith.AddI(down, spread(b, start, (rows, 1)))).result
+        start = b.add(arith.IndexCast(arith.as_value(b, multiply(b, first, sign)), type)).result
         across = self._ramp((1, keys), sign * factor(expr, KEY), type)
-        return [spread(b, each, self._shape) for each in (down, across)]
+        across = b.add(arith.AddI(across, spread(b, start, (1, keys)))).result
+        down = self._ramp((rows, 1), factor(expr, ROW), type)
+        return spread(b, down, self._shape), spread(b, across, self._shape)
 
     def _ramp(self, shape: tuple[int, int], step: int, element: Type) -> AnyValue:
         b, type = self.b, VectorType(shape, element)
