@@ -3,7 +3,7 @@
 import difflib
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -95,11 +95,21 @@ class Compilation:
 
     def lower(self, observers: Sequence[Observer] = (), verify_each: bool | None = None) -> None:
         """Take the target's road. The reference target has none."""
-        if self.options.target != "reference":
+        if self.options.target == "reference":
+            return
+        with self._preparing():
             from terrace.road import CPU, CUDA
 
             road = CUDA if self.context.gpu else CPU
             road.run(self.module, self.context, observers, verify_each)
+
+    def _preparing(self) -> AbstractContextManager[None]:
+        if self.context.gpu:
+            return nullcontext()
+
+        from terrace.backends.cpu.ahead import preparing_for
+
+        return preparing_for(self.module)
 
     def link(self) -> Program:
         """Make the lowered module callable."""

@@ -60,8 +60,10 @@ def test_kernels_that_differ_in_constants_and_messages_share_code():
 
 def test_only_a_changed_kernel_is_compiled_again(monkeypatch):
     native(main(scale(3.0), scale(5.0, op="addf")))
-    compiled, answer = [], server.answer
-    monkeypatch.setattr(server, "answer", lambda asked: compiled.append(asked[1]) or answer(asked))
+    compiled, ask = [], server.Server.ask
+    monkeypatch.setattr(
+        server.Server, "ask", lambda self, asked: compiled.append(asked[1]) or ask(self, asked)
+    )
     native("\n\n" + main(scale(3.0), scale(5.0, op="remf")).replace("@main", "@other"))
     assert ["frem" in text for text in compiled if "define i32 @kernel" in text] == [True]
 

@@ -8,6 +8,7 @@ Requires outlined kernels on buffers. The module keeps its body, so the IR still
 The code depends on no name, source line or ordinary float constant, so equal kernels compile once.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +32,16 @@ def compile_modules(module: Operation, context: Context) -> None:
     from terrace.backends.cpu import jit  # These load LLVM, which listing the passes should not.
     from terrace.backends.cpu.emit import kernel_text
 
-    kernels = module.find(gpu.Module)
-    emitted = [kernel_text(op, context.target, context.strict) for op in kernels]
-    objects = jit.compile_objects([text for text, _ in emitted], context.target)
-    for op, (_, name), code in zip(kernels, emitted, objects, strict=True):
+    kernels, names = module.find(gpu.Module), list[str]()
+
+    def texts() -> Iterator[str]:
+        for op in kernels:
+            text, name = kernel_text(op, context.target, context.strict)
+            names.append(name)
+            yield text
+
+    objects = jit.compile_objects(texts(), context.target)
+    for op, name, code in zip(kernels, names, objects, strict=True):
         data = DenseElements(RankedTensorType((len(code),), I8), np.frombuffer(code, np.int8))
         op.attributes[ATTRIBUTE] = DictionaryAttr(
             (

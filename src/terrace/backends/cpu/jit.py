@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import struct
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from terrace import system
@@ -22,26 +22,35 @@ from terrace.target import CpuTarget
 
 
 def compile_objects(
-    modules: Sequence[str],
+    modules: Iterable[str],
     target: CpuTarget,
     progress: Callable[[int, int], None] | None = None,
 ) -> list[bytes]:
     """Object code for each module, in order, from the disk cache where it is there.
 
-    Equal texts compile once, and the rest in parallel where that pays. `progress(done, total)`
-    is called on this thread after each module that had to be compiled, and only then.
+    Equal texts compile once, and the rest in parallel where that pays, even while an iterator
+    makes the later ones. `progress(done, total)` is called on this thread after each module that
+    had to be compiled, and only then.
     """
     store, machine = cache.default(), _machine(target)
-    keys = {ir: cache.key("object", *identity(target), ir) for ir in modules}
-    objects = {ir: code for ir, key in keys.items() if (code := store.get(key))}
-    missing = [ir for ir in keys if ir not in objects]
-    helpers = batch.helpers_for(missing, system.usable_cores()) if missing else 0
-    for done, (index, code) in enumerate(batch.compile_all(missing, machine, helpers), 1):
-        objects[missing[index]] = code
-        store.put(keys[missing[index]], code)
-        if progress:
-            progress(done, len(missing))
-    return [objects[ir] for ir in modules]
+    keys, missing, objects = list[str](), list[str](), dict[str, bytes]()
+
+    def uncached() -> Iterator[str]:
+        for ir in modules:
+            keys.append(key := cache.key("object", *identity(target), ir))
+            if key not in objects:
+                objects[key] = store.get(key) or b""
+                if not objects[key]:
+                    missing.append(key)
+                    yield ir
+
+    with contextlib.closing(batch.compile_all(uncached(), machine, system.usable_cores())) as made:
+        for done, (index, code) in enumerate(made, 1):
+            objects[missing[index]] = code
+            store.put(missing[index], code)
+            if progress:
+                progress(done, len(missing))
+    return [objects[key] for key in keys]
 
 
 def compile_object(ir: str, target: CpuTarget, *, optimize: bool = True) -> bytes:

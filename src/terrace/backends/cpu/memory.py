@@ -21,14 +21,18 @@ IDLE_LIMIT = 1 << 30
 _IMPORTED = "terrace_allocate", "terrace_release", "terrace_keep", "terrace_finish"
 
 
-class Allocator:
-    def __init__(self) -> None:
-        source = f"""{(resources.files("terrace.backends.cpu") / "memory.ll").read_text()}
+def source() -> str:
+    """The allocator as one LLVM module."""
+    return f"""{(resources.files("terrace.backends.cpu") / "memory.ll").read_text()}
 @huge_page_advice = internal constant i32 {mmap.MADV_HUGEPAGE}
 @idle_limit = internal constant i64 {IDLE_LIMIT}
 """
+
+
+class Allocator:
+    def __init__(self) -> None:
         names = [*_IMPORTED, "terrace_recycle", "terrace_idle_bytes"]
-        library = jit.Library([support.object_for(source)], names, {})
+        library = jit.Library([support.object_for(source())], names, {})
         # An array may die after Python has freed its modules.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
         self.symbols = {name: library.address(name) for name in _IMPORTED}

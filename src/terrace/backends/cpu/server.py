@@ -1,8 +1,8 @@
 """Run LLVM in another process, where an assertion or a fatal error cannot end the user's.
 
 Ctrl-C can then stop it, too, and what it leaks is given back. A server is a plain subprocess,
-which works in scripts without a `__main__` guard and in daemonic processes. One is kept for the
-next compile, and leaves by itself when none comes. Where none can start, LLVM runs in this process.
+which works in scripts without a `__main__` guard and in daemonic processes. Two are kept for the
+next compile, and leave by themselves when none comes. If none can start, LLVM runs in this process.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ from terrace.errors import UnsupportedError
 _MOST_REQUESTS = 200
 """Then a server is replaced, since llvmlite leaks some memory with each function."""
 
+MOST_SPARES = 2
+
 _GONE = OSError, EOFError, ValueError, pickle.PickleError
 _spare: deque[Server] = deque()
 
@@ -33,13 +35,13 @@ class Server:
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdin and process.stdout
         self.process, self._requests, self._answers = process, process.stdin, process.stdout
-        self._has_greeted, self._served = False, 0
+        self.has_greeted, self._served = False, 0
 
     def is_ready(self) -> bool:
         """Wait until it has started, or failed to."""
-        if not self._has_greeted:
-            self._has_greeted = self._answers.readline() == codegen.GREETING
-        return self._has_greeted
+        if not self.has_greeted:
+            self.has_greeted = self._answers.readline() == codegen.GREETING
+        return self.has_greeted
 
     def ask(self, request: codegen.Request) -> Any:
         """The answer, or None if the process has ended. An error is raised as it was there."""
@@ -58,7 +60,8 @@ class Server:
 
     def release(self) -> None:
         """Keep it for the next compile, or end it. It must not be at work."""
-        if _spare or self._served >= _MOST_REQUESTS or self.process.poll() is not None:
+        is_spent = self._served >= _MOST_REQUESTS or self.process.poll() is not None
+        if is_spent or len(_spare) >= MOST_SPARES:
             self.close()
         else:
             _spare.append(self)
@@ -93,18 +96,34 @@ def start() -> Server | None:
     return Server(process) if (process := _spawn(subprocess.DEVNULL)) else None
 
 
-def _take() -> Server | None:
+def spares() -> int:
+    return len(_spare)
+
+
+def warm_up(count: int) -> None:
+    """Start servers until `count` are spare, and wait for none of them."""
+    alive = [spare for _ in range(len(_spare)) if (spare := _take_spare())]
+    for each in filter(None, [*alive, *(start() for _ in range(count - len(alive)))]):
+        each.release()
+
+
+def take() -> Server | None:
+    """A spare server, or else a new one. It is the caller's to release or close."""
+    return _take_spare() or start()
+
+
+def _take_spare() -> Server | None:
     with contextlib.suppress(IndexError):
         while (spare := _spare.pop()).process.poll() is not None:
             spare.close()
         return spare
-    return start()
+    return None
 
 
 def answer(request: codegen.Request) -> Any:
     """What `codegen.answer` gives. If LLVM ends its process instead, that is a RuntimeError."""
     found = None
-    if server := _take():
+    if server := take():
         try:
             found = server.ask(request)
         finally:
@@ -138,7 +157,7 @@ def _answer_again(request: codegen.Request) -> Any:
 
 @atexit.register
 def dismiss() -> None:
-    """End the spare server. In a forked child, which cannot wait for it, this only forgets it."""
+    """End the spare servers. In a forked child, which cannot wait for them, it only forgets."""
     with contextlib.suppress(IndexError):
         while True:
             _spare.pop().close()
