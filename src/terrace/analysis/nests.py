@@ -1,8 +1,8 @@
 """What a structured op's maps and body say about its loop nest."""
 
 import math
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Callable, Iterable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from terrace.analysis import pairs
@@ -59,16 +59,20 @@ class Access(NamedTuple):
         return type.shape if isinstance(type, RankedTensorType | MemRefType) else ()
 
 
+_access_of: Callable[[tuple[AnyValue, AffineMap]], Access] = partial(tuple.__new__, Access)
+"""Several times quicker than the constructor, which is written in Python."""
+
+
 def accesses(op: linalg.Structured) -> list[Access]:
-    return list(map(Access, op.operands, op.maps))
+    return list(map(_access_of, zip(op.operands, op.maps, strict=False)))
 
 
 def inputs(op: linalg.Structured) -> list[Access]:
-    return accesses(op)[: len(op.inputs)]
+    return accesses(op)[: op.segments[0]]
 
 
 def outputs(op: linalg.Structured) -> list[Access]:
-    return accesses(op)[len(op.inputs) :]
+    return accesses(op)[op.segments[0] :]
 
 
 def loops(op: linalg.Structured, kind: str) -> list[int]:
@@ -117,8 +121,13 @@ def blocking(expr: Expr) -> tuple[int, int] | None:
 
 def granules(op: linalg.Structured) -> dict[int, int]:
     """The loops that can be cut into tiles, each with what a tile's size must be a multiple of."""
-    found = dict.fromkeys(range(len(op.iterators)), 1)
-    for expr in (expr for each in op.maps for expr in each.results):
+    return _granules(len(op.iterators), op.maps).copy()
+
+
+@lru_cache(4096)
+def _granules(count: int, maps: tuple[AffineMap, ...]) -> dict[int, int]:
+    found = dict.fromkeys(range(count), 1)
+    for expr in (expr for each in maps for expr in each.results):
         terms, constant = expr.linear
         if block := blocking(expr):
             if block[0] in found:
@@ -128,7 +137,6 @@ def granules(op: linalg.Structured) -> dict[int, int]:
     return found
 
 
-@lru_cache(4096)
 def _holds_numbers(type: Type) -> bool:
     plain = isinstance(type, RankedTensorType) and type.encoding is None
     return is_number(type.element if plain and isinstance(type, RankedTensorType) else type)
@@ -144,14 +152,19 @@ def is_number(type: Type) -> bool:
 
 def is_on_tensors(op: linalg.Structured) -> bool:
     """Whether this computes plain tensors of numbers, and can do nothing else but fault."""
-    if not op.values or not all(_holds_numbers(use.value.type) for use in op.slots):
+    if not op.values or not _is_plain(op.maps, *[use.value.type for use in op.slots]):
         return False
-    for inner in op.walk():
-        if inner.regions and inner is not op and isinstance(inner, linalg.Structured):
+    for inner in op.walk()[1:]:
+        if inner.regions and isinstance(inner, linalg.Structured):
             return False
-        if (effects := inner.own_effects()) is not Effects.PURE and effects not in _MAY_FAULT:
+        if inner.own_effects() not in _MAY_FAULT:
             return False
-    return not any(each.symbols for each in op.maps)
+    return True
+
+
+@lru_cache(4096)
+def _is_plain(maps: tuple[AffineMap, ...], *types: Type) -> bool:
+    return all(map(_holds_numbers, types)) and not any(each.symbols for each in maps)
 
 
 def is_regular(op: linalg.Generic) -> bool:
@@ -160,7 +173,7 @@ def is_regular(op: linalg.Generic) -> bool:
 
 
 def owns_outputs(op: linalg.Generic) -> bool:
-    return _cover(op.maps[len(op.inputs) :], op.iterators)
+    return _cover(op.maps[op.segments[0] :], op.iterators)
 
 
 @lru_cache(4096)
@@ -179,7 +192,7 @@ def _cover(written: tuple[AffineMap, ...], iterators: tuple[str, ...]) -> bool:
 
 def is_elementwise(op: linalg.Generic) -> bool:
     """Whether each element of each result is computed afresh from the inputs alone."""
-    count = len(op.inputs)
+    count = op.segments[0]
     return (
         all(each.is_permutation for each in op.maps[count:])
         and not any(argument.uses for argument in op.body.entry.arguments[count:])
@@ -194,7 +207,7 @@ def computation(op: linalg.Generic) -> list[Operation]:
 
 def only_moves(op: linalg.Generic) -> bool:
     """Whether this is a fill, a copy, a broadcast or a transpose."""
-    return not computation(op) and len(op.results) == 1 and is_elementwise(op)
+    return len(op.values) == 1 and not computation(op) and is_elementwise(op)
 
 
 class Combiner(NamedTuple):
@@ -234,7 +247,7 @@ def is_contraction(op: linalg.Generic) -> bool:
 
 def sums_pairs(op: linalg.Generic) -> bool:
     """Whether this sums the dot products of two tensors' elements, which are pairs."""
-    if (len(op.inputs), len(op.outputs)) != (2, 1) or op.outputs[0].type.element is not I32:
+    if op.segments != (2, 1) or op.outputs[0].type.element is not I32:
         return False
     if linalg.REDUCTION not in op.iterators:
         return False
@@ -245,7 +258,7 @@ def sums_pairs(op: linalg.Generic) -> bool:
 
 
 def sums_products(op: linalg.Generic) -> bool:
-    if (len(op.inputs), len(op.outputs)) != (2, 1) or linalg.REDUCTION not in op.iterators:
+    if op.segments != (2, 1) or linalg.REDUCTION not in op.iterators:
         return False
     found = combiners(op)
     product = found[0].term.producer if found and found[0].kind == "add" else None

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Flag, auto
+from functools import cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 from terrace.errors import UNKNOWN, Error, InvalidIRError, Location, Note
@@ -15,8 +17,19 @@ T_co = TypeVar("T_co", bound=Type, covariant=True)
 T = TypeVar("T", bound=Type)
 OpT = TypeVar("OpT", bound="Operation")
 
+_TYPE = attrgetter("type")
 
-class Effects(Flag):
+
+class _QuickFlag(Flag):
+    """`Flag` works out its operators in Python each time. Here they are looked up."""
+
+    if not TYPE_CHECKING:
+        __hash__ = object.__hash__
+        __and__, __or__ = cache(Flag.__and__), cache(Flag.__or__)
+        __contains__ = cache(Flag.__contains__)
+
+
+class Effects(_QuickFlag):
     """What running an op may do besides giving its results."""
 
     PURE = 0
@@ -33,7 +46,7 @@ class Effects(Flag):
     ANY = PARTIAL | READ | WRITE | ALLOCATE | FREE | FAULT | OUTPUT
 
 
-class Trait(Flag):
+class Trait(_QuickFlag):
     NONE = 0
     TERMINATOR = auto()
     NO_TERMINATOR = auto()
@@ -178,9 +191,14 @@ class Operation:
         regions: Iterable["Region"],
         successors: Iterable["Block"],
     ) -> None:
-        self.slots = [Use(self, i, value) for i, value in enumerate(operands)]
+        self.slots = []
+        for value in operands:  # Most lists are so short that a comprehension's call would show.
+            self.slots.append(Use(self, len(self.slots), value))
         self.segments = tuple(segments)
-        self.values = tuple([Value(type, self, i) for i, type in enumerate(types)])
+        results: list[AnyValue] = []
+        for type in types:
+            results.append(Value(type, self, len(results)))
+        self.values = tuple(results)
         self.properties, self.attributes = properties, {}
         self.regions, self.successors = tuple(regions), list(successors)
         for region in self.regions:
@@ -246,16 +264,18 @@ class Operation:
     def walk(self) -> "list[Operation]":
         """This op and all inside it, in textual order. Changing the IR leaves the list alone."""
         found: list[Operation] = [self]
-        # Where to go on, each time up to the end of that block.
-        pending = [block.first for region in self.regions for block in region.blocks][::-1]
+        pending: list[Operation | None] = []  # Where to go on, each time to the end of that block.
+        for region in self.regions[::-1]:
+            for block in region.blocks[::-1]:
+                pending.append(block.first)
         while pending:
             op = pending.pop()
             while op is not None:
                 found.append(op)
                 if op.regions:
                     pending.append(op.next)
-                    for region in reversed(op.regions):
-                        for block in reversed(region.blocks):
+                    for region in op.regions[::-1]:
+                        for block in region.blocks[::-1]:
                             pending.append(block.first)
                     break
                 op = op.next
@@ -266,10 +286,12 @@ class Operation:
 
     def captures(self) -> list[AnyValue]:
         """The values that this op's regions use from outside, in order of first use."""
+        if not self.regions:
+            return []
         inner = self.walk()[1:]
-        owners = {*inner, *(b for op in (self, *inner) for r in op.regions for b in r.blocks)}
-        used = (use.value for op in inner for use in op.slots)
-        return list(dict.fromkeys(value for value in used if value.owner not in owners))
+        owners = {*inner, *[b for op in (self, *inner) for r in op.regions for b in r.blocks]}
+        used = [use.value for op in inner for use in op.slots if use.value.owner not in owners]
+        return list(dict.fromkeys(used))
 
     def own_effects(self) -> Effects:
         """The effects of this op, apart from those of the ops inside it."""
@@ -278,8 +300,7 @@ class Operation:
     def all_effects(self) -> Effects:
         effects = self.own_effects()
         for op in self.walk()[1:] if self.regions else ():
-            if (own := op.own_effects()) is not effects and own is not Effects.PURE:
-                effects |= own  # Arithmetic on flags is slow, and most ops add nothing.
+            effects |= op.own_effects()
         return effects
 
     def detach(self) -> Self:
@@ -291,8 +312,11 @@ class Operation:
     def erase(self) -> None:
         """Delete this op and all inside it. Its results must have no users by the next check."""
         for op in self.walk() if self.regions else (self,):
-            op.set_operands((), ())
-            op.detach()
+            for use in op.slots:
+                del use.value.uses[use]
+            op.slots, op.segments = [], ()
+            if op.block:
+                op.block.unlink(op)
 
     def replace(self, values: Sequence[AnyValue]) -> None:
         """Give the users of each result another value, and erase this op."""
@@ -315,14 +339,15 @@ class Operation:
         op = self.create(
             [mapping.get(use.value, use.value) for use in self.slots],
             self.segments,
-            [value.type for value in self.values],
-            dict(self.properties),
-            [region.clone(mapping) for region in self.regions],
+            map(_TYPE, self.values),
+            self.properties.copy(),
+            [region.clone(mapping) for region in self.regions] if self.regions else (),
             self.successors,
         )
-        op.attributes, op.location = dict(self.attributes), self.location
-        for old, new in zip(self.values, op.values, strict=True):
-            mapping[old], new.name = new, old.name
+        op.attributes, op.location = self.attributes.copy(), self.location
+        for old in self.values:
+            mapping[old] = new = op.values[old.index]
+            new.name = old.name
         return op
 
     def verify(self) -> None:
@@ -461,7 +486,8 @@ class Region:
         for block, copy in copies.items():
             for op in block:
                 twin = copy.insert(op.clone(mapping))
-                twin.successors = [copies.get(target, target) for target in op.successors]
+                if op.successors:
+                    twin.successors = [copies.get(target, target) for target in op.successors]
         if len(copies) > 1:  # A block may use a value that a later block defines.
             for inner in (i for copy in copies.values() for op in copy for i in op.walk()):
                 for use in inner.slots:

@@ -110,8 +110,10 @@ class Structured(Op):
         return arguments[operand] if operand < len(arguments) else None
 
     def own_effects(self) -> Effects:
-        on_buffers = any(isinstance(use.value.type, MemRefType) for use in self.slots)
-        return Effects.READ | Effects.WRITE if on_buffers else Effects.PURE
+        for use in self.slots:
+            if isinstance(use.value.type, MemRefType):
+                return Effects.READ | Effects.WRITE
+        return Effects.PURE
 
     def verify_operands(self) -> None:
         """Check what `maps` and `iterators` rely on."""
@@ -147,11 +149,11 @@ class Generic(Structured):
 
     @property
     def maps(self) -> tuple[AffineMap, ...]:
-        return self.indexing_maps
+        return self.properties["indexing_maps"]
 
     @property
     def iterators(self) -> tuple[str, ...]:
-        return self.iterator_types
+        return self.properties["iterator_types"]
 
 
 @dialect.op("yield", effects=Effects.PURE, traits=Trait.TERMINATOR)

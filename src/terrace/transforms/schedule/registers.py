@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from terrace.analysis import nests
 from terrace.analysis.nests import Access, nominal
 from terrace.dialects import arith, linalg, tensor
 from terrace.ir import Effects
-from terrace.ir.affine import Binary, Dim, Expr
+from terrace.ir.affine import AffineMap, Binary, Dim, Expr
 from terrace.ir.attributes import DenseArrayAttr
 from terrace.ir.types import DYNAMIC, I1, FloatType, Type, dtype_of, element_type
 from terrace.target import CpuTarget
@@ -47,6 +48,7 @@ def bytes_of(type: Type) -> int:
     return dtype_of(element_type(type)).itemsize
 
 
+@lru_cache(4096)
 def step_along(expr: Expr, loop: int, extent: int = 1) -> int | None:
     """How far `expr` moves for each trip of `loop` within an aligned strip, if evenly."""
     if loop not in expr.dims:
@@ -61,7 +63,12 @@ def step_along(expr: Expr, loop: int, extent: int = 1) -> int | None:
 
 def stride_along(access: Access, loop: int) -> int | None:
     """The distance in elements between a loop's trips, if only the last dimension moves."""
-    steps = [step_along(expr, loop) for expr in access.map.results]
+    return _stride_along(access.map, loop)
+
+
+@lru_cache(4096)
+def _stride_along(read: AffineMap, loop: int) -> int | None:
+    steps = [step_along(expr, loop) for expr in read.results]
     return None if any(step != 0 for step in steps[:-1]) else steps[-1] if steps else 0
 
 
@@ -146,10 +153,10 @@ def _product_tiles(
                 turning += 12 / nominal(sizes[lanes])  # The other input must be transposed.
             for rows in across or [NO_LOOP]:
                 m, n = sizes[rows] if across else 1, nominal(sizes[lanes])
-                for height, count in _shapes(nominal(m), -(-n // vector), registers, target):
-                    cycles = _cycles(m, n, height, count, vector, target) / (nominal(m) * n)
-                    scattered = 0.02 * (stride_along(other, rows) is None and len(across) > 1)
-                    crowded = 0.06 * (height > _WAYS // 2 and m > 64 and _share_sets(other, rows))
+                scattered = 0.02 * (stride_along(other, rows) is None and len(across) > 1)
+                competes = m > 64 and _share_sets(other, rows)
+                for height, count, cycles in _timed_shapes(m, n, vector, registers, target):
+                    crowded = 0.06 * (height > _WAYS // 2 and competes)
                     cost = cycles * vector + packing + turning + scattered + crowded
                     yield cost, RegisterTile(lanes, count * vector, rows, height)
 
@@ -159,6 +166,17 @@ def _share_sets(access: Access, rows: int) -> bool:
     dims = [dim for dim, expr in enumerate(access.map.results) if rows in expr.dims]
     later = access.shape[dims[-1] + 1 :] if dims else ()
     return DYNAMIC not in later and math.prod(later) * bytes_of(access.value.type) % _WAY_BYTES == 0
+
+
+@lru_cache(1024)
+def _timed_shapes(
+    m: int, n: int, vector: int, registers: int, target: CpuTarget
+) -> list[tuple[int, int, float]]:
+    """Each of `_shapes`, with its cycles for each element of an m by n outer product."""
+    return [
+        (height, count, _cycles(m, n, height, count, vector, target) / (nominal(m) * n))
+        for height, count in _shapes(nominal(m), -(-n // vector), registers, target)
+    ]
 
 
 def _shapes(
@@ -240,11 +258,12 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
     sizes, operands = nests.loop_sizes(op), nests.accesses(op)
     vector, work = native_width(op, target), len(nests.computation(op))
     reductions = nests.loops(op, linalg.REDUCTION)
-    depth = nests.nominal_count(sizes[loop] for loop in reductions)
+    depth, count_in = nests.nominal_count(sizes[loop] for loop in reductions), len(op.inputs)
 
+    @cache
     def turn(lanes: int) -> int:
         """A loop along which some input is contiguous that is not so along `lanes`."""
-        crossing = [a for a in nests.inputs(op) if stride_along(a, lanes) is None]
+        crossing = [a for a in operands[:count_in] if stride_along(a, lanes) is None]
         rows = [i for a in crossing for i in range(len(sizes)) if stride_along(a, i) == 1]
         blocked = {b[0] for a in operands for e in a.map.results if (b := nests.blocking(e))}
         usable = [i for i in rows if i != lanes and i not in blocked and nominal(sizes[i]) >= 4]
@@ -255,7 +274,7 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
         size = nominal(sizes[lanes])
         total = float(instructions(op))
         for position, access in enumerate(operands):
-            stride, written = stride_along(access, lanes), position >= len(op.inputs)
+            stride, written = stride_along(access, lanes), position >= count_in
             turned = not written and stride_along(access, turn(lanes)) == 1
             each = (
                 0.5

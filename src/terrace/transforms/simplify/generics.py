@@ -6,6 +6,7 @@ from typing import Literal
 from terrace.analysis import nests
 from terrace.analysis.parts import before_cast, is_part_of_tensor
 from terrace.dialects import arith, linalg, tensor
+from terrace.dialects.linalg.structured import shape_of
 from terrace.ir import AnyValue, Builder, Effects, Operation
 from terrace.ir.affine import Dim, Expr
 from terrace.ir.attributes import Elements
@@ -27,10 +28,10 @@ def skip_empty_nest(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None
 @GENERICS.rule(linalg.Generic)
 def see_through_casts(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None:
     """An operand whose sizes a cast has only forgotten is better read before the cast."""
-    old = nests.accesses(op)
-    new = [nests.Access(before_cast(value), each) for value, each in old]
-    if new == old or not nests.is_on_tensors(op):
+    sources = [before_cast(use.value) for use in op.slots]
+    if sources == op.operands or not nests.is_on_tensors(op):
         return None
+    new = list(map(nests.Access, sources, op.maps))
     # Sizes that disagree must fail their check at run time, and not make the op invalid now.
     sizes: dict[Expr, int] = {}
     for access in new:
@@ -51,7 +52,7 @@ def see_through_casts(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | No
 @GENERICS.rule(linalg.Generic)
 def drop_units(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None:
     """Dimensions of size 1 only hide that two ops walk the same elements."""
-    has_units = any(1 in access.shape for access in nests.accesses(op))
+    has_units = any(1 in shape_of(use.value.type) for use in op.slots)
     return drop_unit_dims(op, b) if has_units and nests.is_on_tensors(op) else None
 
 
@@ -89,10 +90,11 @@ def uniform_value(value: AnyValue, b: Builder) -> AnyValue | None:
 def prune_inputs(op: linalg.Generic, b: Builder) -> Literal[True] | None:
     """Scalars and uniform tensors move into the body; repeated and unread inputs go."""
     ins, changed = nests.inputs(op), None
+    firsts = {access: position for position, access in reversed(list(enumerate(ins)))}
     for position in reversed(range(len(ins))):
         value, element = ins[position].value, op.body.entry.arguments[position]
         if element.uses:
-            if (first := ins.index(ins[position])) < position:
+            if (first := firsts[ins[position]]) < position:
                 same = op.body.entry.arguments[first]
             elif nests.is_number(value.type):
                 same = value
