@@ -1,6 +1,7 @@
 """CSE, loop-invariant code motion, inlining and the deletion of dead symbols."""
 
 import numpy as np
+import pytest
 from filechecked import check, same_results, transformed
 
 
@@ -142,6 +143,51 @@ def test_only_harmless_ops_leave_a_loop():
     module = check(text, "loop-invariant-code-motion")
     for size in 0, 3:
         same_results(text, module, np.arange(size), size, 7)
+
+
+SUM = "{ scf.reduce(%j : index) { ^bb0(%a: index, %b: index): scf.reduce.return %a : index } }"
+MAY_FAULT = {
+    "math.ipowi": "%r = math.ipowi %n, K : index",
+    "affine.delinearize_index": "%r, %s = affine.delinearize_index %n into (K) : index, index",
+    "affine.linearize_index": "%r = affine.linearize_index [%n, %n] by (K) : index",
+    "scf.parallel": "%r = scf.parallel (%j) = (%n) to (%n) step (K) init (%n) -> index " + SUM,
+    "affine.for": """%r = affine.for %j = 0 to affine_map<(d0)[s0] -> (d0 floordiv BY)>(%n)[%k]
+        iter_args(%last = %n) -> index { affine.yield %j : index }""",
+}
+
+
+def leaves_its_loop(ops, name):
+    text = f"""
+    func.func @main(%n: index, %k: index, %out: memref<?xindex>) {{
+      %c0 = arith.constant 0 : index
+      %c2 = arith.constant 2 : index
+      scf.for %i = %c0 to %n step %c2 {{
+        {ops}
+        memref.store %r, %out[%i] : memref<?xindex>
+      }}
+      return
+    }}"""
+    module = transformed(text, "loop-invariant-code-motion")
+    [op] = (op for op in module.walk() if op.name == name)
+    return op.parent.name == "func.func"
+
+
+@pytest.mark.parametrize("name", MAY_FAULT)
+def test_licm_moves_an_op_only_with_operands_that_cannot_make_it_fault(name):
+    assert not leaves_its_loop(MAY_FAULT[name].replace("K", "%k").replace("BY", "s0"), name)
+    assert leaves_its_loop(MAY_FAULT[name].replace("K", "%c2").replace("BY", "2"), name)
+
+
+def test_licm_leaves_a_loop_of_branches_that_may_never_end():
+    endless = """%r = scf.execute_region -> index {
+      cf.br ^again
+    ^again:
+      %stop = arith.cmpi eq, %k, %c0 : index
+      cf.cond_br %stop, ^done, ^again
+    ^done:
+      scf.yield %k : index
+    }"""
+    assert not leaves_its_loop(endless, "scf.execute_region")
 
 
 CALLS = """

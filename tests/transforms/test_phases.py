@@ -64,3 +64,14 @@ def infinite(p, *shape):
 )
 def test_products_that_may_not_be_zero_are_kept(change):
     assert len(products(transposed((4, 4), (2, 2), (2, 2), **change))[1]) == 1
+
+
+def test_taps_that_the_weights_do_not_have_are_kept():
+    p = Program()
+    x, zeros = p.argument(4, 2), p.op("arith.constant dense<0.0> : TYPE", 8, 2)
+    insertion = f"tensor.insert_slice {x} into {zeros}[0, 0] [4, 2] [2, 1] : {p.type(x)} into TYPE"
+    inputs = p.op(insertion, 8, 2), p.constant(3)
+    text = p.text(p.generic("y+i i, f -> y f", MULTIPLY_ADD, *inputs, start=0.5, sizes={"y": 7}))
+    module, after = products(text)
+    assert len(after) == 1
+    assert_same(text, module, tolerance=1e-6)

@@ -1,7 +1,8 @@
 """Which function calls which, and an order that visits callees first."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
+from terrace.analysis.graphs import components, postorder
 from terrace.dialects import func
 from terrace.ir import Operation, Trait
 from terrace.ir.symbols import SymbolTable, references
@@ -29,7 +30,7 @@ class CallGraph:
                     self.calls[op], self.callers[op] = [], []
         for function in self.calls:
             self._scan(function)
-        self.groups = list(self._groups())
+        self.groups = components([*self.calls][::-1], self.callees)[::-1]
         """Functions that call each other, each group after those that it calls."""
         self.recursive = {
             function
@@ -51,13 +52,7 @@ class CallGraph:
 
     def reachable(self, roots: Iterable[func.FunctionLike]) -> set[func.FunctionLike]:
         """These functions, and all that they may call."""
-        found = set(roots)
-        pending = list(found)
-        while pending:
-            fresh = [callee for callee in self.callees(pending.pop()) if callee not in found]
-            found.update(fresh)
-            pending += fresh
-        return found
+        return set(postorder(roots, self.callees, set()))
 
     def _scan(self, function: func.FunctionLike) -> None:
         for op in function.walk()[1:]:
@@ -70,28 +65,3 @@ class CallGraph:
             elif op.attributes or op.name.startswith(("func.", "gpu.")):
                 found = (self.lookup(function, path[0]) for path in references(op))
                 self.named.update(symbol for symbol in found if symbol)
-
-    def _groups(self) -> Iterator[list[func.FunctionLike]]:
-        """Tarjan's strongly connected components, with a stack in place of recursion."""
-        number: dict[func.FunctionLike, int] = {}
-        low: dict[func.FunctionLike, int] = {}  # Only for functions that are in no group yet.
-        waiting: list[func.FunctionLike] = []
-        for root in self.calls:
-            path = [] if root in number else [(root, self.callees(root))]
-            while path:
-                function, callees = path[-1]
-                if function not in number:
-                    number[function] = low[function] = len(number)
-                    waiting.append(function)
-                if callees and callees[-1] not in number:
-                    path.append((callees[-1], self.callees(callees[-1])))
-                elif callees:
-                    low[function] = min(low[function], low.get(callees.pop(), low[function]))
-                else:
-                    path.pop()
-                    if low[function] == number[function]:
-                        group: list[func.FunctionLike] = []
-                        while function in low:
-                            group.append(waiting.pop())
-                            del low[group[-1]]
-                        yield group

@@ -4,12 +4,12 @@ import math
 
 from terrace import limits
 from terrace.analysis.reach import Reach
-from terrace.dialects import func, linalg, memref
+from terrace.dialects import func, linalg, memref, vector
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.attributes import OpaqueAttr
 from terrace.ir.symbols import SymbolTable
-from terrace.ir.types import DYNAMIC, RankedTensorType, ShapedType, Type, VectorType
+from terrace.ir.types import DYNAMIC, RankedTensorType, ShapedType, Type, VectorType, element_type
 
 
 def require_supported(module: Operation, entry: func.Func) -> None:
@@ -25,6 +25,19 @@ def require_supported(module: Operation, entry: func.Func) -> None:
             if isinstance(op, linalg.Generic) and op.maps and op.maps[0].dims > limits.RANK:
                 message = f"has {op.maps[0].dims} loops, and the limit is {limits.RANK}"
                 raise op.error(message, fix="collapse some dimensions", kind=UnsupportedError)
+            if isinstance(op, vector.TransferRead | vector.TransferWrite):
+                _require_same_elements(op)
+
+
+def _require_same_elements(op: vector.TransferRead | vector.TransferWrite) -> None:
+    """Upstream's verifier lets a transfer change the element type, but gives that no meaning."""
+    moved = op.result.type if isinstance(op, vector.TransferRead) else op.value.type
+    if moved.element is not element_type(op.base.type.element):
+        raise op.error(
+            f"moves {moved} to or from {op.base.type}, which has other elements",
+            fix="transfer a vector of the same elements, and convert it with vector.bitcast",
+            kind=UnsupportedError,
+        )
 
 
 def _types(op: Operation) -> list[Type]:

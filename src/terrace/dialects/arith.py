@@ -32,6 +32,7 @@ from terrace.ir.types import (
     Type,
     VectorType,
     element_type,
+    width_of,
     with_element,
 )
 
@@ -183,14 +184,8 @@ class Cast(Elementwise):
             old, new = old.element, element_type(new)
         check_elements(self, old, source)
         check_elements(self, new, target)
-        widths = [getattr(element_type(type), "width", 0) for type in (old, new)]
-        found = (
-            "equally wide"
-            if widths[0] == widths[1]
-            else "wider"
-            if widths[0] < widths[1]
-            else "narrower"
-        )
+        gain = width_of(element_type(new)) - width_of(element_type(old))
+        found = "wider" if gain > 0 else "narrower" if gain else "equally wide"
         if wanted and found != wanted:
             raise self.error(f"needs a result that is {wanted}, but converts {old} to {new}")
 
@@ -384,6 +379,10 @@ def constant(b: Builder, number: float, type: Type = INDEX) -> AnyValue:
 
 def as_value(b: Builder, index: Index) -> AnyValue:
     return index if isinstance(index, Value) else constant(b, index)
+
+
+def as_index(b: Builder, integer: AnyValue) -> AnyValue:
+    return integer if integer.type is INDEX else b.add(IndexCast(integer, INDEX)).result
 
 
 def constant_value(value: AnyValue) -> Attribute | None:

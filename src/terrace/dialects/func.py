@@ -1,7 +1,7 @@
 """Functions, calls and returns."""
 
 from terrace.dialects import checks
-from terrace.ir import Dialect, Effects, Op, Operation, Trait, codecs
+from terrace.ir import AnyValue, Dialect, Effects, Op, Operation, Trait, codecs
 from terrace.ir.attributes import Attribute, DictionaryAttr, TypeAttr
 from terrace.ir.fields import Body, Operand, Operands, Prop, Result, Results, optional, prop
 from terrace.ir.symbols import SymbolTable
@@ -48,6 +48,14 @@ class FunctionLike(Op):
             tuple(sorted({**dict(lists[index].items), name: value}.items()))
         )
         self.arg_attrs = tuple(lists)
+
+    def add_parameter(self, type: Type) -> AnyValue:
+        """Take one more argument, after the others. Calls are left as they are."""
+        old = self.function_type
+        self.function_type = FunctionType((*old.inputs, type), old.results)
+        if self.arg_attrs:
+            self.arg_attrs = (*self.arg_attrs, DictionaryAttr())
+        return self.body.entry.add_argument(type, len(old.inputs))
 
     def verify(self) -> None:
         type = self.function_type

@@ -48,9 +48,9 @@ def _folder(op: Operation, kind: str, order: Sequence[int], count: int) -> Funct
             term = take(terms, trip)
             if mask is None or mask[trip].all():
                 total = term if total is None else combine(total, term)
-            elif total is not None:
+            else:
                 total = select(mask[trip], combine(total, term), total)
-        return identity(kind, op.values[0].type) if total is None else total
+        return total
 
     return fold
 
@@ -59,9 +59,10 @@ def _folder(op: Operation, kind: str, order: Sequence[int], count: int) -> Funct
 def reduction(op: vector.Reduction) -> Run:
     rank = op.vector.type.rank
     fold = _folder(op, op.kind, range(rank), rank)
+    start = identity(op.kind, op.result.type) if outer_mask(op) else None  # As upstream lowers it.
 
     def run(frame: Frame, source: Any, *acc: Any) -> Any:
-        return fold(frame, acc[0] if acc else None, source)
+        return fold(frame, acc[0] if acc else start, source)
 
     return run
 

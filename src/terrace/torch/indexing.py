@@ -20,7 +20,7 @@ from terrace.torch.function import Function, spread
 from terrace.torch.nodes import ELEMENTS, Expr
 from terrace.torch.rules import rule
 from terrace.torch.shapes import from_start, reshape
-from terrace.transforms.decompose.building import Values, as_index, nest
+from terrace.transforms.decompose.building import Values, nest
 from terrace.transforms.structured import build
 
 Indices = Sequence[Node | None]
@@ -67,7 +67,7 @@ def _read(f: Function, x: Node, selection: Selection, wraps: bool) -> AnyValue:
         for dim, loop in selection.kept.items():
             at[dim] = b.add(linalg.LoopIndex(loop)).result
         for dim, index in zip(selection.indices, indices, strict=True):
-            index = as_index(b, index)
+            index = arith.as_index(b, index)
             at[dim] = from_start(b, index, extents[dim]) if wraps else index
         return b.add(tensor.Extract(source, [at[dim] for dim in sorted(at)])).result
 
@@ -103,7 +103,7 @@ def gather(f: Function, node: Node, x: Node, dim: int, indices: Node, *_: Any) -
 
     def element(b: Builder, xs: Values) -> AnyValue:
         at: list[AnyValue] = [b.add(linalg.LoopIndex(i)).result for i in range(nodes.rank(x))]
-        at[dim] = as_index(b, xs[0])
+        at[dim] = arith.as_index(b, xs[0])
         return b.add(tensor.Extract(source, at)).result
 
     inputs = [build.whole(f.tensor(indices))]
@@ -128,7 +128,7 @@ def index_put(
         return _scatter(f, f.tensor(x), updates, selection.shape, places, how, dtype)
 
     def write(b: Builder, counters: list[AnyValue], carried: Values) -> Values:
-        at = {dim: as_index(b, _element(b, each, counters)) for dim, each in wrapped.items()}
+        at = {dim: arith.as_index(b, _element(b, each, counters)) for dim, each in wrapped.items()}
         point = dict(zip(selection.picked, counters, strict=True))
         shape = static_part(sizes[loop] for loop in selection.kept.values())
         part = b.add(tensor.ExtractSlice.of(updates, _box(point, sizes), shape)).result
@@ -139,7 +139,7 @@ def index_put(
 
 def _wrapped(f: Function, indices: Node, extent: Index) -> AnyValue:
     def element(b: Builder, xs: Values) -> AnyValue:
-        return b.add(arith.IndexCast(from_start(b, as_index(b, xs[0]), extent), I64)).result
+        return b.add(arith.IndexCast(from_start(b, arith.as_index(b, xs[0]), extent), I64)).result
 
     return f.generate(f.sizes(indices), I64, [build.whole(f.tensor(indices))], element)
 

@@ -12,7 +12,6 @@ from terrace.errors import Note, UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.attributes import ArrayAttr, Attribute, DictionaryAttr, SymbolRefAttr
 from terrace.ir.symbols import SymbolTable, references, symbol_name
-from terrace.ir.types import FunctionType
 
 
 def mutable_globals(reach: Reach, root: Operation) -> list[memref.Global]:
@@ -43,7 +42,8 @@ class KernelModule:
             self._names[name] = symbol_name(copy) or name
             if isinstance(copy, func.Func) and not copy.is_external:
                 needed = mutable_globals(self._host, symbol) if shared else []
-                _add_arguments(copy, needed)
+                for each in needed:
+                    copy.add_parameter(each.type)
                 users.append((copy, needed))
         self._symbols.insert(kernel, first_copy)
         renamed = any(old != new for old, new in self._names.items())
@@ -101,13 +101,3 @@ def _same_declaration(x: Operation, y: Operation | None) -> bool:
     if not (isinstance(x, func.Func) and isinstance(y, func.Func)):
         return False
     return x.is_external and y.is_external and x.function_type is y.function_type
-
-
-def _add_arguments(function: func.Func, globals: Sequence[memref.Global]) -> None:
-    types = tuple(g.type for g in globals)
-    for type in types:
-        function.body.entry.add_argument(type)
-    signature = function.function_type
-    function.function_type = FunctionType(signature.inputs + types, signature.results)
-    if function.arg_attrs:
-        function.arg_attrs += (DictionaryAttr(),) * len(types)

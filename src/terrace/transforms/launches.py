@@ -67,9 +67,8 @@ def parallel_bounds(op: Operation) -> Sequence[Bounds] | None:
     """The bounds of a loop whose trips are independent and give no values."""
     if isinstance(op, scf.Forall) and not op.values:
         return op.bounds
-    if op.name == "scf.parallel" and not op.values:
-        rank, operands = len(op.regions[0].entry.arguments), op.operands
-        return [(operands[i], operands[rank + i], operands[2 * rank + i]) for i in range(rank)]
+    if isinstance(op, scf.Parallel) and not op.values:
+        return list(zip(op.lower, op.upper, op.steps, strict=True))
     return None
 
 

@@ -5,10 +5,13 @@ in it may be what makes the op valid. Tensors are not made earlier than they wer
 each trip overwrites would then need a copy in each.
 """
 
+from collections.abc import Iterable, Iterator
+
 from terrace.analysis.shapes import measured
-from terrace.dialects import affine, arith, memref, scf, tensor, vector
+from terrace.dialects import affine, arith, math, memref, scf, tensor, vector
+from terrace.dialects.mixed import Index, mix
 from terrace.ir import Effects, Operation, Trait
-from terrace.ir.affine import Binary, Const, Expr
+from terrace.ir.affine import AffineMap, Binary, Const, Expr, IntegerSet
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import BufferType, TensorType
 
@@ -36,15 +39,24 @@ def _may_run_early(op: Operation) -> bool:
 
 
 def is_harmless(op: Operation) -> bool:
+    """Whether the op itself, on any operands, neither faults nor runs for ever."""
     if op.own_effects() is not Effects.PURE:
-        return isinstance(op, arith.Division) and (arith.constant_int(op.rhs) or 0) > 0
+        return isinstance(op, arith.Division) and _are_positive([op.rhs])
+    if op.successors or not all(map(_has_constant_divisors, _expressions(op))):
+        return False
     match op:
         case scf.For():
-            return (arith.constant_int(op.step) or 0) > 0
+            return _are_positive([op.step])
+        case scf.Parallel():
+            return _are_positive(op.steps)
+        case scf.Forall():
+            return not op.outputs and _are_positive(step for _, _, step in op.bounds)
+        case affine.LinearizeIndex() | affine.DelinearizeIndex():
+            return _are_positive(mix(op.static_basis, op.dynamic_basis))
+        case arith.Binary() if type(op) is math.IPowI:  # Zero to a negative power divides by zero.
+            return _are_positive([op.rhs])
         case tensor.Dim() | memref.Dim():
             return measured(op) is not None
-        case affine.Mapping():
-            return all(map(_has_constant_divisors, op.map.results))
         case vector.Extract() | vector.Insert():
             return not op.dynamic_position
         case arith.Constant() | memref.GetGlobal():
@@ -52,6 +64,19 @@ def is_harmless(op: Operation) -> bool:
         case _:  # Any other op on tensors or buffers asks something of their sizes.
             values = (*op.operands, *op.values)
             return not any(isinstance(x.type, TensorType | BufferType) for x in values)
+
+
+def _are_positive(numbers: Iterable[Index]) -> bool:
+    return all((arith.constant_int(number) or 0) > 0 for number in numbers)
+
+
+def _expressions(op: Operation) -> Iterator[Expr]:
+    """Those of an op's affine maps and conditions."""
+    for value in op.properties.values():
+        if isinstance(value, AffineMap):
+            yield from value.results
+        elif isinstance(value, IntegerSet):
+            yield from (expr for expr, _ in value.constraints)
 
 
 def _has_constant_divisors(expr: Expr) -> bool:

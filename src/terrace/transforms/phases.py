@@ -85,12 +85,13 @@ def _windows(op: linalg.Generic, image: Access, spread: tensor.InsertSlice) -> l
         if (stride := spread.static_strides[own]) > 1:
             loops = sorted(expr.dims, key=lambda loop: op.iterators[loop] == linalg.REDUCTION)
             kinds = [op.iterators[loop] for loop in loops]
-            if kinds != [linalg.PARALLEL, linalg.REDUCTION] or expr is not Dim(loops[0]) + Dim(
-                loops[1]
-            ):
+            if kinds != [linalg.PARALLEL, linalg.REDUCTION]:
                 return None
-            elsewhere = [e for e in (*others, *image.map.results) if e.dims & expr.dims]
-            if len(elsewhere) != 3 or {*elsewhere} != {expr, *map(Dim, loops)}:
+            output, tap = map(Dim, loops)
+            # Only the weights and the result are cut into phases, so only they may have the loops.
+            in_image = [e for e in image.map.results if e.dims & expr.dims]
+            elsewhere = [e for e in others if e.dims & expr.dims]
+            if in_image != [output + tap] or elsewhere != [tap, output]:
                 return None
             found.append(_Window(dim, loops[0], loops[1], spread.static_offsets[own], stride))
     return found
@@ -99,11 +100,8 @@ def _windows(op: linalg.Generic, image: Access, spread: tensor.InsertSlice) -> l
 def _split(op: linalg.Generic, position: int) -> int:
     """Replace the op if this input is spread out, and say by how many."""
     b, sizes = Builder.before(op), nests.loop_sizes(op)
-    image, weights, out = (
-        nests.inputs(op)[position],
-        nests.inputs(op)[1 - position],
-        nests.outputs(op)[0],
-    )
+    ins, [out] = nests.inputs(op), nests.outputs(op)
+    image, weights = ins[position], ins[1 - position]
     data, spread = constant_elements(weights.value), _spread(image.value, b)
     if not data or not spread or DYNAMIC in sizes or 1 in image.shape:
         return 0

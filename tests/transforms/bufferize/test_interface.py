@@ -351,3 +351,15 @@ def test_a_donated_cache_copies_only_the_new_token(donate, copied):
     )
     b.one_shot_bufferize(compilation.module, WHOLE_PROGRAM, compilation.context)
     assert sorted(remark.data["bytes"] for remark in compilation.context.remarks) == copied
+
+
+def test_a_stride_of_zero_stays_zero_under_a_dynamic_step():
+    check(
+        """
+    // CHECK: memref.subview {{.*}} to memref<2x0xf32, strided<[0, 1]>>
+    func.func @main(%x: tensor<4x0xf32>, %step: index) -> tensor<2x0xf32> {
+      %r = tensor.extract_slice %x[0, 0] [2, 0] [%step, 1] : tensor<4x0xf32> to tensor<2x0xf32>
+      return %r : tensor<2x0xf32>
+    }""",
+        WHOLE_PROGRAM,
+    )

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from filechecked import same_results, transformed
 
+import terrace
 from terrace.dialects import func, memref, scf
 from terrace.transforms.memory import plan_memory
 
@@ -165,3 +166,21 @@ def test_noalias_is_withheld_from_what_a_callee_may_reach_through_a_global():
     }}"""
     callee = planned(text)[0].find(func.Func)[0]
     assert [bool(callee.argument_attribute(i, "llvm.noalias")) for i in range(2)] == [False, True]
+
+
+def test_a_loop_with_no_trips_allocates_nothing_large():
+    program = terrace.compile(
+        terrace.parse("""
+    func.func @main(%trips: index, %size: index) -> index {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %last = scf.for %i = %c0 to %trips step %c1 iter_args(%_ = %c0) -> index {
+        %buffer = memref.alloc(%size) : memref<?xindex>
+        memref.store %i, %buffer[%i] : memref<?xindex>
+        %read = memref.load %buffer[%i] : memref<?xindex>
+        scf.yield %read : index
+      }
+      return %last : index
+    }""")
+    )
+    assert (program(0, 2**59), program(3, 3)) == (0, 2)

@@ -139,7 +139,7 @@ class TransferWrite(Op):
 
 
 class Access(Op):
-    """Loads or stores a vector at `base[indices]`. It has `alignment` as its last field."""
+    """Loads or stores a vector at `base[indices]`."""
 
     def check_access(
         self, base: Value[ShapedType], indices: Sequence[AnyValue], vector: VectorType

@@ -14,7 +14,15 @@ from terrace.ir.attributes import FALSE
 from terrace.ir.types import RankedTensorType
 from terrace.transforms.bufferize.body import Body
 from terrace.transforms.bufferize.loops import Loops
-from terrace.transforms.bufferize.model import READ, WRITE, Access, Kind, is_tensor, tensors
+from terrace.transforms.bufferize.model import (
+    READ,
+    WRITE,
+    Access,
+    Kind,
+    is_tensor,
+    tensor_uses,
+    tensors,
+)
 from terrace.transforms.bufferize.options import Options
 from terrace.transforms.bufferize.pairs import slice_pairs
 from terrace.transforms.bufferize.placement import NOT_OURS, Placement
@@ -157,7 +165,7 @@ class Analysis:
 
     def _around(self, op: Operation | None) -> list[Place]:
         """What an argument of an unknown op's region may be: any operand of that op."""
-        return [self._state.operand(use) for use in op.slots if is_tensor(use.value)] if op else []
+        return [self._state.operand(use) for use in tensor_uses(op)] if op else []
 
     def _return(self, op: Operation) -> None:
         state = self._state
@@ -165,7 +173,7 @@ class Analysis:
         if not (state.is_entry and state.conflicts.applies(Rule.OWNERSHIP)):
             return
         given: list[Use] = []
-        for use in (use for use in op.slots if is_tensor(use.value)):
+        for use in tensor_uses(op):
             place = state.operand(use)
             twin = next((u for u in given if overlap(place, state.operand(u))), None)
             if twin or place.kind & NOT_OURS or place.aliases.escape:

@@ -1,11 +1,15 @@
 """A function laid out for the analysis: its ops in order, their accesses, and its flows."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
+from operator import or_
 from typing import Any
 
+from terrace.analysis.graphs import postorder
 from terrace.dialects import builtin, func
 from terrace.ir import AnyValue, Block, Operation, Region, Use
-from terrace.transforms.bufferize import graphs
+from terrace.ir.dominance import reverse_postorder, successors
+from terrace.transforms.bufferize.branches import Nested, nest
 from terrace.transforms.bufferize.extents import Extents
 from terrace.transforms.bufferize.model import WRITE, Access, Model, Origin, tensors
 
@@ -19,7 +23,7 @@ class Body:
         self.owner = owner
         self.ops: list[Operation] = []
         """Those that touch tensors."""
-        self.blocks: dict[Region, list[graphs.Nested]] = {}
+        self.blocks: dict[Region, list[Nested]] = {}
         self.position: dict[Operation | Block, int] = {}
         self.scope: dict[Block, int] = {}
         """Where the innermost loop round a block starts; what is born later is new in each trip."""
@@ -49,7 +53,7 @@ class Body:
         return self._clock
 
     def _lay_out(self, region: Region, scope: int) -> None:
-        self.blocks[region] = graphs.nest(graphs.reachable(region))
+        self.blocks[region] = nest(reverse_postorder(region))
         for block, header, tangled in self.blocks[region]:
             self._tick(block)
             self.scope[block] = self.position[header] - 1 if header else scope
@@ -67,7 +71,7 @@ class Body:
             self.ops.append(op)
             self.models[op] = model
             for use, target in model.flows(op):
-                if use.op is op or use.op.block in graphs.reachable(_region_of(use.op)):
+                if use.op is op or use.op.block in reverse_postorder(_region_of(use.op)):
                     self.targets.setdefault(use, []).append(target)
                     self.incoming.setdefault(target, []).append(use)
             self.accesses[op] = [a for a in model.accesses(op) if a.use not in self.targets]
@@ -108,7 +112,7 @@ class Body:
             if loop and loop.regions and self.models[loop].repeats:
                 uses = [use for use in uses if use.op is loop]
             sources.setdefault(target, []).extend(use.value for use in uses)
-        reached = graphs.postorder(pending, lambda value: sources.get(value, ()), set())
+        reached = postorder(pending, lambda value: sources.get(value, ()), set())
         return {v for v in self.carried.intersection(reached) if v.owner not in self._tangled}
 
     def may_follow(self, first: Operation, second: Operation) -> bool:
@@ -121,9 +125,7 @@ class Body:
             region = _region_of(op)
             if region in mine:
                 return self._reaches(mine[region].block, op.block)
-            if (
-                region.parent and region.parent in holders
-            ):  # They are in different regions of one op.
+            if region.parent and region.parent in holders:  # In different regions of one op.
                 model = self.models.get(region.parent)
                 return model is None or model.repeats
         return True
@@ -140,17 +142,10 @@ class Body:
         if start.region not in self._reach:
             reach = self._reach[start.region] = {}
             for bit, (block, *_) in enumerate(reversed(self.blocks[start.region])):
-                later = (reach.get(target, 0) for target in graphs.successors(block))
-                reach[block] = _union(later) | 1 << bit
+                later = (reach.get(target, 0) for target in successors(block))
+                reach[block] = reduce(or_, later, 1 << bit)
         reach = self._reach[start.region]
         return reach[start] & reach[end] == reach[end]
-
-
-def _union(masks: Iterable[int]) -> int:
-    total = 0
-    for mask in masks:
-        total |= mask
-    return total
 
 
 def _region_of(op: Operation) -> Region:

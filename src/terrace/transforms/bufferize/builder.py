@@ -14,7 +14,7 @@ from terrace.ir.types import DYNAMIC, BufferType, MemRefType, RankedTensorType, 
 from terrace.transforms.bufferize import remarks, views
 from terrace.transforms.bufferize.layouts import Layouts
 from terrace.transforms.bufferize.memory import Memory
-from terrace.transforms.bufferize.model import Scalar, is_tensor
+from terrace.transforms.bufferize.model import Scalar, is_tensor, tensor_uses
 from terrace.transforms.bufferize.plan import FunctionPlan
 from terrace.transforms.indices import typed_sizes
 
@@ -122,7 +122,7 @@ class BufferBuilder(Builder):
     def keep_on_tensors(self, op: Operation) -> None:
         """Leave an op as it is, between conversions from and to buffers."""
         self._kept.add(op)
-        for use in (use for use in op.slots if is_tensor(use.value)):
+        for use in tensor_uses(op):
             source = (buffer := self.buffer(use)).producer
             if not (isinstance(source, bufferization.ToBuffer) and source.tensor is use.value):
                 use.set(self.add(bufferization.ToTensor(buffer, use.value.type)).result)
@@ -159,7 +159,7 @@ class BufferBuilder(Builder):
 
     def prepare(self, op: Operation) -> None:
         """Give each tensor operand the buffer that the plan has for it."""
-        uses = [use for use in op.slots if is_tensor(use.value)]
+        uses = tensor_uses(op)
         for use in uses:
             if use in self.plan.relocations:
                 self._operands[use] = self._relocated(use)

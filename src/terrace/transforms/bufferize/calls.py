@@ -18,9 +18,13 @@ from terrace.transforms.bufferize.model import (
     Model,
     Origin,
     is_tensor,
+    tensor_uses,
     tensors,
 )
 from terrace.transforms.bufferize.plan import Returned, Summary
+
+REUSES = "terrace.reuses"
+"""On a destination argument: the input whose buffer may be passed for it too."""
 
 _ACCESS = {"none": NONE, "read": READ, "write": WRITE, "read-write": READ | WRITE}
 
@@ -67,10 +71,10 @@ class CallModel(Model[func.Call]):
         results = [
             pair for pair in zip(op.values, summary.results, strict=True) if is_tensor(pair[0])
         ]
-        for use in (use for use in op.slots if is_tensor(use.value)):
+        for use in tensor_uses(op):
             index = use.index
             same, how = next(((v, r) for v, r in results if r.same == index), (None, Returned()))
-            donor = callee.argument_attribute(index, "terrace.reuses")
+            donor = callee.argument_attribute(index, REUSES)
             donors = op.slots[donor.value :][:1] if isinstance(donor, IntegerAttr) else ()
             yield Access(
                 use,
@@ -108,7 +112,7 @@ class OpaqueModel(Model[Operation]):
 
     def accesses(self, op: Operation) -> Iterator[Access]:
         results = tuple(tensors(op.values))
-        return (Access(use, READ, may_share=results) for use in op.slots if is_tensor(use.value))
+        return (Access(use, READ, may_share=results) for use in tensor_uses(op))
 
     def origin(self, op: Operation, result: AnyValue) -> Origin:
         return Origin(Kind.READ_ONLY | Kind.FOREIGN)

@@ -22,6 +22,7 @@ from terrace.transforms.bufferize.model import (
     Model,
     Origin,
     is_tensor,
+    tensor_uses,
 )
 from terrace.transforms.decompose.tensors import TENSOR_OPS
 
@@ -67,12 +68,12 @@ class DestinationModel(Model[Operation]):
     """An op that takes buffers too, and whose last tensors are its results' destinations."""
 
     def destinations(self, op: Operation) -> list[Use]:
-        uses = [use for use in op.slots if is_tensor(use.value)]
+        uses = tensor_uses(op)
         return uses[len(uses) - len(op.values) :]
 
     def accesses(self, op: Operation) -> Iterator[Access]:
         results = dict(zip(self.destinations(op), op.values, strict=True))
-        for use in (use for use in op.slots if is_tensor(use.value)):
+        for use in tensor_uses(op):
             yield Access(use, READ | WRITE, results[use]) if use in results else Access(use, READ)
 
     def rewrite(self, op: Operation, b: BufferBuilder) -> None:

@@ -20,7 +20,7 @@ from terrace.ir.attributes import UNIT
 from terrace.ir.types import MemRefType, RankedTensorType
 from terrace.transforms import indices
 from terrace.transforms.bufferize import reshapes, views
-from terrace.transforms.bufferize.model import MODELS, WRITE, is_tensor
+from terrace.transforms.bufferize.model import MODELS, WRITE, is_tensor, tensor_uses
 from terrace.transforms.bufferize.tensor import UNDEFINED
 
 _RESHAPES = tensor.ExpandShape, tensor.CollapseShape
@@ -216,7 +216,7 @@ class _Placer:
             return _is_last_user(op.slots[1]) and self._is_safe_early(op, anchor)
         if op.all_effects() is not Effects.PURE:
             return isinstance(op, bufferization.AllocTensor) and op.copy is None
-        uses = [use for use in op.slots if is_tensor(use.value)]
+        uses = tensor_uses(op)
         if isinstance(op, linalg.Structured):
             return len(uses) == 1 and _is_last_user(uses[0]) and not _reads_tensors(op)
         return not op.regions and (not uses or isinstance(op, (tensor.Dim, *_VIEWS)))

@@ -177,9 +177,6 @@ class Extents:
     def whole(self, value: AnyValue) -> Box:
         return tuple(Range(0, size) for size in self.shape(value))
 
-    def covers(self, box: Box, value: AnyValue) -> bool:
-        return contains(box, self.whole(value))
-
     def define(self, op: Operation) -> None:
         """Learn what an op's index result is. Ops must come in an order of definition."""
         if len(op.values) == 1 and op.values[0].type is INDEX:

@@ -111,7 +111,7 @@ class Model(Generic[OpT]):
         return None
 
     def accesses(self, op: OpT) -> Iterable[Access]:
-        return (Access(use, READ) for use in op.slots if is_tensor(use.value))
+        return (Access(use, READ) for use in tensor_uses(op))
 
     def flows(self, op: OpT) -> Iterable[Flow]:
         """Those of the op's own operands, and of the terminators of its regions."""
@@ -170,6 +170,14 @@ def is_tensor(value: AnyValue) -> bool:
 
 def tensors(values: Iterable[AnyValue]) -> list[AnyValue]:
     return [value for value in values if is_tensor(value)]
+
+
+def tensor_uses(op: Operation) -> list[Use]:
+    return [use for use in op.slots if is_tensor(use.value)]
+
+
+def touches_tensors(op: Operation) -> bool:
+    return any(is_tensor(use.value) for use in op.slots) or any(map(is_tensor, op.values))
 
 
 def passing(uses: Iterable[Use], *targets: Iterable[AnyValue]) -> list[Flow]:

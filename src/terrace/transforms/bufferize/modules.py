@@ -3,24 +3,21 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
+from terrace.analysis.graphs import components
 from terrace.dialects import builtin, func
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation, Trait, Use
-from terrace.transforms.bufferize import calls, graphs
+from terrace.transforms.bufferize import calls
 from terrace.transforms.bufferize.analysis import Analysis
 from terrace.transforms.bufferize.body import Body
 from terrace.transforms.bufferize.layouts import Layouts
-from terrace.transforms.bufferize.model import MODELS, Model, is_tensor
+from terrace.transforms.bufferize.model import MODELS, Model, touches_tensors
 from terrace.transforms.bufferize.options import Options
 from terrace.transforms.bufferize.plan import Plan
 
 
 def functions_of(module: Operation) -> dict[str, func.Func]:
     return {op.sym_name: op for op in module.regions[0].entry if isinstance(op, func.Func)}
-
-
-def touches_tensors(op: Operation) -> bool:
-    return any(is_tensor(use.value) for use in op.slots) or any(map(is_tensor, op.values))
 
 
 def is_selected(op: Operation, options: Options) -> bool:
@@ -60,7 +57,7 @@ class _Round:
             ]
             for function in functions.values()
         }
-        for group in reversed(graphs.components(list(callees), callees.__getitem__)):
+        for group in reversed(components(list(callees), callees.__getitem__)):
             if not self._crosses:
                 for function in group:
                     self._analyze(function)

@@ -22,11 +22,8 @@ class Placement:
         self.always_copies = options.copy_before_write or name in options.no_analysis_func_filter
         self.needs = Needs(body)
         self.conflicts = Conflicts(self.plan, self.needs)
-        self.storages, self.places, self.undefined = (
-            Storages(),
-            self.plan.places,
-            self.plan.undefined,
-        )
+        self.storages = Storages()
+        self.places, self.undefined = self.plan.places, self.plan.undefined
         self.moved: dict[Use, Place] = {}
         """The operands that are not where their values are."""
         self.filled: dict[AnyValue, Scalar] = {}

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from terrace.ir import AnyValue, Operation, Use
 from terrace.transforms.bufferize.body import Body
-from terrace.transforms.bufferize.model import Kind, Scalar, is_tensor
+from terrace.transforms.bufferize.model import Kind, Scalar, tensor_uses
 from terrace.transforms.bufferize.places import Place
 
 
@@ -137,7 +137,7 @@ class FunctionPlan:
                 if len(group) > 1:
                     yield f"{title}: {', '.join(map(str, group))}"
         for op in self.body.ops:
-            for use in (use for use in op.slots if is_tensor(use.value)):
+            for use in tensor_uses(op):
                 yield f"{op.location}: {op.name} operand {use.index}: {self._decision(use)}"
 
     def _decision(self, use: Use) -> str:

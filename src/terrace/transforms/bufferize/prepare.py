@@ -2,16 +2,17 @@
 
 from terrace.dialects import arith, func, scf, tensor
 from terrace.ir import Builder, Operation, Trait, Use
-from terrace.transforms.bufferize import empties, graphs
+from terrace.transforms.bufferize import empties
 from terrace.transforms.bufferize.control import inserts_into
 from terrace.transforms.bufferize.extents import Box, Extents, contains
-from terrace.transforms.bufferize.model import MODELS
-from terrace.transforms.bufferize.modules import is_selected, touches_tensors
+from terrace.transforms.bufferize.model import MODELS, touches_tensors
+from terrace.transforms.bufferize.modules import is_selected
 from terrace.transforms.bufferize.options import Options
+from terrace.transforms.unreachable import erase_unreachable
 
 
 def prepare(module: Operation, options: Options) -> None:
-    drop_unreachable_blocks(module)
+    erase_unreachable(module)
     decompose(module, options)
     isolate_threads(module)
     if not options.dialect_filter and not options.copy_before_write:
@@ -19,24 +20,13 @@ def prepare(module: Operation, options: Options) -> None:
         empties.place_producers(module)
 
 
-def drop_unreachable_blocks(module: Operation) -> None:
-    for region in (r for op in module.walk() for r in op.regions if len(r.blocks) > 1):
-        kept = set(graphs.reachable(region))
-        for block in (block for block in region.blocks if block not in kept):
-            for op in block:
-                op.erase()
-        region.blocks = [block for block in region.blocks if block in kept]
-
-
 def decompose(module: Operation, options: Options) -> None:
     """Pads, concatenations and the like become writes to destinations."""
     pending = module.walk()[::-1]
     while pending:
         op = pending.pop()
-        previous, wanted = (
-            op.previous,
-            op.block and touches_tensors(op) and is_selected(op, options),
-        )
+        previous = op.previous
+        wanted = op.block and touches_tensors(op) and is_selected(op, options)
         model = MODELS.find(op) if wanted else None
         if model and (values := model.decompose(op, Builder.before(op))) is not None:
             for old, new in zip(op.values, values, strict=True):

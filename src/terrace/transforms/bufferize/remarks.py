@@ -1,9 +1,10 @@
 """The remark that each copy leaves: what forced it, and what would remove it."""
 
+from terrace.analysis.provenance import element_bytes
 from terrace.dialects import func
 from terrace.errors import Note, Remark
 from terrace.ir import Use
-from terrace.ir.types import ComplexType, FloatType, IntegerType, ShapedType, Type
+from terrace.ir.types import ShapedType
 from terrace.transforms.bufferize.plan import Conflict, Rule
 
 _FIXES = {
@@ -44,8 +45,8 @@ def own_copy(use: Use, fix: str) -> Remark:
 def _remark(use: Use, message: str, notes: tuple[Note, ...], fix: str, reason: str) -> Remark:
     function, type = use.op.enclosing(func.Func), use.value.type
     size = None
-    if isinstance(type, ShapedType) and type.is_static:
-        size = type.size * _bytes(type.element)
+    if isinstance(type, ShapedType) and type.is_static and (each := element_bytes(type.element)):
+        size = type.size * each
     data = {
         "type": str(type),
         "bytes": size,
@@ -53,10 +54,3 @@ def _remark(use: Use, message: str, notes: tuple[Note, ...], fix: str, reason: s
         "reason": reason,
     }
     return Remark("copy", use.op.location, message, notes, fix, data)
-
-
-def _bytes(element: Type) -> int:
-    if isinstance(element, ComplexType):
-        return 2 * _bytes(element.element)
-    width = element.width if isinstance(element, IntegerType | FloatType) else 64
-    return max(8, 1 << (width - 1).bit_length()) // 8

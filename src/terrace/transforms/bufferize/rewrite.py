@@ -7,7 +7,7 @@ from terrace.ir.rewrite import is_dead
 from terrace.ir.types import FunctionType
 from terrace.transforms.bufferize.builder import BufferBuilder
 from terrace.transforms.bufferize.layouts import Signature
-from terrace.transforms.bufferize.model import is_tensor, tensors
+from terrace.transforms.bufferize.model import tensors, touches_tensors
 
 
 def rewrite_body(b: BufferBuilder) -> None:
@@ -64,7 +64,7 @@ def _arguments(block: Block, b: BufferBuilder) -> None:
 
 def _op(op: Operation, b: BufferBuilder) -> None:
     body = b.plan.body
-    touches = any(map(is_tensor, (*op.operands, *op.values)))
+    touches = touches_tensors(op)
     _stand_before(op, b)
     b.prepare(op)
     _pass_on(op, b)

@@ -7,7 +7,7 @@ from terrace.dialects import arith, linalg, memref, scf, tensor
 from terrace.dialects.layouts import expanded
 from terrace.dialects.mixed import Index, Slice, dynamic_part, mix, static_part
 from terrace.ir import AnyValue, Block, Builder, Use
-from terrace.ir.types import DYNAMIC, INDEX, BufferType, MemRefType, RankedTensorType
+from terrace.ir.types import DYNAMIC, BufferType, MemRefType, RankedTensorType
 from terrace.transforms import indices
 from terrace.transforms.bufferize import views
 from terrace.transforms.bufferize.builder import BufferBuilder, elementwise, fill
@@ -212,7 +212,7 @@ class ReshapeModel(Model[tensor.Reshape]):
         sizes: list[Index] = list(type.shape)
         for axis in (axis for axis, size in enumerate(type.shape) if size == DYNAMIC):
             size = b.add(memref.Load(shape, [arith.constant(b, axis)])).result
-            sizes[axis] = size if size.type is INDEX else b.add(arith.IndexCast(size, INDEX)).result
+            sizes[axis] = arith.as_index(b, size)
         strides: list[Index] = [1] * type.rank
         for axis in reversed(range(type.rank - 1)):
             strides[axis] = indices.multiply(b, strides[axis + 1], sizes[axis + 1])

@@ -63,11 +63,7 @@ def regroup_dimensions(op: tensor.Reshape, b: Builder) -> AnyValue | None:
         value = b.add(tensor.CollapseShape(value, inner, joined)).result
     value = cast(b, value, needed)
     if needed.rank < new.rank:
-        dynamic = [
-            size if size.type is INDEX else b.add(arith.IndexCast(size, INDEX)).result
-            for size in dynamic_part(sizes)
-        ]
-        value = b.add(
-            tensor.ExpandShape(value, dynamic, shape, outer, new.with_shape(shape))
-        ).result
+        dynamic = [arith.as_index(b, size) for size in dynamic_part(sizes)]
+        expanded = tensor.ExpandShape(value, dynamic, shape, outer, new.with_shape(shape))
+        value = b.add(expanded).result
     return cast(b, value, new)

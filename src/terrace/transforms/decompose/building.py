@@ -7,7 +7,7 @@ from terrace.dialects import arith, linalg, math, scf
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap
-from terrace.ir.types import INDEX, element_type
+from terrace.ir.types import element_type
 from terrace.transforms.indices import sizes_of
 from terrace.transforms.structured import build
 
@@ -31,10 +31,6 @@ def nest(
 
 def binary(b: Builder, kind: type[arith.Binary], x: AnyValue, y: Index) -> AnyValue:
     return b.add(kind(x, arith.as_value(b, y))).result
-
-
-def as_index(b: Builder, value: AnyValue) -> AnyValue:
-    return value if value.type is INDEX else b.add(arith.IndexCast(value, INDEX)).result
 
 
 def softmax(b: Builder, x: AnyValue, dim: int, dest: AnyValue) -> AnyValue:

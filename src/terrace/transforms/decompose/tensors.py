@@ -19,7 +19,7 @@ from terrace.ir.types import (
     element_type,
 )
 from terrace.transforms.canonicalize.tensor import cast
-from terrace.transforms.decompose.building import Values, as_index, nest, softmax
+from terrace.transforms.decompose.building import Values, nest, softmax
 from terrace.transforms.indices import add, multiply, size_of, sizes_of
 from terrace.transforms.structured import build
 
@@ -132,7 +132,7 @@ def _coordinates(
         within = [index for dim, index in enumerate(within) if dim not in dims]
     for position, dim in enumerate(dims):
         given = b.add(tensor.Extract(indices, [*at[:batch], arith.constant(b, position)])).result
-        within.insert(dim, as_index(b, given))
+        within.insert(dim, arith.as_index(b, given))
     return within
 
 

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 from terrace.analysis import nests
 from terrace.analysis.shapes import Extent
-from terrace.dialects import linalg, tensor, tm_tensor
+from terrace.dialects import arith, linalg, tensor, tm_tensor
 from terrace.dialects.mixed import Index, Slice, static_part
 from terrace.ir import AnyValue, Builder
 from terrace.ir.pipeline import Context
 from terrace.ir.types import INDEX
-from terrace.transforms.decompose.building import Values, as_index, nest
+from terrace.transforms.decompose.building import Values, nest
 from terrace.transforms.import_torch.building import (
     Cut,
     compare,
@@ -145,7 +145,7 @@ def _updated(
             return steps.get(plan.owners[dim], 0)
         at = absolute(b, steps)
         types = ((t, index_type if isinstance(t, Element) else INDEX) for t in plan.terms[dim])
-        return add(b, *(as_index(b, read(b, term, type, at)) for term, type in types))
+        return add(b, *(arith.as_index(b, read(b, term, type, at)) for term, type in types))
 
     def trip(b: Builder, trips: Values, parts: Values) -> Values:
         steps = dict[Loop, Index](zip(serial, trips, strict=True))

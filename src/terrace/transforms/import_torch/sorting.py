@@ -23,7 +23,7 @@ from terrace.ir.types import (
     RankedTensorType,
     Type,
 )
-from terrace.transforms.decompose.building import Values, as_index, binary
+from terrace.transforms.decompose.building import Values, binary
 from terrace.transforms.import_torch import orders
 from terrace.transforms.import_torch.building import (
     Cut,
@@ -91,7 +91,7 @@ def lower_sort(op: tm_tensor.Sort, b: Builder, context: Context) -> Values:
     counts = [_counts_along(op.outputs[i], dim) for i in used]
 
     def fetch(b: Builder, at: Along, item: Values) -> Values:
-        position = as_index(b, item[-1])
+        position = arith.as_index(b, item[-1])
         return [
             _as_integer(b, position, x.type.element)
             if counts_up

@@ -9,10 +9,8 @@ from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Region
 from terrace.ir.attributes import IntegerAttr
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import FunctionType, ShapedType
+from terrace.transforms.bufferize.calls import REUSES
 from terrace.transforms.schedule.groups import Group
-
-REUSES = "terrace.reuses"
-"""On a destination argument: the input whose buffer may be passed for it too."""
 
 
 class GroupFunctions:

@@ -97,7 +97,7 @@ class ArenaPlan:
             self._make_views(arena)
 
     def _parameter(self, type: MemRefType, calls: Sequence[func.Call]) -> AnyValue:
-        parameter = edit.append_parameter(self.function, type)
+        parameter = self.function.add_parameter(type)
         self.function.set_argument_attribute(parameter.index, NOALIAS, UNIT)
         for call in calls:
             buffer = Builder.before(call).add(memref.Alloc([], type, alignment=ALIGNMENT))

@@ -21,41 +21,11 @@ def append_result(op: Operation, type: Type) -> AnyValue:
     return op.values[-1]
 
 
-def append_parameter(function: func.FunctionLike, type: Type) -> AnyValue:
-    old = function.function_type
-    function.function_type = FunctionType((*old.inputs, type), old.results)
-    if function.arg_attrs:
-        function.arg_attrs = (*function.arg_attrs, DictionaryAttr())
-    return function.body.entry.add_argument(type)
-
-
 def append_result_type(function: func.FunctionLike, type: Type) -> None:
     old = function.function_type
     function.function_type = FunctionType(old.inputs, (*old.results, type))
     if function.res_attrs:
         function.res_attrs = (*function.res_attrs, DictionaryAttr())
-
-
-def branching_regions(root: Operation) -> list[Region]:
-    return [region for op in root.walk() for region in op.regions if len(region.blocks) > 1]
-
-
-def erase_unreachable(root: Operation) -> None:
-    for region in reversed(branching_regions(root)):  # Before the block round it may go.
-        _erase_unreachable(region)
-
-
-def _erase_unreachable(region: Region) -> None:
-    reached = {region.entry}
-    pending = [region.entry]
-    while pending:
-        fresh = [block for block in pending.pop().terminator.successors if block not in reached]
-        reached.update(fresh)
-        pending += fresh
-    for block in region.blocks:
-        for op in () if block in reached else block:
-            op.erase()
-    region.blocks = [block for block in region.blocks if block in reached]
 
 
 @contextmanager

@@ -24,13 +24,14 @@ from terrace.transforms.memory import edit, release
 from terrace.transforms.memory.boundary import Convention, call_graph, conventions
 from terrace.transforms.memory.ownership import Holds, Ownership
 from terrace.transforms.memory.release import Condition
+from terrace.transforms.unreachable import branching_regions, erase_unreachable
 
 Values = dict[AnyValue, None]
 """An ordered set."""
 
 
 def place_frees(module: Operation, entry: str | None) -> None:
-    edit.erase_unreachable(module)
+    erase_unreachable(module)
     calls = call_graph(module, entry)
     convention = conventions(module, calls, entry)
     returned: dict[func.FunctionLike, list[Holds]] = {}
@@ -41,7 +42,7 @@ def place_frees(module: Operation, entry: str | None) -> None:
             return [Holds.OWNS] * len(call.values)
         return returned.get(callee, [Holds.NOTHING] * len(call.values))
 
-    with edit.edges_split(edit.branching_regions(module)):
+    with edit.edges_split(branching_regions(module)):
         aliases = ModuleAliases(calls, lambda f: convention[f] is Convention.PUBLIC)
         plans = {function: Ownership(graph) for function, graph in aliases.of.items()}
         for group in calls.groups:

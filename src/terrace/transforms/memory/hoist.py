@@ -106,7 +106,7 @@ def _move(op: memref.Alloc, loop: Operation, age: int) -> None:
 
 
 def _size_before(b: Builder, size: AnyValue, loop: Operation) -> AnyValue:
-    """A loop that makes no trip may have a negative size, which the allocation must not see."""
+    """A loop that makes no trip may have an absurd size, which the allocation must not see."""
 
     def recomputed(value: AnyValue) -> AnyValue:
         if not loop.defines(value):
@@ -118,4 +118,9 @@ def _size_before(b: Builder, size: AnyValue, loop: Operation) -> AnyValue:
     size = recomputed(size)
     if isinstance(size.owner, memref.Dim):
         return size
-    return b.add(arith.MaxSI(size, arith.constant(b, 0))).result
+    zero = arith.constant(b, 0)
+    size = b.add(arith.MaxSI(size, zero)).result
+    if not isinstance(loop, scf.For):
+        return size
+    runs = b.add(arith.CmpI("ult" if loop.unsignedCmp else "slt", loop.lower, loop.upper))
+    return b.add(arith.Select(runs.result, size, zero)).result

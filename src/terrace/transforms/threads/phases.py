@@ -22,11 +22,10 @@ from terrace.dialects import arith, cf, func, gpu, memref, scf
 from terrace.dialects.mixed import Index
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
-from terrace.ir.attributes import DictionaryAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
 from terrace.ir.symbols import SymbolTable
-from terrace.ir.types import INDEX, FunctionType
+from terrace.ir.types import INDEX
 from terrace.transforms.indices import add, loop_nest, maximum, multiply
 from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.threads.carry import Storage, carry_values
@@ -94,16 +93,10 @@ def _take_block_size(kernel: gpu.Func, launches: Sequence[gpu.LaunchFunc]) -> li
         if len(known) == 1 and (size := known.pop()) is not None:
             sizes.append(max(size, 0))
             continue
-        inputs = kernel.function_type.inputs
-        sizes.append(kernel.body.entry.add_argument(INDEX, len(inputs)))
-        kernel.function_type = FunctionType((*inputs, INDEX), ())
-        if kernel.arg_attrs:
-            kernel.arg_attrs += (DictionaryAttr(),)
+        sizes.append(kernel.add_parameter(INDEX))
         for launch, value in zip(launches, given, strict=True):
             b = Builder.before(launch)
-            if value.type is not INDEX:
-                value = b.add(arith.IndexCast(value, INDEX)).result
-            value = arith.as_value(b, maximum(b, value, 0))
+            value = arith.as_value(b, maximum(b, arith.as_index(b, value), 0))
             launch.kernel_operands = [*launch.kernel_operands, value]
     for launch in launches:
         one = arith.constant(Builder.before(launch), 1, launch.block_x.type)

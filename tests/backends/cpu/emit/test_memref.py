@@ -160,10 +160,27 @@ def test_a_large_or_dynamic_stack_buffer_in_a_loop_does_not_pile_up():
     [
         ("%x = arith.constant 1 : i128", "i128 cannot be compiled"),
         ("%x = arith.constant dense<1.0> : vector<[4]xf32>", "does not fit the CPU's registers"),
-        ("%x = arith.constant dense<1.0> : vector<70000xf32>", "does not fit the CPU's registers"),
+        ("%x = arith.constant dense<1.0> : vector<5000xf32>", "does not fit the CPU's registers"),
         ("%x = tensor.empty() : tensor<4xf32>", "'tensor.empty' op cannot be compiled"),
     ],
 )
 def test_what_has_no_rule_is_refused_at_its_line(op, message):
     with pytest.raises(terrace.UnsupportedError, match=f"(?s)test.mlir:2:.*{message}.*fix:"):
         native(f"func.func @main() {{\n{op}\nreturn\n}}")
+
+
+PADDED = """
+func.func @main(%n: index) -> index {
+  %c0 = arith.constant 0 : index
+  %rows = memref.alloc(%n) : memref<?x4xf32, strided<[8, 1]>>
+  %size = memref.dim %rows, %c0 : memref<?x4xf32, strided<[8, 1]>>
+  memref.dealloc %rows : memref<?x4xf32, strided<[8, 1]>>
+  return %size : index
+}"""
+
+
+def test_a_buffer_with_gaps_may_be_empty_but_its_size_never_wraps_round():
+    agree(PADDED, (0,), (3,))
+    for size in -1, 2**61 + 1:
+        with pytest.raises(terrace.Error, match="more memory than there is"):
+            native(PADDED)(size)

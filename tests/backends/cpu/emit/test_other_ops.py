@@ -231,3 +231,12 @@ def test_both_targets_print_the_same(capsys):
         printed.append(capsys.readouterr().out)
     assert printed[0] == printed[1]
     assert "offset = 8" in printed[0] and printed[0].endswith('2.5 ) )\n1, 100%"0.25\n')
+
+
+def test_a_clamp_whose_bounds_cross_gives_what_folding_it_would():
+    text = """
+    func.func @main(%x: f32, %low: f32, %high: f32) -> f32 {
+      %r = math.clampf %x to [%low, %high] : f32
+      return %r : f32
+    }"""
+    agree(text, (5.0, 1.0, 2.0), (5.0, 2.0, 1.0))

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from native import agree, native, outlined
 
+import terrace
 from terrace import target
 from terrace.backends.cpu import jit
 from terrace.backends.cpu.binary import kernel_sources
@@ -213,3 +214,27 @@ def test_a_register_tile_neither_spills_nor_shuffles(arch, rows, columns, depth)
     assert not re.findall(r".*(?:mm.*%rsp|%rsp.*mm|q\d+, \[sp|vperm|vshuf).*", loop)
     if arch != "neon":
         assert len(re.findall(r"vbroadcastss\t\S*\(", loop)) == 4 * depth * rows
+
+
+def test_lanes_that_are_masked_off_keep_the_sign_of_a_zero_sum():
+    text = """
+    func.func @main(%v: vector<4xf32>, %mask: vector<4xi1>, %acc: f32) -> (f32, f32) {
+      %0 = vector.mask %mask { vector.reduction <add>, %v, %acc : vector<4xf32> into f32 }
+        : vector<4xi1> -> f32
+      %1 = vector.mask %mask { vector.reduction <add>, %v : vector<4xf32> into f32 }
+        : vector<4xi1> -> f32
+      return %0, %1 : f32, f32
+    }"""
+    zeros = np.full(4, -0.0, np.float32)
+    agree(text, *((zeros, np.arange(4) < count, zeros[0]) for count in (0, 2, 4)))
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+@pytest.mark.parametrize(
+    "op", ["%r = vector.transfer_read %m[%i], %x : M, V", "vector.transfer_write %v, %m[%i] : V, M"]
+)
+def test_a_transfer_that_changes_the_element_type_is_refused(op, target):
+    text = f"func.func @main(%m: M, %v: V, %i: index, %x: f32) {{ {op}\n return }}"
+    module = terrace.parse(text.replace("M", "memref<8xf32>").replace("V", "vector<2xi64>"))
+    with pytest.raises(terrace.Error, match="which has other elements"):
+        terrace.compile(module, target=target)

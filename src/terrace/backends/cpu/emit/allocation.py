@@ -16,6 +16,7 @@ from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type, refines, 
 from terrace.system import ALIGNMENT
 
 _LARGEST_ON_STACK = 32 << 10
+_BEYOND_MEMORY = 2**56
 
 
 def footprint(type: MemRefType) -> int:
@@ -33,8 +34,16 @@ def _span(code: Code, sizes: Sequence[Index], layout: StridedLayout) -> Index:
             "a buffer with dynamic or negative strides cannot be allocated",
             fix="allocate one with the default layout, and cast it or take a view of it",
         )
-    last = code.dot([code.sub(size, 1) for size in sizes], layout.strides)
-    return 0 if 0 in sizes else code.add(last, layout.offset + 1)
+    if 0 in sizes:
+        return 0
+    span: Index = layout.offset + 1
+    for size, stride in zip(sizes, layout.strides, strict=True):
+        if isinstance(size, Reg):  # A size that no machine has must not wrap round to a small one.
+            size = code.intrinsic("smin", size, word(_BEYOND_MEMORY // max(stride, 1) + 2))
+        span = code.add(span, code.mul(code.sub(size, 1), stride))
+    for size in (size for size in sizes if isinstance(size, Reg)):
+        span = code.select(code.compare("sgt", size, 0), word(span), size)  # Empty, or a fault.
+    return span
 
 
 def placed(code: Code, type: MemRefType, base: Reg, sizes: Sequence[Index]) -> Buffer:

@@ -272,8 +272,8 @@ def exponential(e: Emitter, op: Operation, x: Reg) -> Reg:
 
 @by_rows("math.clampf")
 def clamp(e: Emitter, op: Operation, x: Reg, low: Reg, high: Reg) -> Reg:
-    raised = numbers.binary(e, "maximumf", _result(op), x, low)
-    return numbers.binary(e, "minimumf", _result(op), raised, high)
+    capped = numbers.binary(e, "minimumf", _result(op), x, high)
+    return numbers.binary(e, "maximumf", _result(op), capped, low)
 
 
 @by_rows(*_named("math", "isnan isinf isfinite isnormal"))

@@ -51,7 +51,7 @@ class Reg(NamedTuple):
         return f"{self.kind} {self.name}"
 
 
-BIT, BYTE, INT, WORD, POINTER = Kind("i1"), Kind("i8"), Kind("i32"), Kind("i64"), Kind("ptr")
+BIT, INT, WORD, POINTER = Kind("i1"), Kind("i32"), Kind("i64"), Kind("ptr")
 
 Index = int | Reg
 """A 64-bit integer, as a Python one where it is known."""

@@ -10,6 +10,7 @@ from terrace.dialects import cf, func, memref, scf
 from terrace.errors import UnsupportedError
 from terrace.ir import Block, Operation, Region
 from terrace.ir.attributes import IntegerAttr
+from terrace.transforms.vectorize.nest import UNROLL
 
 _MOST_COPIES = 64
 
@@ -122,7 +123,7 @@ def for_(e: Emitter, op: scf.For) -> None:
     lower, upper, step = e.one(op.lower), e.one(op.upper), e.one(op.step)
     carried, body = e.flat(op.inits), op.body.entry
     less = "ult" if op.unsignedCmp else "slt"
-    request = op.attributes.get("terrace.unroll")
+    request = op.attributes.get(UNROLL)
     copies = min(request.value, _MOST_COPIES) if isinstance(request, IntegerAttr) else 0
     stride = known(step)
     if copies > 1 and less == "slt" and step.kind.bits == 64 and isinstance(stride, int):

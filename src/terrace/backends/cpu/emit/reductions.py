@@ -16,12 +16,16 @@ from terrace.ir.attributes import scalar_array, scalar_attr
 from terrace.ir.types import FloatType, Type, element_type
 
 
+def _float(number: float, type: FloatType) -> Reg:
+    return values.constant(type, scalar_array(scalar_attr(number, type)))[0]
+
+
 def neutral(kind: str, element: Type) -> Reg:
     """What changes nothing in a reduction of this `vector.kind` or atomic kind."""
     if isinstance(element, FloatType):
         extremes = {"maximumf": -math.inf, "minimumf": math.inf}
         number = math.nan if "num" in kind else extremes.get(kind, float(kind.startswith("mul")))
-        return values.constant(element, scalar_array(scalar_attr(number, element)))[0]
+        return _float(number, element)
     scalar = values.scalar_kind(element)
     lowest = -(1 << scalar.bits - 1)
     table = {"mul": 1, "and": -1, "minu": -1, "mins": ~lowest, "maxs": lowest}
@@ -32,7 +36,10 @@ def _terms(e: Emitter, op: Operation, kind: str, source: AnyValue) -> list[Reg]:
     """The rows of `source`, with lanes that a `vector.mask` turns off made neutral."""
     if (masks := enclosing_mask(e, op)) is None:
         return e.rows(source)
-    nothing = neutral(kind, element_type(source.type))
+    element = element_type(source.type)
+    nothing = neutral(kind, element)
+    if kind == "add" and isinstance(element, FloatType):
+        nothing = _float(-0.0, element)  # Adding +0 would change an accumulator of -0.
     return [
         e.code.select(mask, row, lanes.splat(e.code, nothing, row.kind.lanes))
         for mask, row in zip(masks, e.rows(source), strict=True)
@@ -52,6 +59,8 @@ def _reduce(e: Emitter, kind: str, element: Type, rows: Sequence[Reg], start: Re
 @rule(vector.Reduction)
 def reduction(e: Emitter, op: vector.Reduction) -> None:
     rows, start = _terms(e, op, op.kind, op.vector), e.one(op.acc) if op.acc else None
+    if start is None and enclosing_mask(e, op):
+        start = neutral(op.kind, op.result.type)
     e.bind(op.result, _reduce(e, op.kind, op.result.type, rows, start))
 
 

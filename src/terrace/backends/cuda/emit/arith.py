@@ -248,7 +248,7 @@ def copy_sign(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
 
 @by_elements("math", "clampf")
 def clamp(e: Emitter, op: Operation, x: Reg, low: Reg, high: Reg) -> Scalar:
-    return binary(e, "minimumf", _result(op), binary(e, "maximumf", _result(op), x, low), high)
+    return binary(e, "maximumf", _result(op), binary(e, "minimumf", _result(op), x, high), low)
 
 
 @by_elements("math", "isnan isinf isfinite isnormal")
