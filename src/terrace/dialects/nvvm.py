@@ -49,7 +49,7 @@ class FenceProxy(Signal):
 class Barrier(Signal):
     """Waits until `threads` threads, or else all of the block, have reached barrier `number`."""
 
-    syntax = "{?id = {number}?} {?number_of_threads = {threads}?} {attrs}"
+    syntax = "{?id = {number}?} {?number_of_threads = {threads}?} {no_attrs()}"
     number: OptionalOperand[IntegerType] = of_type(I32)
     threads: OptionalOperand[IntegerType] = of_type(I32)
     votes: Operands[IntegerType] = of_type(I32)

@@ -67,6 +67,7 @@ def test_dynamic_sizes_take_tma_where_the_rows_allow():
         product.check(program, m=m, n=n, k=k)
 
 
+@pytest.mark.slow
 def test_the_last_band_of_tiles_may_be_shorter():
     run(Product({"m": 2048 + 8, "n": 8, "k": 8}), (256, 64, 64))
 
@@ -132,6 +133,7 @@ def test_optional_steps_may_be_dropped(dropped):
     product.check(compilation.link())
 
 
+@pytest.mark.slow
 def test_a_specialized_kernel_prints_and_runs_in_the_interpreter():
     product, seen = Product({"m": 8, "n": 8, "k": 136}), []
 
