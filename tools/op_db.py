@@ -10,6 +10,7 @@ covers the whole file. The exit status is 1 if any result was wrong.
 """
 
 import argparse
+import gc
 import itertools
 import json
 import logging
@@ -85,13 +86,14 @@ def compare(op, got, wanted, dtype):
         else:
             is_exact = isinstance(y, torch.Tensor) and not (y.is_floating_point() or y.is_complex())
             torch.testing.assert_close(x, y, equal_nan=True, **({} if is_exact else tolerance))
-            if (
-                isinstance(y, torch.Tensor)
-                and y.layout is torch.strided
-                and y.numel()
-                and any(n > 1 and a != b for n, a, b in zip(y.shape, x.stride(), y.stride()))
-            ):
-                print("STRIDES", x.stride(), y.stride(), end=" ")
+            assert strides(x) == strides(y), f"the strides are {strides(x)}, not {strides(y)}"
+
+
+def strides(x):
+    """Those that can be observed."""
+    if not isinstance(x, torch.Tensor) or x.layout is not torch.strided or not x.numel():
+        return None
+    return [stride for stride, size in zip(x.stride(), x.shape, strict=True) if size > 1]
 
 
 def judge(op, sample, dtype, dynamic):
@@ -155,7 +157,7 @@ def summarize(records):
         causes = defaultdict(list)
         for record in records:
             for reason in record["reasons"] if verdict_of(record) == verdict else ():
-                cause = reason.rpartition(": ")[2] if verdict == "fallback" else reason
+                cause = reason.partition(": ")[2] if verdict == "fallback" else reason
                 causes[cause].append(record["op"])
         print(f"\n{VERDICTS[verdict]}:" if causes else "", end="")
         for cause, names in sorted(causes.items()):
@@ -178,6 +180,7 @@ def main():
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     database.wrapper_set_seed = unseeded
+    gc.freeze()  # Or each collection would walk the whole database.
 
     def read():
         text = options.results.read_text() if options.results.exists() else ""

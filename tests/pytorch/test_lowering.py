@@ -96,6 +96,7 @@ def test_indexing_and_slices_of_dynamic_sizes():
         y[x > 1] = 0
         z = x.index_put((i,), x[1], accumulate=True)
         views = x[-2:, 1::2], x[:, -100:3], x.reshape(x.shape[2], -1), x.repeat(2, 1, 1, 2)
+        z = F.pad(z, (-1, 2, 1, -2), value=3)
         return y, z, x[i[:, None], :, i], x[:, i], [view + 1 for view in views]
 
     calls = [

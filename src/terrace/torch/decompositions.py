@@ -139,6 +139,19 @@ def scan_of_one(x: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> Any
     return NotImplemented if x.ndim else x.sum(dtype=dtype)
 
 
+@_decomposes(aten.constant_pad_nd.default)
+def pad_then_crop(x: Tensor, amounts: Sequence[int], value: float = 0) -> Any:
+    """torch-mlir would hand a negative amount to `tensor.pad`, which has no meaning for it."""
+    if not any(amount < 0 for amount in amounts):
+        return NotImplemented
+    x = aten.constant_pad_nd(x, [0 if amount < 0 else amount for amount in amounts], value)
+    for position, amount in enumerate(amounts):
+        if amount < 0:
+            dim = -1 - position // 2
+            x = x.narrow(dim, 0 if position % 2 else -amount, x.shape[dim] + amount)
+    return x.clone()
+
+
 @_decomposes(aten.reciprocal.default)
 def reciprocal(x: Tensor) -> Tensor:
     return torch.div(1, x)
