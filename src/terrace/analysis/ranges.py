@@ -11,11 +11,11 @@ from typing import cast
 
 from terrace import limits
 from terrace.analysis.linear import UNBOUNDED, Form, Inequalities, Interval
-from terrace.analysis.shapes import Combined, Extent, Size, measured, trace
+from terrace.analysis.shapes import Combined, Extent, Size, loop_extents, measured, trace
 from terrace.dialects import affine, arith, cf, gpu, linalg, math, memref, scf, tensor
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Operation, Value
-from terrace.ir.affine import Dim, Expr
+from terrace.ir.affine import Expr
 from terrace.ir.attributes import Elements, ResourceElements
 from terrace.ir.types import (
     DYNAMIC,
@@ -44,18 +44,6 @@ def _is_number(type: Type) -> bool:
 def _limits(type: Type) -> Interval:
     half = 2 ** (width_of(type) - 1)
     return Interval(-half, half - 1)
-
-
-def loop_extents(op: linalg.Structured) -> list[list[Extent]]:
-    """For each loop, the operand dimensions that must equal its trip count, static ones first."""
-    extents: list[list[Extent]] = [[] for _ in op.iterators]
-    for operand, map in zip(op.operands, op.maps, strict=True):
-        for dim, result in enumerate(map.results):
-            if isinstance(result, Dim):
-                is_static = operand.typed(ShapedType).type.shape[dim] != DYNAMIC
-                found = extents[result.position]
-                found.insert(0 if is_static else len(found), Extent(operand, dim))
-    return extents
 
 
 def _trips_matter(op: linalg.Structured) -> bool:

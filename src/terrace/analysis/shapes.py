@@ -10,6 +10,7 @@ from terrace.dialects import bufferization, linalg, memref, scf, tensor, vector
 from terrace.dialects.arith import constant_int
 from terrace.dialects.mixed import Index, mix
 from terrace.ir import AnyValue, Block, Value
+from terrace.ir.affine import Dim
 from terrace.ir.types import DYNAMIC, RankedTensorType, ShapedType
 
 
@@ -60,6 +61,18 @@ def measured(op: tensor.Dim | memref.Dim) -> Extent | None:
 def same_size(x: Size, y: Size) -> bool:
     """Whether two sizes, or any two indices, are certainly equal."""
     return x == y or trace(x) == trace(y)
+
+
+def loop_extents(op: linalg.Structured) -> list[list[Extent]]:
+    """For each loop, the operand dimensions that must equal its trip count, static ones first."""
+    extents: list[list[Extent]] = [[] for _ in op.iterators]
+    for operand, map in zip(op.operands, op.maps, strict=True):
+        for dim, result in enumerate(map.results):
+            if isinstance(result, Dim):
+                is_static = operand.typed(ShapedType).type.shape[dim] != DYNAMIC
+                found = extents[result.position]
+                found.insert(0 if is_static else len(found), Extent(operand, dim))
+    return extents
 
 
 def _step(value: AnyValue, dim: int) -> Size | None:

@@ -14,13 +14,12 @@ adds its terms in source order.
 
 from collections.abc import Sequence
 
+from terrace.analysis.shapes import loop_extents
 from terrace.dialects import affine, arith, linalg, memref
-from terrace.dialects.mixed import Index
-from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.affine import AffineMap, Const, Dim, Expr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
-from terrace.ir.types import DYNAMIC, MemRefType, TensorType
+from terrace.ir.types import MemRefType, TensorType
 from terrace.transforms.indices import loop_nest, size_of
 
 
@@ -35,7 +34,7 @@ def lower_to_loops(module: Operation, options: NoOptions, context: Context) -> N
 
 def _lower(op: linalg.Structured) -> None:
     b = Builder.before(op)
-    bounds = [(0, _extent(b, op, loop), 1) for loop in range(len(op.iterators))]
+    bounds = [(0, size_of(b, *extents[0]), 1) for extents in loop_extents(op)]
     b, indices = loop_nest(b, bounds)
     operands, maps, body = op.operands, op.maps, op.body.entry
     computed: dict[Expr, AnyValue] = {Dim(loop): index for loop, index in enumerate(indices)}
@@ -61,25 +60,6 @@ def _lower(op: linalg.Structured) -> None:
     for position, value in enumerate(body.terminator.operands, len(op.inputs)):
         b.add(memref.Store(value, operands[position], subscripts(position)))
     op.erase()
-
-
-def _extent(b: Builder, op: linalg.Structured, loop: int) -> Index:
-    """The size of an operand's dimension that this loop alone indexes, static if possible."""
-    found = [
-        (operand, axis, operand.type.shape[axis])
-        for operand, map in zip(op.operands, op.maps, strict=True)
-        if isinstance(operand.type, MemRefType)
-        for axis, expr in enumerate(map.results)
-        if expr is Dim(loop)
-    ]
-    if not found:
-        raise op.error(
-            f"has no operand that gives the size of its loop d{loop}",
-            fix=f"index a dimension of some operand by d{loop} alone",
-            kind=UnsupportedError,
-        )
-    operand, axis, _ = min(found, key=lambda entry: entry[2] == DYNAMIC)
-    return size_of(b, operand, axis)
 
 
 def _apply(b: Builder, expr: Expr, indices: Sequence[AnyValue]) -> AnyValue:

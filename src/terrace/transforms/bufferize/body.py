@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import reduce
-from operator import or_
 from typing import Any
 
 from terrace.analysis.graphs import postorder
@@ -143,7 +142,7 @@ class Body:
             reach = self._reach[start.region] = {}
             for bit, (block, *_) in enumerate(reversed(self.blocks[start.region])):
                 later = (reach.get(target, 0) for target in successors(block))
-                reach[block] = reduce(or_, later, 1 << bit)
+                reach[block] = reduce(int.__or__, later, 1 << bit)
         reach = self._reach[start.region]
         return reach[start] & reach[end] == reach[end]
 

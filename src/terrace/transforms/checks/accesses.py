@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from terrace.analysis.ranges import loop_extents
-from terrace.analysis.shapes import Extent
+from terrace.analysis.shapes import Extent, loop_extents
 from terrace.dialects import arith, linalg, math, memref, scf, tensor
 from terrace.dialects.mixed import Index, Sliced, mix
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
