@@ -4,8 +4,7 @@ program = terrace.compile("model.mlir")
 logits = program(ids)
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from terrace.errors import (
     CompilerBugError,
@@ -16,6 +15,7 @@ from terrace.errors import (
     ParseError,
     UnsupportedError,
 )
+from terrace.lazy import attributes_from
 from terrace.version import VERSION
 
 if TYPE_CHECKING:
@@ -50,13 +50,7 @@ _HOMES = {
     "Program": "program",
     "Module": "dialects.builtin",
 }
-
-
-def __getattr__(name: str) -> Any:
-    """Import the compiler on first use, so that a tool pays only for the parts that it needs."""
-    if name not in _HOMES:
-        raise AttributeError(f"module 'terrace' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"terrace.{_HOMES[name]}"), name)
+__getattr__ = attributes_from(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

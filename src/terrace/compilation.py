@@ -98,10 +98,10 @@ class Compilation:
         if self.options.target == "reference":
             return
         with self._preparing():
-            from terrace.road import CPU, CUDA
+            from terrace import road
 
-            road = CUDA if self.context.gpu else CPU
-            road.run(self.module, self.context, observers, verify_each)
+            pipeline = road.CUDA if self.context.gpu else road.CPU
+            pipeline.run(self.module, self.context, observers, verify_each)
 
     def _preparing(self) -> AbstractContextManager[None]:
         if self.context.gpu:

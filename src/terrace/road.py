@@ -1,5 +1,7 @@
 """The road from a tensor program to native kernels, as one table for each target."""
 
+from functools import cache
+
 from terrace.backends.binary import compile_kernels
 from terrace.ir.pipeline import Pipeline, Step
 from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
@@ -8,10 +10,6 @@ from terrace.transforms.checks import insert_checks
 from terrace.transforms.cse import cse
 from terrace.transforms.decompose import decompose
 from terrace.transforms.fuse import fuse
-from terrace.transforms.gpu import map_to_threads
-from terrace.transforms.gpu.attention import fuse_attention
-from terrace.transforms.gpu.stores import store_through_tma
-from terrace.transforms.gpu.widenings import absorb_widenings
 from terrace.transforms.import_torch import import_torch
 from terrace.transforms.int_ranges import optimize_ranges
 from terrace.transforms.launches import map_to_launches
@@ -22,9 +20,7 @@ from terrace.transforms.memory import plan_memory
 from terrace.transforms.outline import outline_kernels
 from terrace.transforms.pair_products import pair_products
 from terrace.transforms.phases import split_phases
-from terrace.transforms.pipelining import pipeline_loops
 from terrace.transforms.pipelining.prefetch import insert_prefetches
-from terrace.transforms.pipelining.specialize import specialize_warps
 from terrace.transforms.simplify import simplify
 from terrace.transforms.sink import sink
 from terrace.transforms.softmax import shorten_softmax
@@ -81,30 +77,50 @@ CPU = Pipeline(
     Step(compile_kernels, after={threads_to_loops: "a task has no barriers"}),
 )
 
-CUDA = Pipeline(
-    *_TO_CHECKED,
-    Step(absorb_widenings, optional=True),  # Before constants are folded.
-    _SIMPLIFY,
-    Step(fuse_attention, optional=True, after={simplify: "it follows generic ops"}),
-    *_TO_GROUPS,
-    Step(one_shot_bufferize, WHOLE_PROGRAM),
-    Step(canonicalize, optional=True),
-    Step(cse, optional=True),
-    Step(map_to_threads, after={one_shot_bufferize: "a launch takes buffers"}),
-    Step(canonicalize, optional=True),
-    Step(cse, optional=True),
-    Step(store_through_tma, optional=True, after={map_to_threads: "it marks the tiles"}),
-    Step(
-        pipeline_loops,
-        optional=True,
-        after={
-            map_to_threads: "stages live in shared memory",
-            store_through_tma: "stages take the shared memory that is left",
-        },
-    ),
-    Step(specialize_warps, optional=True, after={pipeline_loops: "a ring joins the two roles"}),
-    Step(canonicalize, optional=True),
-    Step(cse, optional=True),
-    *_TO_KERNELS,
-    Step(compile_kernels, after={outline_kernels: "a kernel must capture no host value"}),
-)
+
+@cache
+def _cuda() -> Pipeline:
+    """Made on first use, since importing these passes would slow a small compile for the CPU."""
+    from terrace.transforms.gpu import map_to_threads
+    from terrace.transforms.gpu.attention import fuse_attention
+    from terrace.transforms.gpu.stores import store_through_tma
+    from terrace.transforms.gpu.widenings import absorb_widenings
+    from terrace.transforms.pipelining import pipeline_loops
+    from terrace.transforms.pipelining.specialize import specialize_warps
+
+    return Pipeline(
+        *_TO_CHECKED,
+        Step(absorb_widenings, optional=True),  # Before constants are folded.
+        _SIMPLIFY,
+        Step(fuse_attention, optional=True, after={simplify: "it follows generic ops"}),
+        *_TO_GROUPS,
+        Step(one_shot_bufferize, WHOLE_PROGRAM),
+        Step(canonicalize, optional=True),
+        Step(cse, optional=True),
+        Step(map_to_threads, after={one_shot_bufferize: "a launch takes buffers"}),
+        Step(canonicalize, optional=True),
+        Step(cse, optional=True),
+        Step(store_through_tma, optional=True, after={map_to_threads: "it marks the tiles"}),
+        Step(
+            pipeline_loops,
+            optional=True,
+            after={
+                map_to_threads: "stages live in shared memory",
+                store_through_tma: "stages take the shared memory that is left",
+            },
+        ),
+        Step(specialize_warps, optional=True, after={pipeline_loops: "a ring joins the two roles"}),
+        Step(canonicalize, optional=True),
+        Step(cse, optional=True),
+        *_TO_KERNELS,
+        Step(compile_kernels, after={outline_kernels: "a kernel must capture no host value"}),
+    )
+
+
+CUDA: Pipeline
+
+
+def __getattr__(name: str) -> Pipeline:
+    if name != "CUDA":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _cuda()
