@@ -29,6 +29,8 @@ class Codec(Generic[P]):
     """Upstream keeps it among the op's other attributes, not among its properties."""
     bits: int = 64
     """How wide the integers of its form may be."""
+    may_name: bool = True
+    """Whether a reference to a symbol can be among what it encodes."""
 
 
 def discardable(codec: Codec[P]) -> Codec[P]:
@@ -43,7 +45,7 @@ def _wrapped(kind: Any, expected: str) -> Codec[Any]:
     def decode(x: Any) -> Any:
         return x.value if type(x) is kind else None
 
-    return Codec(expected, kind, decode)
+    return Codec(expected, kind, decode, may_name=False)
 
 
 def integer(type: Type) -> Codec[int]:
@@ -52,6 +54,7 @@ def integer(type: Type) -> Codec[int]:
         lambda x: a.IntegerAttr(x, type),
         lambda x: x.value if isinstance(x, a.IntegerAttr) and x.type is type else None,
         form="integer",
+        may_name=False,
         bits=32 if type is I32 else 64,
     )
 
@@ -62,6 +65,7 @@ def dense_array(element: Type) -> Codec[tuple[int, ...]]:
         lambda x: a.DenseArrayAttr(x, element),
         lambda x: x.values if isinstance(x, a.DenseArrayAttr) and x.element is element else None,
         form="integers",
+        may_name=False,
         bits=32 if element is I32 else 64,
     )
 
@@ -77,12 +81,14 @@ def array_of(item: Codec[P]) -> Codec[tuple[P, ...]]:
         f"a list, each item {item.expected}",
         lambda x: a.ArrayAttr(tuple(map(item.encode, x))),
         decode,
+        may_name=item.may_name,
     )
 
 
 def enumeration(keywords: Sequence[str], encode: Callable[[str], a.Attribute]) -> Codec[str]:
     spelled = {encode(keyword): keyword for keyword in keywords}
-    return Codec(f"one of {', '.join(keywords)}", encode, spelled.get, tuple(keywords))
+    expected = f"one of {', '.join(keywords)}"
+    return Codec(expected, encode, spelled.get, tuple(keywords), may_name=False)
 
 
 def numbered(keywords: str, type: Type = I64) -> Codec[str]:
@@ -126,6 +132,7 @@ BOOL = Codec[bool](
     "true or false",
     lambda x: a.IntegerAttr(int(x), I1),
     lambda x: bool(x.value) if isinstance(x, a.IntegerAttr) and x.type is I1 else None,
+    may_name=False,
 )
 SYMBOL = Codec[str](
     "a symbol",

@@ -16,20 +16,22 @@ if TYPE_CHECKING:
 T_co = TypeVar("T_co", bound=Type, covariant=True)
 T = TypeVar("T", bound=Type)
 OpT = TypeVar("OpT", bound="Operation")
+FlagT = TypeVar("FlagT", bound=Flag)
 
 _TYPE = attrgetter("type")
 
 
-class _QuickFlag(Flag):
-    """`Flag` works out its operators in Python each time. Here they are looked up."""
+def _tabulated(flags: type[FlagT]) -> type[FlagT]:
+    """`Flag` works out its operators in Python each time. These are looked up."""
+    quick: Any = flags
+    quick.__hash__ = object.__hash__
+    for name in "__and__", "__or__", "__invert__", "__contains__":
+        setattr(flags, name, cache(getattr(flags, name)))
+    return flags
 
-    if not TYPE_CHECKING:
-        __hash__ = object.__hash__
-        __and__, __or__ = cache(Flag.__and__), cache(Flag.__or__)
-        __contains__ = cache(Flag.__contains__)
 
-
-class Effects(_QuickFlag):
+@_tabulated
+class Effects(Flag):
     """What running an op may do besides giving its results."""
 
     PURE = 0
@@ -46,7 +48,8 @@ class Effects(_QuickFlag):
     ANY = PARTIAL | READ | WRITE | ALLOCATE | FREE | FAULT | OUTPUT
 
 
-class Trait(_QuickFlag):
+@_tabulated
+class Trait(Flag):
     NONE = 0
     TERMINATOR = auto()
     NO_TERMINATOR = auto()

@@ -61,8 +61,7 @@ def rewrite(root: Operation, rules: Rules) -> bool:
     pending = dict.fromkeys(reversed(root.walk()[1:]))  # A stack without repeats.
     known, reached_far = set(pending), False
     budget = _REWRITES_PER_OP * (len(pending) + 1)
-    by_class: dict[type[Operation], list[Rule]] = {}
-    changed = False
+    matching, changed = cache(rules.matching), False
 
     def revisit(ops: Iterable[Operation | None]) -> None:
         for op in ops:
@@ -77,15 +76,13 @@ def rewrite(root: Operation, rules: Rules) -> bool:
         op, _ = pending.popitem()
         if (block := op.block) is None:
             continue
-        if (kind := type(op)) not in by_class:
-            by_class[kind] = rules.matching(kind)
-        dead = is_dead(op)
-        if not dead and not by_class[kind]:
+        dead, offered = is_dead(op), matching(type(op))
+        if not dead and not offered:
             continue
         used = [use.value for inner in (op.walk() if op.regions else (op,)) for use in inner.slots]
-        previous, following, b = op.previous, op.next, Builder.before(op)
+        previous, following, b = op.previous, op.next, Builder(block, op, op.location)
         outcome: Outcome = None
-        for rule in () if dead else by_class[kind]:
+        for rule in () if dead else offered:
             if (outcome := rule(op, b)) is not None:
                 if (budget := budget - 1) < 0:
                     raise op.error(f"is rewritten for ever by {rule}", kind=CompilerBugError)
@@ -93,20 +90,25 @@ def rewrite(root: Operation, rules: Rules) -> bool:
         if not dead and outcome is None:
             continue
         changed = True
-        revisit([block.parent, *(use.op for value in op.values for use in value.uses)])
+        revisit([block.parent, *[use.op for value in op.values for use in value.uses]])
         if dead:
             op.erase()
         elif outcome is not None and outcome is not True:
             op.replace([outcome] if isinstance(outcome, Value) else outcome)
         # A rule that erased a neighbour changed more than its op, so all get another turn later.
-        reached_far |= any(end and end.block is not block for end in (previous, following))
-        for new in _between(block, previous, op, following, known):
+        reached_far |= _has_left(previous, block) or _has_left(following, block)
+        for new in () if dead else _between(block, previous, op, following, known):
             revisit(reversed(inside := new.walk()))
             known.update(inside)
         # An operand may now be dead, or have one user left that can absorb it.
-        revisit(next(iter(value.uses)).op for value in used if len(value.uses) == 1)
-        revisit(value.producer for value in used if len(value.uses) <= 1)
+        if lonely := [value for value in used if len(value.uses) <= 1]:
+            revisit([use.op for value in lonely for use in value.uses])
+            revisit([value.producer for value in lonely])
     return changed
+
+
+def _has_left(op: Operation | None, block: Block) -> bool:
+    return op is not None and op.block is not block
 
 
 def _between(
@@ -121,7 +123,7 @@ def _between(
     If the rule erased a neighbour, the next known op takes its place. To go on to the end of the
     block instead would make each such rewrite cost as much as the whole program.
     """
-    lost_start, lost_end = (bool(end and end.block is not block) for end in (previous, following))
+    lost_start, lost_end = _has_left(previous, block), _has_left(following, block)
     new = following.previous if following and not lost_end else block.last
     if lost_end and (anchor := next((o for o in (op, previous) if o and o.block is block), None)):
         new = anchor

@@ -15,7 +15,7 @@ def references(op: Operation) -> Iterator[tuple[str, ...]]:
     """The path of each symbol that this op, not counting the ops inside it, refers to."""
     pending: list[Attribute] = list(op.attributes.values())
     for field in op.schema.properties:
-        if field.codec and field.name in op.properties:
+        if field.codec and field.codec.may_name and field.name in op.properties:
             pending.append(field.codec.encode(op.properties[field.name]))
     for attribute in pending:
         if isinstance(attribute, SymbolRefAttr):

@@ -6,8 +6,8 @@ between. A repeated assertion goes, as the first would have stopped the program.
 between a `gpu.launch` and the code round it, since that would undo sinking.
 """
 
-from collections import ChainMap
 from collections.abc import Hashable
+from functools import cached_property
 
 from terrace.dialects import arith, bufferization, cf, gpu, linalg, tensor, vector
 from terrace.ir import AnyValue, Block, Effects, Operation, Region, Trait
@@ -15,7 +15,7 @@ from terrace.ir.dominance import immediate_dominators, reverse_postorder
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
 
-Known = ChainMap[Hashable, Operation]
+Known = dict[Hashable, Operation]
 
 _REPEATABLE = Effects.PARTIAL | Effects.FAULT | Effects.READ
 _CLOBBERING = Effects.WRITE | Effects.FREE | Effects.OUTPUT
@@ -27,7 +27,7 @@ def cse(module: Operation, options: NoOptions, context: Context) -> None:
     erase_dead(module)
     hoist_constants(module)
     for region in module.regions:
-        _visit_region(region, ChainMap())
+        _visit_region(region, {})
 
 
 def _is_sealed(op: Operation) -> bool:
@@ -58,15 +58,25 @@ def hoist_constants(root: Operation) -> bool:
     return merged
 
 
-def _visit_region(region: Region, outer: Known) -> None:
-    if len(region.blocks) == 1:
-        _visit_block(region.entry, outer.new_child())
-        return
-    dominators = immediate_dominators(region)
-    known: dict[Block | None, Known] = {None: outer}
+def _visit_region(region: Region, known: Known) -> None:
+    """`known` holds the ops that dominate the region, and is left as it was."""
+    outside = len(known)
+    dominators = immediate_dominators(region) if len(region.blocks) > 1 else {}
+    dominated: dict[Block | None, list[Block]] = {}
     for block in reverse_postorder(region):
-        known[block] = known[dominators.get(block)].new_child()
-        _visit_block(block, known[block])
+        dominated.setdefault(dominators.get(block), []).append(block)
+    pending = [(block, outside) for block in dominated.get(None, ())]
+    while pending:
+        block, dominating = pending.pop()
+        _forget(known, dominating)
+        _visit_block(block, known)
+        pending += [(each, len(known)) for each in reversed(dominated.get(block, []))]
+    _forget(known, outside)
+
+
+def _forget(known: Known, kept: int) -> None:
+    while len(known) > kept:
+        known.popitem()
 
 
 def _visit_block(block: Block, known: Known) -> None:
@@ -74,7 +84,7 @@ def _visit_block(block: Block, known: Known) -> None:
     local: dict[Hashable, Operation] = {}
     for op in block:
         for region in () if isinstance(op, vector.Mask) else op.regions:  # Its op means less there.
-            _visit_region(region, ChainMap() if _is_sealed(op) else known)
+            _visit_region(region, {} if _is_sealed(op) else known)
         effects = op.all_effects()
         if effects & _CLOBBERING:
             reads.clear()
@@ -94,20 +104,35 @@ def _key(op: Operation) -> Hashable:
     if isinstance(op, linalg.LoopIndex):
         return op.enclosing(linalg.Structured), op.dim
     operands = frozenset(op.operands) if Trait.COMMUTATIVE in op.traits else tuple(op.operands)
-    return _signature(op), operands, _bodies(op) if op.regions else ()
+    return _signature(op), operands, _Bodies(op) if op.regions else ()
 
 
 def _signature(op: Operation) -> Hashable:
     types = tuple([value.type for value in op.values])
-    return (
-        op.name,
-        op.segments,
-        types,
-        *map(frozenset, (op.properties.items(), op.attributes.items())),
-    )
+    properties, attributes = frozenset(op.properties.items()), frozenset(op.attributes.items())
+    return op.name, op.segments, types, properties, attributes
 
 
-def _bodies(op: Operation) -> Hashable:
+class _Bodies:
+    """A key for an op's regions. It reads them all only when another key is otherwise equal."""
+
+    def __init__(self, op: Operation) -> None:
+        self._op = op
+
+    @cached_property
+    def _contents(self) -> Hashable:
+        return _contents(self._op)
+
+    def __hash__(self) -> int:
+        blocks = dict.fromkeys(block for region in self._op.regions for block in region.blocks)
+        used = [use.value for block in blocks for inner in block for use in inner.slots]
+        return hash((len(used), *[value for value in used if value.block not in blocks]))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bodies) and self._contents == other._contents
+
+
+def _contents(op: Operation) -> Hashable:
     """All that is inside an op, with numbers in place of the values and blocks defined there."""
     ops = op.walk()
     blocks = [block for inner in ops for region in inner.regions for block in region.blocks]

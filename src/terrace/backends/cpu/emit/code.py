@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+_FLOAT_BITS = {"float": 32, "double": 64, "half": 16}
+
 
 class Kind(NamedTuple):
     """An LLVM type. One lane is a scalar, which LLVM handles far better than `<1 x T>`."""
@@ -21,7 +23,7 @@ class Kind(NamedTuple):
     @property
     def bits(self) -> int:
         """The width of one number."""
-        return {"float": 32, "double": 64, "half": 16}.get(self.element) or int(self.element[1:])
+        return _FLOAT_BITS.get(self.element) or int(self.element[1:])
 
     def all(self, literal: int | str) -> "Reg":
         """The constant that has `literal` in every lane."""
@@ -48,7 +50,8 @@ class Reg(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        (element, lanes), name = self
+        return f"{element} {name}" if lanes == 1 else f"<{lanes} x {element}> {name}"
 
 
 BIT, INT, WORD, POINTER = Kind("i1"), Kind("i32"), Kind("i64"), Kind("ptr")
@@ -137,11 +140,14 @@ class Code:
         return self.value(x.kind, f"select {condition}, {x}, {y}")
 
     def cast(self, opcode: str, x: Reg, element: str) -> Reg:
-        kind = x.kind.of(element)
-        return x if kind == x.kind else self.value(kind, f"{opcode} {x} to {kind}")
+        if element == x.kind.element:
+            return x
+        return self.value(kind := x.kind.of(element), f"{opcode} {x} to {kind}")
 
     def resize(self, x: Reg, element: str, *, signed: bool = True) -> Reg:
         """An integer of another width."""
+        if element == x.kind.element:
+            return x
         extension = "sext" if signed else "zext"
         return self.cast("trunc" if Kind(element).bits < x.kind.bits else extension, x, element)
 

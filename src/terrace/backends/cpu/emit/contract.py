@@ -43,6 +43,19 @@ def broadcasts(use: Use) -> bool:
     return isinstance(op, vector.Extract) and not op.dynamic_position and not shape_of(op.result)
 
 
+@functools.lru_cache(256)
+def _steps(
+    loops: tuple[tuple[int, int], ...], used: tuple[int, ...], *, is_scalar: bool
+) -> Sequence[tuple[int, ...]]:
+    """For each multiply-add of these loops and their sizes, the lanes that an operand gives it."""
+    sizes = dict(loops)
+    whole = [*sizes.values()]
+    grid = dict(zip(sizes, np.indices(whole, sparse=True), strict=True))
+    own = lanes.numbered([sizes[dim] for dim in used])
+    places: NDArray[Any] = own[tuple(grid[dim] for dim in used)]
+    return lanes.cut(np.broadcast_to(places, whole).reshape(whole + [1] * is_scalar))
+
+
 @rule(vector.Contract)
 def contract(e: Emitter, op: vector.Contract) -> None:
     element, totals = element_type(op.acc.type), list(e.rows(op.acc))
@@ -52,17 +65,13 @@ def contract(e: Emitter, op: vector.Contract) -> None:
         for value, used in zip(op.operands, dims, strict=True)
         for dim, size in zip(used, shape_of(value), strict=True)
     }
-    order = [*sorted(sizes.keys() - set(dims[2])), *dims[2]]
-    grid = dict(zip(order, np.indices([sizes[dim] for dim in order], sparse=True), strict=True))
-    run = [sizes[dim] for dim in order] + [1] * (not dims[2])
+    loops = tuple((dim, sizes[dim]) for dim in (*sorted(sizes.keys() - set(dims[2])), *dims[2]))
 
     class Factor:
         """An operand's rows as the steps need them, each made just before its first use."""
 
         def __init__(self, value: AnyValue, used: Sequence[int], element: Type) -> None:
-            places: NDArray[Any] = positions(value)[tuple(grid[dim] for dim in used)]
-            places = np.broadcast_to(places, [sizes[dim] for dim in order])
-            self.steps = lanes.cut(places.reshape(run))
+            self.steps = _steps(loops, tuple(used), is_scalar=not dims[2])
             self.addresses = e.unread.get(value)
             self.picks = [] if self.addresses else lanes.every_lane(e.rows(value))
             self.wanted = element

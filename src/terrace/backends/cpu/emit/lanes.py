@@ -8,6 +8,7 @@ any other length from block to block as scalars.
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ Pick = tuple[Reg, int] | None
 """A lane of a row. None is a lane whose value does not matter."""
 
 
-def pieces(length: int) -> list[slice]:
+@lru_cache(256)
+def pieces(length: int) -> Sequence[slice]:
     """How a run of this length is cut."""
     widths = [1 << bit for bit in reversed(range(length.bit_length())) if length >> bit & 1]
     return [slice(length & -2 * width, length & -width) for width in widths]
@@ -44,7 +46,7 @@ def splat(code: Code, scalar: Reg, lanes: int) -> Reg:
     if not scalar.name.startswith("%"):
         return kind.all(scalar.name)
     first = code.value(kind, f"insertelement {kind.poison}, {scalar}, i64 0")
-    row = shuffle(code, first, kind.poison, [0] * lanes)
+    row = code.value(kind, f"shufflevector {first}, {kind.poison}, {Kind('i32', lanes).all(0)}")
     code.built[row] = [scalar] * lanes
     return row
 
@@ -67,6 +69,8 @@ def shuffle(code: Code, x: Reg, y: Reg, positions: Sequence[int | None]) -> Reg:
 
 def gather(code: Code, picks: Sequence[Pick]) -> Reg:
     """A row of lanes from any rows of one element type."""
+    if (only := picks[0]) and only[0].kind.lanes == 1 and picks.count(only) == len(picks):
+        return splat(code, only[0], len(picks))
     wanted = [pick for pick in picks if pick]
     rows = list(dict.fromkeys(row for row, _ in wanted))
     first, last = rows[0], rows[-1]
