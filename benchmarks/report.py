@@ -116,14 +116,14 @@ def _compile_table(models: dict[str, dict[str, Row]]) -> str:
         [
             f"`{name}`",
             _number(runs[OURS]["compile_s"], 1),
-            _number(runs.get("inductor", {}).get("compile_s"), 1),
+            *(_number(runs.get(peer, {}).get("compile_s"), 1) for peer in ("inductor", "iree")),
             _number(runs[OURS]["weight_mb"], 0),
             _number(runs[OURS]["peak_mb"], 0),
             _number(4 * runs[OURS]["weight_mb"] + 500, 0),
         ]
         for name, runs in models.items()
     ]
-    head = ["Model", "terrace s", "torch.compile s", "Weights MB", "Peak MB", "Budget MB"]
+    head = ["Model", "terrace s", "torch.compile s", "IREE s", "Weights MB", "Peak MB", "Budget MB"]
     return table(head, lines)
 
 

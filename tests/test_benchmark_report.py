@@ -18,6 +18,7 @@ def row(workload, peer, median_ms, status="ok", **more):
 ROWS = [
     row("net", "terrace", 1.0, group="model", compile_s=2.0, weight_mb=100, peak_mb=700),
     row("net", "inductor", 8.0, compile_s=9.0),
+    row("net", "iree", 9.0, compile_s=7.0),
     row("net", "ort", 0.1, "wrong"),
     row("sum", "terrace", 4.0),
     row("sum", "inductor", 3.0),
@@ -33,8 +34,8 @@ def test_mean_counts_only_right_results_and_no_donation():
     text = " ".join(REPORT["markdown"]("a CPU", ROWS).split())
     assert "Geometric mean of 2: **2.00**. Lowest: 0.50 (`sum`)." in text
     assert "two right results: bad." in text
-    assert "| `update` | 0.010 | - | 20.000 | 2000.00 |" in text
-    assert "| `net` | 2.0 | 9.0 | 100 | 700 | 900 |" in text
+    assert "| `update` | 0.010 | - | - | 20.000 | 2000.00 |" in text
+    assert "| `net` | 2.0 | 9.0 | 7.0 | 100 | 700 | 900 |" in text
 
 
 def test_disturbed_measurements_are_named():
