@@ -194,3 +194,34 @@ def test_a_fault_names_its_line_and_the_program_still_works(name, target):
         with pytest.raises(terrace.ExecutionError, match=f"^case.mlir:({'|'.join(lines)}):"):
             program(*arguments)
         np.testing.assert_array_equal(program(*good), result)
+
+
+PAD = "tensor.pad %a low[{}] high[{}] {{ ^bb0(%i: index): tensor.yield %x : f32 }}"
+
+
+def with_constants(op):
+    return terrace.parse(f"""{TYPES} func.func @main(%a: tensor<4xf32>, %x: f32) -> !t {{
+      %negative = arith.constant -1 : index
+      %vast = arith.constant {2**62} : index
+      %r = {op} : tensor<4xf32> to !t
+      return %r : !t }}""")
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        "tensor.extract_slice %a[0][%negative][1]",
+        "tensor.extract_slice %a[%negative][%vast][%vast]",
+        PAD.format("%negative", 0),
+        PAD.format("%vast", "%vast"),
+    ],
+)
+def test_a_fault_that_is_certain_is_still_the_programs(op):
+    program = terrace.compile(with_constants(op))
+    with pytest.raises(terrace.ExecutionError, match=r"^<string>:9:"):
+        program(floats(4), 0.0)
+
+
+def test_a_pad_that_crops_is_refused():
+    with pytest.raises(terrace.UnsupportedError, match="pads by a negative amount"):
+        terrace.compile(with_constants(PAD.format(-1, "%vast")))

@@ -265,6 +265,16 @@ def test_a_malformed_description_is_refused(change, saved, tmp_path):
         terrace.load(rewritten(saved, tmp_path / "bad", change), target="reference")
 
 
+def test_a_global_that_does_not_fit_in_memory_is_refused(tmp_path):
+    def enlarge(found):
+        for each in found["native"]["globals"]:
+            each[1] = 2**48
+
+    terrace.compile(terrace.parse(STEP), entry="step").save(path := tmp_path / "step.terrace")
+    with pytest.raises(terrace.InputError, match="needs more memory than there is"):
+        terrace.load(rewritten(path, tmp_path / "vast", enlarge))
+
+
 def test_wrong_paths(saved, tmp_path):
     with pytest.raises(terrace.InputError, match="a saved program, not MLIR"):
         terrace.parse(saved.read_bytes())

@@ -9,6 +9,7 @@ from terrace.backends.saved import file
 from terrace.backends.saved.blocks import Reader, Writer
 from terrace.backends.saved.source import KeptSource
 from terrace.backends.saved.weights import Layout, Weight
+from terrace.errors import InputError
 from terrace.files import replacing, require_writable
 from terrace.version import VERSION
 
@@ -91,3 +92,6 @@ def reading(name: str) -> Generator[None]:
     except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as e:
         reason = f"its description is malformed ({type(e).__name__}: {str(e)[:100]})"
         raise file.damaged(name, reason) from None
+    except MemoryError as error:
+        message = f"{name} needs more memory than there is: {error}"
+        raise InputError(message, fix="load it on a machine with more memory") from None

@@ -59,6 +59,7 @@ def _slice(op: Sliced, whole: AnyValue, g: Guard) -> None:
             " give an offset, a size and a stride that stay inside it"
         )
         span(g, offset, size, stride, extent, message)
+        g.defuse(size, range(2**63))
 
 
 @checks(tensor.ExtractSlice, memref.SubView)

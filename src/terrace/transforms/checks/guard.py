@@ -9,7 +9,7 @@ from terrace.analysis.ranges import Ranges
 from terrace.analysis.shapes import Extent, Size, trace
 from terrace.dialects import arith, cf, scf, vector
 from terrace.dialects.mixed import Index
-from terrace.ir import AnyValue, Builder, Operation
+from terrace.ir import AnyValue, Builder, Operation, Value
 from terrace.ir.types import F64, I1, I64, ShapedType
 from terrace.transforms.checks.allocations import Allocations
 from terrace.transforms.indices import materialize
@@ -80,6 +80,17 @@ class Guard:
 
     def at_least(self, x: Size, least: int, message: str) -> None:
         self.require([self.form(x) - least], lambda: self.compare(x, "sge", least), message)
+        self.defuse(x, range(least, 2**63))
+
+    def defuse(self, x: Size, valid: range) -> None:
+        """Replace an operand that is known to fail an assertion, and so is never used.
+
+        Later passes would fold it into the op's types, and make IR that does not verify.
+        """
+        form = self.form(x)
+        if isinstance(x, Value) and not form.terms and form.constant not in valid:
+            harmless = arith.constant(self.b, valid.start, x.type)
+            x.replace_uses(harmless, lambda use: use.op is self.op)
 
     def equal(self, x: Size, y: Size, message: str) -> None:
         gap = self.form(x) - self.form(y)

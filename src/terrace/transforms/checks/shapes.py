@@ -8,6 +8,7 @@ from terrace import limits
 from terrace.analysis.shapes import Combined, Extent, Size, trace
 from terrace.dialects import arith, bufferization, gpu, memref, tensor
 from terrace.dialects.mixed import Index, mix
+from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.types import DYNAMIC, INDEX, ShapedType
 from terrace.transforms.checks.allocations import element_count, loop, rank_of, unranked_size
@@ -192,16 +193,21 @@ def reshape(op: Reshape, g: Guard) -> None:
 
 @checks(tensor.Pad)
 def padding(op: tensor.Pad, g: Guard) -> None:
+    crops = "pads by a negative amount"
+    if any(DYNAMIC < amount < 0 for amount in (*op.static_low, *op.static_high)):
+        raise op.error(crops, fix="crop with tensor.extract_slice", kind=UnsupportedError)
+    for amount in *op.low, *op.high:
+        g.at_least(amount, 0, f"{crops}; crop with tensor.extract_slice")
+    is_modest = _are_modest([*op.low, *op.high], g)
+    for amount in () if is_modest else (*op.low, *op.high):
+        g.below(amount, limits.ELEMENTS, _TOO_LARGE)
+        g.defuse(amount, range(limits.ELEMENTS))
     lows, highs = mix(op.static_low, op.low), mix(op.static_high, op.high)
-    for dim, (low, high) in enumerate(zip(lows, highs, strict=True)):
-        for amount in low, high:
-            g.at_least(amount, 0, "pads by a negative amount; crop with tensor.extract_slice")
-        _as_declared(Combined("+", (low, Extent(op.source, dim), high)), op.result, dim, g)
-    if not _are_modest([*op.low, *op.high], g):
-        for amount in *op.low, *op.high:
-            g.below(amount, limits.ELEMENTS, _TOO_LARGE)
-        parts = zip(lows, extents(op.source), highs, strict=True)
-        _fit_in_memory([Combined("+", each) for each in parts], g)
+    sizes = [Combined("+", parts) for parts in zip(lows, extents(op.source), highs, strict=True)]
+    for dim, size in enumerate(sizes):
+        _as_declared(size, op.result, dim, g)
+    if not is_modest:
+        _fit_in_memory(sizes, g)
 
 
 @checks(tensor.Concat)
