@@ -91,6 +91,32 @@ def test_cse_compares_bodies():
     same_results(text, module, np.arange(4, dtype=np.float32), np.float32(1))
 
 
+def test_cse_finds_an_equal_body_from_an_inner_block():
+    def chosen(name, value):
+        return f"""%{name} = scf.if %c -> i32 {{
+          %r = arith.muli {value}, %x : i32
+          scf.yield %r : i32
+        }} else {{
+          scf.yield %x : i32
+        }}"""
+
+    text = f"""
+    func.func @main(%c: i1, %d: i1, %x: i32, %y: i32) -> i32 {{
+      {chosen("outer", "%y")}
+      %0 = scf.if %d -> i32 {{
+        {chosen("same", "%y")} {chosen("other", "%outer")}
+        %sum = arith.addi %same, %other : i32
+        scf.yield %sum : i32
+      }} else {{
+        scf.yield %outer : i32
+      }}
+      return %0 : i32
+    }}"""
+    module = transformed(text, "cse")
+    assert count(module, "arith.muli") == 2
+    assert same_results(text, module, True, True, np.int32(3), np.int32(5)) == [60]
+
+
 def test_nothing_crosses_a_launch():
     check(
         """

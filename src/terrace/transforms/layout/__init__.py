@@ -14,6 +14,7 @@ from terrace.ir.rewrite import erase_dead
 from terrace.ir.symbols import SymbolTable
 from terrace.transforms.layout.contractions import Packed, lay_out_contractions
 from terrace.transforms.layout.functions import GroupFunctions
+from terrace.transforms.layout.offsets import merge_across_offsets
 from terrace.transforms.layout.overwrite import overwrite_dying_inputs
 from terrace.transforms.layout.streaming import stream_large_results
 from terrace.transforms.schedule.groups import host_blocks, recorded_groups
@@ -35,6 +36,8 @@ def lay_out(module: Module, options: NoOptions, context: Context) -> None:
         if _is_in_function_of(block, module):
             for group in recorded_groups(block):
                 functions.outline(group)
+    if not context.gpu:  # There an offset's alignment decides how wide a load may be.
+        merge_across_offsets(functions.calls, functions.symbols)
     erase_dead(module)
 
 

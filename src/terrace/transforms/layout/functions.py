@@ -1,6 +1,6 @@
 """Moving each group into a destination-passing function, of which equal groups share one."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from terrace.analysis import nests
 from terrace.analysis.parts import is_part_of_tensor
@@ -15,7 +15,8 @@ from terrace.transforms.schedule.groups import Group
 
 class GroupFunctions:
     def __init__(self, symbols: SymbolTable) -> None:
-        self._symbols = symbols
+        self.symbols = symbols
+        self.calls: dict[func.Func, list[func.Call]] = {}
         self._known: dict[Hashable, func.Func] = {}
 
     def outline(self, group: Group) -> None:
@@ -48,10 +49,11 @@ class GroupFunctions:
         for dest, source in _reusable(body, sum(value in fresh for value in arguments)):
             function.set_argument_attribute(dest, REUSES, IntegerAttr(source))
 
-        key = _fingerprint(function)
+        key = fingerprint(function)
         if key not in self._known:
-            self._known[key] = self._symbols.insert(function)
+            self._known[key] = self.symbols.insert(function)
         call = b.add(func.Call(self._known[key].sym_name, arguments, type.results))
+        self.calls.setdefault(self._known[key], []).append(call)
         for old, new in zip(results, call.results, strict=True):
             old.replace_uses(new)
             new.name = old.name
@@ -124,8 +126,14 @@ def _reusable(body: Block, destinations: int) -> Iterator[tuple[int, int]]:
                     break
 
 
-def _fingerprint(function: func.Func) -> Hashable:
-    """Equal for functions that do the same. Faults name their line, so there it counts too."""
+def fingerprint(function: func.Func, anywhere: Sequence[tensor.ExtractSlice] = ()) -> Hashable:
+    """Equal for functions that do the same, wherever the slices in `anywhere` start.
+
+    Faults name their line, so there it counts too.
+    """
+    starts: dict[Operation, Hashable] = {
+        op: ("static_offsets", op.static_offsets) for op in anywhere
+    }
     numbers: dict[AnyValue, int] = {}
     parts: list[Hashable] = [function.function_type, function.arg_attrs]
     numbers.update((value, i) for i, value in enumerate(function.body.entry.arguments))
@@ -139,7 +147,7 @@ def _fingerprint(function: func.Func) -> Hashable:
             tuple(numbers[value] for value in op.operands),
             tuple(value.type for value in defined),
             tuple(sum(1 for _ in block) for block in blocks),
-            frozenset(op.properties.items()),
+            frozenset(op.properties.items()) - {starts.get(op)},
             frozenset(op.attributes.items()),
             op.location if Effects.FAULT in op.own_effects() else None,
         )

@@ -1,0 +1,41 @@
+"""What a compilation must not spend time on."""
+
+import subprocess
+import sys
+
+from filechecked import transformed
+
+from terrace.transforms.schedule import registers
+
+
+def test_the_road_for_the_cpu_imports_no_pass_for_a_gpu():
+    script = """import sys
+from terrace import road
+passes = {f"terrace.transforms.{name}" for name in ("gpu.mapping", "pipelining.loops")}
+assert road.CPU and not passes & sys.modules.keys()
+assert road.CUDA is road.CUDA and passes <= sys.modules.keys()"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+def test_choosing_a_register_tile_is_linear_in_the_inputs(monkeypatch):
+    def questions(count):
+        type, names = "tensor<8x8xf32>", [f"%x{n}" for n in range(count)]
+        maps = ", ".join(["affine_map<(i, j) -> (i, j)>"] * (count + 1))
+        sums = " ".join(f"%s{n + 1} = arith.addf %s{n}, %a{n} : f32" for n in range(count))
+        text = f"""func.func @main({", ".join(f"{x}: {type}" for x in names)}) -> {type} {{
+          %r = linalg.generic {{indexing_maps = [{maps}], iterator_types = ["parallel", "parallel"]}}
+              ins({", ".join(names)} : {", ".join([type] * count)}) outs(%x0 : {type}) {{
+          ^bb0({"".join(f"%a{n}: f32, " for n in range(count))}%s0: f32):
+            {sums}
+            linalg.yield %s{count} : f32
+          }} -> {type}
+          return %r : {type}
+        }}"""
+        asked.clear()
+        transformed(text, "tile")
+        return len(asked)
+
+    asked, real = [], registers.stride_along
+    monkeypatch.setattr(registers, "stride_along", lambda *a: asked.append(a) or real(*a))
+    assert 0 < questions(40) <= 4 * questions(10)
