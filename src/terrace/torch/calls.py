@@ -174,18 +174,20 @@ def product(node: Node, arguments: dict[str, Any]) -> Call | str:
     return _with_tensors_as(node, arguments, dtype if dtype.is_floating_point else _wide(dtype))
 
 
-@_plan("flip constant_pad_nd")
-def movement(node: Node, arguments: dict[str, Any]) -> Call | str:
-    dtype = nodes.dtype(node)
-    if arguments.get("dims"):
-        arguments["dims"] = [dim % max(nodes.rank(node), 1) for dim in arguments["dims"]]
-    if isinstance(fill := arguments.get("value"), int | float):
-        arguments["value"] = (
-            float(fill)
-            if dtype.is_floating_point
-            else int(bool(fill) if dtype is torch.bool else fill)
-        )
-    return _with_tensors_as(node, arguments, _wide(nodes.dtype(node)))
+@_plan("flip")
+def flip(node: Node, arguments: dict[str, Any]) -> Call | str:
+    dims = [dim % max(nodes.rank(node), 1) for dim in arguments["dims"]]
+    return _with_tensors_as(node, arguments | {"dims": dims}, _wide(nodes.dtype(node)))
+
+
+@_plan("constant_pad_nd")
+def pad(node: Node, arguments: dict[str, Any]) -> Call | str:
+    dtype, fill = nodes.dtype(node), arguments["value"]
+    if not dtype.is_floating_point and not isinstance(fill, Node):
+        fill = int(bool(fill) if dtype is torch.bool else fill)
+    elif not isinstance(fill, Node):
+        fill = float(fill)
+    return _with_tensors_as(node, arguments | {"value": fill}, _wide(dtype))
 
 
 @_plan("cumsum cumprod")

@@ -1,7 +1,7 @@
 """The table of the ops that terrace lowers itself.
 
-They are those that only move data, whose sizes PyTorch knows as expressions that torch-mlir would
-forget, and reductions, whose results for NaN, ties and empty tensors must be PyTorch's.
+They are those that move data, whose sizes PyTorch knows as expressions that torch-mlir would
+forget, and those whose results for NaN, ties and empty tensors it would not make PyTorch's.
 """
 
 from collections.abc import Callable
