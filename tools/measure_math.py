@@ -58,7 +58,7 @@ def worst_error(ours, exact, stride, batch):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("functions", nargs="*", default=OWN + OTHERS)
-    parser.add_argument("--stride", type=int, default=251)
+    parser.add_argument("--stride", type=int, default=1021)
     parser.add_argument("--target", choices=["cpu", "cuda", "cuda-sim"], default="cpu")
     parser.add_argument("--arch")
     options = parser.parse_args()
