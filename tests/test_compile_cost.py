@@ -24,7 +24,8 @@ def test_choosing_a_register_tile_is_linear_in_the_inputs(monkeypatch):
         maps = ", ".join(["affine_map<(i, j) -> (i, j)>"] * (count + 1))
         sums = " ".join(f"%s{n + 1} = arith.addf %s{n}, %a{n} : f32" for n in range(count))
         text = f"""func.func @main({", ".join(f"{x}: {type}" for x in names)}) -> {type} {{
-          %r = linalg.generic {{indexing_maps = [{maps}], iterator_types = ["parallel", "parallel"]}}
+          %r = linalg.generic {{indexing_maps = [{maps}],
+                                iterator_types = ["parallel", "parallel"]}}
               ins({", ".join(names)} : {", ".join([type] * count)}) outs(%x0 : {type}) {{
           ^bb0({"".join(f"%a{n}: f32, " for n in range(count))}%s0: f32):
             {sums}

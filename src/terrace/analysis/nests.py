@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from terrace.analysis import pairs
 from terrace.dialects import arith, linalg
@@ -59,7 +59,9 @@ class Access(NamedTuple):
         return type.shape if isinstance(type, RankedTensorType | MemRefType) else ()
 
 
-_access_of: Callable[[tuple[AnyValue, AffineMap]], Access] = partial(tuple.__new__, Access)
+_access_of: Callable[[tuple[AnyValue, AffineMap]], Access] = partial(
+    cast("Any", tuple).__new__, Access
+)
 """Several times quicker than the constructor, which is written in Python."""
 
 

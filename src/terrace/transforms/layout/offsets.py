@@ -51,7 +51,7 @@ def _merge(family: list[func.Func], calls: Calls, symbols: SymbolTable) -> None:
         for numbers in zip(*(op.static_offsets for op in alike), strict=True):
             if len(set(numbers)) > 1 and numbers not in passed:
                 passed[numbers] = kept.add_parameter(INDEX)
-            offsets.append(passed.get(numbers, numbers[0]))
+            offsets.append(passed.get(numbers) or numbers[0])
         old = alike[0]
         new = tensor.ExtractSlice.of(
             old.source, old.slice._replace(offsets=tuple(offsets)), old.result.type.shape
