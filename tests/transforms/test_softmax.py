@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from filechecked import transformed
-from tensor_programs import ADD, MULTIPLY_ADD, Program, assert_same, count, random_arguments
+from tensor_programs import ADD, MULTIPLY_ADD, SUM, Program, assert_same, count, random_arguments
 
 import terrace
 from terrace.dialects import linalg
+from terrace.ir.attributes import IntegerAttr
+from terrace.transforms.schedule.groups import LIVE
 
 PASSES = "simplify", "fuse", "shorten-softmax"
 HEADS, ROWS, COLUMNS, DEPTH = 2, 70, 275, 4
@@ -113,3 +115,46 @@ def test_special_rows_give_what_the_source_gives(strict):
 def test_what_the_last_contraction_starts_from_is_not_divided():
     text = attention(columns=40, start=1.5)
     assert_same(text, transformed(text, *PASSES), tolerance=1e-5)
+
+
+def test_rows_that_turn_out_to_have_no_columns_give_zeros():
+    p = Program()
+    text = p.text(p.matmul(p.softmax(p.argument(64, "?")), p.argument("?", 16)))
+    module = transformed(text, *PASSES)
+    (dividing,) = (op for op in module.find(linalg.Generic) if count(op, "arith.divf"))
+    assert dividing.results[0].type.shape == (64, 16)
+    assert_same(text, module, dynamic=0)
+
+
+def test_another_sum_of_the_scores_takes_the_hidden_columns_too():
+    p = Program()
+    q, k, v = (p.argument(HEADS, n, DEPTH) for n in (ROWS, COLUMNS, COLUMNS))
+    scores = p.generic("h m d, h n d -> h m n", MULTIPLY_ADD, q, k)
+    masked = p.generic("h m n, m n -> h m n", ADD, scores, p.argument(ROWS, COLUMNS))
+    total = p.generic("h m n -> h m", SUM, scores)
+    mixed = p.generic("h m n, h n d -> h m d", MULTIPLY_ADD, p.softmax(masked, "h m"), v)
+    text = p.text(p.generic("h m d, h m -> h m d", ADD, mixed, total))
+    assert "terrace.live" not in str(transformed(text, *PASSES))
+
+
+def test_an_assertion_about_the_shares_is_not_made_of_the_product():
+    p = Program()
+    check = """%one = arith.constant 1.0 : f32
+        %ok = arith.cmpf ole, %a, %one : f32
+        cf.assert %ok, "a share is above 1"
+        %r = arith.mulf %a, %one : f32"""
+    shares = p.generic("m n -> m n", check, p.softmax(p.argument(64, 8)))
+    text = p.text(p.matmul(shares, p.argument(8, 16)))
+    assert_same(text, transformed(text, *PASSES), tolerance=1e-5)
+
+
+def test_a_mask_of_integers_is_not_taken_for_counts_that_were_dropped():
+    p = Program()
+    body = "%f = arith.sitofp %b : i32 to f32\n%r = arith.addf %a, %f : f32"
+    masked = p.generic("m n, m -> m n", body, p.argument(8, 300), p.argument(8, element="i32"))
+    total = p.generic("m n -> m", SUM, masked)
+    text = p.text(p.generic("m n, m -> m", "%r = arith.addf %a, %o : f32", masked, total))
+    module = transformed(text, "simplify", "fuse")
+    (marked,) = (op for op in module.find(linalg.Generic) if count(op, "arith.sitofp"))
+    marked.attributes[LIVE] = IntegerAttr(1)
+    assert_same(text, transformed(str(module), "tile"), tolerance=1e-5)

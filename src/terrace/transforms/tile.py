@@ -121,6 +121,8 @@ def _live_spans(
         loop, counts = op.attributes.get(LIVE), nests.inputs(op)[-1:]
         if not isinstance(loop, IntegerAttr) or not counts or counts[0].map.positions is None:
             continue
+        if op.body.entry.arguments[len(op.inputs) - 1].uses:
+            continue  # The counts were dropped as unread, and this is another input.
         loops = group.loops_in_step(op, loop.value)
         if not loops or element_type(counts[0].value.type) is not I32:
             continue

@@ -26,7 +26,7 @@ from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import Dim
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead, is_dead
-from terrace.ir.types import F32, F64
+from terrace.ir.types import DYNAMIC, F32, F64
 from terrace.transforms.schedule.groups import Group, host_blocks, recorded_groups
 from terrace.transforms.softmax.masks import skip_masked_columns
 from terrace.transforms.structured import build, operands
@@ -112,8 +112,11 @@ def _divide_afterwards(softmax: Softmax, group: Group) -> linalg.Generic | None:
     wide = divide.result.type in (F32, F64) and product.results[0].type.element in (F32, F64)
     if summed != nests.loops(product, linalg.REDUCTION) or written is None or not wide:
         return None
-    if len(shares.inputs) != 2 or len(nests.computation(product)) != 2:
+    if len(shares.inputs) != 2 or len(nests.computation(product)) != 2 or shares.all_effects():
         return None
+    if nests.loop_sizes(shares)[column] == DYNAMIC and not divide.rhs.producer:
+        # Rows without columns sum to 0, and their products are 0, not NaN.
+        divide.slots[1].set(_unless(divide.rhs, 0, 1, Builder.before(divide)))
 
     b, result, readers = Builder.after(product), product.results[0], list(product.results[0].uses)
     loops = [Dim(written.index(i)) if i in written else 0 for i in range(len(product.iterators))]

@@ -44,6 +44,8 @@ def skip_masked_columns(
     first = _masked_product(masking, group)
     if not first or nests.nominal(nests.loop_sizes(masking)[column]) < _FEWEST_COLUMNS:
         return
+    if not _only_attention_reads_columns(softmax, second, group):
+        return
     values = [v for v in (*first.inputs, *second.inputs) if v is not softmax.powers.results[0]]
     sources = list(dict.fromkeys(map(_unscaled, values)))
     masks = [value for value in masking.inputs if value.owner is not first]
@@ -73,6 +75,16 @@ def skip_masked_columns(
     masking.attributes[LIVE] = IntegerAttr(column)
     message = "tasks skip the last columns that this mask hides, unless an operand is not finite"
     context.remarks.append(Remark("tiling", masking.location, message))
+
+
+def _only_attention_reads_columns(softmax: Softmax, second: linalg.Generic, group: Group) -> bool:
+    """All members that walk the columns stop early, which another sum or an assertion must not."""
+    (column,) = nests.loops(softmax.top, linalg.REDUCTION)
+    walking, own = group.loops_in_step(softmax.top, column), (softmax.top, softmax.total, second)
+    return walking is not None and all(
+        op in own or (op.iterators[loop] == linalg.PARALLEL and not op.all_effects())
+        for op, loop in walking.items()
+    )
 
 
 def _scales(op: object, value: AnyValue) -> bool:
