@@ -209,6 +209,15 @@ def test_weights_that_are_read_once_are_stored_narrow_if_that_is_exact(rounding,
     np.testing.assert_allclose(terrace.compile(terrace.parse(text))(x), x @ weights, atol=2e-4)
 
 
+def test_weights_that_lack_the_last_reduction_loop_are_packed():
+    p = Program()
+    x, weights = p.argument(2, 301, 1024), p.constant(301, 250)
+    text = p.text(p.generic("m k q, k n -> m n", MULTIPLY_ADD, x, weights))
+    module = transformed(text, *ROAD[:3], chosen_target=named("avx2"))
+    (packed,) = (op.result.type for op in module.find(arith.Constant) if "tensor" in str(op))
+    assert packed.rank == 3 and packed.shape[1] == 301
+
+
 @pytest.mark.parametrize("rows", [1, 7, 14, 16, 56, 128])
 @pytest.mark.parametrize("height", [1, 4, 6])
 def test_strips_cover_the_rows_and_none_is_needlessly_short(rows, height):

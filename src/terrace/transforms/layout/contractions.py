@@ -58,7 +58,8 @@ def _stage_vectors(
     if weights := constant_elements(value):
         bound = is_bound_by_weights(op, tile, context.target)
         narrows = bound and can_narrow(op, operand, context.target)
-        depth = nests.loop_sizes(op)[nests.loops(op, linalg.REDUCTION)[-1]]
+        last = nests.loops(op, linalg.REDUCTION)[-1]
+        depth = nests.loop_sizes(op)[last] if last in read.used_dims else 1
         long = depth % STREAMS == 0 and depth * tile.width >= 1024 * STREAMS
         streams = STREAMS if bound and long else 1
         layout = panels.panel_map(op, operand, tile.lanes, tile.width, streams)
