@@ -148,6 +148,13 @@ def _clamp(x: Any, low: Any, high: Any) -> Any:
     return maximum(minimum(x, high), low)
 
 
+def _integer_power(x: Any, n: Any) -> Any:
+    """The exponent is signed, so a true i1 is -1. A huge odd one would be rounded to even."""
+    n = -n.astype(np.int8) if n.dtype == np.bool_ else n
+    size = in_double(np.power)(np.abs(x), n)
+    return np.where(n & 1, np.copysign(size, x), size)[()]
+
+
 def _is_normal(x: Any) -> Any:
     smallest = np.finfo(x.dtype if x.dtype.kind == "f" else np.float32).smallest_normal
     return np.isfinite(x) & (np.abs(x) >= smallest)
@@ -182,7 +189,7 @@ FUNCTIONS: dict[str, Function] = {
     "erf": in_double(each(math.erf)),
     "erfc": in_double(each(math.erfc)),
     "powf": in_double(np.power),
-    "fpowi": in_double(np.power),
+    "fpowi": _integer_power,
     **{
         name: in_double(getattr(np, name))
         for name in ("cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p")

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from native import agree, assert_same, native
 
+import terrace
+
 FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 INTEGERS = {"i8": np.int8, "i32": np.int32, "i64": np.int64}
 LANES = 13
@@ -120,6 +122,19 @@ def test_integer_powers_of_floats(exponent):
     with np.errstate(all="ignore"):
         want = np.abs(x) ** np.float32(exponent) * (np.where(x < 0, -1, 1) if exponent % 2 else 1)
     assert_same(native(program("f32", ops))(x, x)[1], want.astype(np.float32))
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_an_exponent_is_signed_however_narrow_and_odd_however_large(target):
+    text = """func.func @main(%x: f32, %bit: i1, %y: f32, %odd: i64) -> (f32, f32, f32) {
+      %true = arith.constant true
+      %a = math.fpowi %x, %bit : f32, i1
+      %b = math.fpowi %x, %true : f32, i1
+      %c = math.fpowi %y, %odd : f32, i64
+      return %a, %b, %c : f32, f32, f32
+    }"""
+    run = terrace.compile(terrace.parse(text), target=target)
+    assert list(run(-4.0, True, -1.0, 2**53 + 1)) == [-0.25, -0.25, -1]
 
 
 def test_only_strict_keeps_a_product_rounded():

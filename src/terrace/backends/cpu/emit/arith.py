@@ -16,7 +16,7 @@ from terrace.dialects import arith, builtin, index, math, scf, vector
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
-from terrace.ir.types import F16, F32, F64, Type, element_type
+from terrace.ir.types import F16, F32, F64, I1, Type, element_type
 
 RowRule = Callable[..., Reg | list[Reg]]
 """Takes the emitter, the op and one row of each operand, and gives one of each result."""
@@ -209,7 +209,8 @@ def float_power(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
 
 @by_rows("math.fpowi")
 def integer_power(e: Emitter, op: math.FPowI, x: Reg, y: Reg) -> Reg:
-    code, element, exponent = e.code, _result(op), vector.uniform(op.rhs)
+    code, element = e.code, _result(op)
+    exponent = None if element_type(op.rhs.type) is I1 else vector.uniform(op.rhs)  # True is -1.
     if exponent in (-1, 0, 1, 2) or (exponent in range(9) and not e.strict):
         return _to_the(e, element, x, int(exponent or 0))
     wide = code.cast("fpext", numbers.widen(code, x, element), "double")
