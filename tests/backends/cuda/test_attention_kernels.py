@@ -83,3 +83,24 @@ def test_some_of_the_queries_may_be_left_out_but_none_of_the_keys():
     got = assembled(case, sliced(case, (2, 5, 20))).link()(*case.arguments())
     np.testing.assert_allclose(got, case.wanted(*case.arguments())[:, :5], atol=2**-9)
     assert decision(sliced(case, (2, 12, 16))) == ""
+
+
+def test_a_loop_may_feed_the_result_back_and_the_keys_may_be_overwritten_afterwards():
+    case, type = Case(sizes=(1, 1, 9, 9, 16, 16)), "tensor<1x9x16xf16>"
+    head, _, body = case.text().partition("{\n")
+    body, returns = body.rpartition("return")[0], f"-> ({type}, {type})"
+    text = f"""{head.replace("%q", "%first").replace(f"-> {type}", returns)} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c2 = arith.constant 2 : index
+      %last = scf.for %trip = %c0 to %c2 step %c1 iter_args(%q = %first) -> {type} {{
+        {body}
+        scf.yield %y_ : {type}
+      }}
+      %sum = linalg.add ins(%k, %last : {type}, {type}) outs(%k : {type}) -> {type}
+      return %last, %sum : {type}, {type}
+    }}"""
+    q, k, v = case.arguments()
+    last, total = compiled(case, text, donate=(0, 1)).link()(q.copy(), k.copy(), v)
+    want = case.wanted(case.wanted(q, k, v), k, v)
+    np.testing.assert_allclose([last, total], [want, k + want], atol=2**-8)

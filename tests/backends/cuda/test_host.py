@@ -140,3 +140,14 @@ def test_llvm_stays_unloaded():
       y = terrace.compile(terrace.parse(text), target="cuda-sim")(numpy.zeros(9, "f4"))
       assert (y == 1).all() and "llvmlite.binding" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_a_result_goes_into_the_callers_array():
+    text = """
+    func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      %y = arith.addf %x, %x : tensor<4xf32>
+      return %y : tensor<4xf32>
+    }"""
+    program, x = terrace.compile(terrace.parse(text), target="cuda-sim"), np.ones(4, np.float32)
+    out = np.zeros_like(x)
+    assert program(x, out=out) is out and np.array_equal(out, x + x)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from attention_programs import MINUS_INFINITY, Case, check, compiled, decision
+from on_gpu import lowered
 
 from terrace.target import Tuning
 
@@ -88,3 +89,19 @@ def test_what_is_no_softmax_is_left_alone(right, wrong):
 )
 def test_keys_are_skipped_only_behind_a_diagonal_of_minus_infinity(right, wrong):
     assert decision(changed(right, wrong)).startswith("attention is one kernel")
+
+
+@pytest.mark.parametrize("is_used_again", [False, True])
+def test_a_buffer_that_is_only_filled_becomes_a_result_without_a_copy(is_used_again):
+    again = "memref.store %x, %m[%c0] : memref<2xf32>" * is_used_again
+    text = f"""
+    func.func @main(%x: f32) -> tensor<2xf32> {{
+      %c0 = arith.constant 0 : index
+      %v = vector.broadcast %x : f32 to vector<2xf32>
+      %m = memref.alloc() : memref<2xf32>
+      vector.transfer_write %v, %m[%c0] : vector<2xf32>, memref<2xf32>
+      %t = bufferization.to_tensor %m restrict writable : memref<2xf32> to tensor<2xf32>
+      {again}
+      return %t : tensor<2xf32>
+    }}"""
+    assert any(each.kind == "copy" for each in lowered(text).context.remarks) == is_used_again

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrace.dialects import arith
 from terrace.ir import Block
@@ -112,7 +113,8 @@ class Expansion:
         bits = data.view(f"u{data.itemsize}")
         is_seen = bits == bits[-1, 0]
         offset = int(is_seen[0].sum() - 1 if is_seen[0, 0] else is_seen[:, 0].sum() - len(bits))
-        is_inside = np.arange(bits.shape[1]) <= np.arange(len(bits))[:, None] + offset
+        rows, keys = (np.arange(int(size)) for size in data.shape)
+        is_inside: NDArray[np.bool_] = keys <= rows[:, None] + offset
         if not ((is_seen & is_inside) | ((bits == bits[0, -1]) & ~is_inside)).all():
             return None
         seen, hidden = (Number.of(each.item(), element.type) for each in (data[-1, 0], data[0, -1]))
