@@ -104,7 +104,7 @@ def nominal(size: int) -> int:
 
 
 def nominal_count(sizes: Iterable[int]) -> int:
-    return math.prod(map(nominal, sizes))
+    return math.prod([NOMINAL_SIZE if size == DYNAMIC else size for size in sizes])
 
 
 def bounds_all_loops(maps: Iterable[AffineMap], count: int) -> bool:
@@ -124,6 +124,17 @@ def blocking(expr: Expr) -> tuple[int, int] | None:
 def granules(op: linalg.Structured) -> dict[int, int]:
     """The loops that can be cut into tiles, each with what a tile's size must be a multiple of."""
     return _granules(len(op.iterators), op.maps).copy()
+
+
+def cuttable_parallel_loops(op: linalg.Structured) -> tuple[int, ...]:
+    return _cuttable_parallel_loops(op.iterators, op.maps)
+
+
+@lru_cache(4096)
+def _cuttable_parallel_loops(
+    iterators: tuple[str, ...], maps: tuple[AffineMap, ...]
+) -> tuple[int, ...]:
+    return tuple(i for i in _granules(len(iterators), maps) if iterators[i] == linalg.PARALLEL)
 
 
 @lru_cache(4096)

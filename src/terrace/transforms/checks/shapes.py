@@ -141,15 +141,19 @@ def _same_count(xs: Sequence[Size], ys: Sequence[Size], message: str, g: Guard) 
 
 @checks(tensor.ExpandShape, memref.ExpandShape)
 def expansion(op: tensor.ExpandShape | memref.ExpandShape, g: Guard) -> None:
+    shape, sizes = op.result.type.shape, op.sizes
+    products = tuple(math.prod(shape[dim] for dim in group) for group in op.reassociation)
+    if not op.output_shape and sizes == shape and products == op.src.type.shape:
+        return
     _not_negative(op.output_shape, g)
-    for dim in range(op.result.type.rank):
-        _as_declared(op.sizes[dim], op.result, dim, g)
+    for dim, size in enumerate(sizes):
+        _as_declared(size, op.result, dim, g)
     for dim, group in enumerate(op.reassociation):
         message = (
             f"splits dimension {dim} of {op.src.type} into sizes that do not multiply to it;"
             " pass a size that they divide"
         )
-        _same_count([Extent(op.src, dim)], [op.sizes[inner] for inner in group], message, g)
+        _same_count([Extent(op.src, dim)], [sizes[inner] for inner in group], message, g)
 
 
 Reshape = tensor.Reshape | memref.Reshape

@@ -138,15 +138,19 @@ def fingerprint(function: func.Func, anywhere: Sequence[tensor.ExtractSlice] = (
     parts: list[Hashable] = [function.function_type, function.arg_attrs]
     numbers.update((value, i) for i, value in enumerate(function.body.entry.arguments))
     for op in function.walk()[1:]:
-        blocks = [block for region in op.regions for block in region.blocks]
-        defined = [*op.values, *(value for block in blocks for value in block.arguments)]
-        numbers.update({value: len(numbers) + i for i, value in enumerate(defined)})
+        defined, lengths = [*op.values], list[int]()
+        for region in op.regions:
+            for block in region.blocks:
+                defined += block.arguments
+                lengths.append(len([*block]))
+        for value in defined:
+            numbers[value] = len(numbers)
         parts += (
             op.name,
             op.segments,
-            tuple(numbers[value] for value in op.operands),
-            tuple(value.type for value in defined),
-            tuple(sum(1 for _ in block) for block in blocks),
+            tuple([numbers[use.value] for use in op.slots]),
+            tuple([value.type for value in defined]),
+            tuple(lengths),
             frozenset(op.properties.items()) - {starts.get(op)},
             frozenset(op.attributes.items()),
             op.location if Effects.FAULT in op.own_effects() else None,

@@ -4,12 +4,14 @@ The generic ops of one block that have the same `terrace.group` are a group. `te
 lists the loops that they share: one for each axis, along which the group may be cut into tasks.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from terrace.analysis import nests
 from terrace.dialects import gpu, linalg, scf
 from terrace.ir import AnyValue, Block, Operation
-from terrace.ir.affine import Dim
+from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
 
 GROUP, AXES = "terrace.group", "terrace.axes"
@@ -26,15 +28,14 @@ class Group:
     @staticmethod
     def of(op: linalg.Generic) -> "Group":
         """An op alone: every parallel loop that can be cut is an axis."""
-        cuttable = nests.granules(op)
-        return Group({op: tuple(i for i in nests.loops(op, linalg.PARALLEL) if i in cuttable)})
+        return Group({op: nests.cuttable_parallel_loops(op)})
 
     @property
     def last(self) -> linalg.Generic:
         return next(reversed(self.members))
 
     def axis_sizes(self) -> list[int]:
-        sizes = [[nests.loop_sizes(op)[loop] for loop in axes] for op, axes in self.members.items()]
+        sizes = [map(nests.loop_sizes(op).__getitem__, axes) for op, axes in self.members.items()]
         return [max(each) for each in zip(*sizes, strict=True)]  # A static size beats DYNAMIC.
 
     def escaping(self) -> list[AnyValue]:
@@ -90,7 +91,9 @@ class Group:
     def is_consistent(self) -> bool:
         """Whether every member can run on a tile with only the others' tiles of the same task."""
         for op, axes in self.members.items():
-            if len(set(axes)) < len(axes) or not set(axes) <= set(Group.of(op).members[op]):
+            if len(set(axes)) < len(axes) or not set(axes) <= set(
+                nests.cuttable_parallel_loops(op)
+            ):
                 return False
             if any(value.owner in self.members for value in op.captures()):
                 return False
@@ -109,12 +112,17 @@ class Group:
         )
 
 
-def shared_loops(op: linalg.Generic, operand: int) -> dict[int, int]:
+def shared_loops(op: linalg.Generic, operand: int) -> Mapping[int, int]:
     """For the loops of an operand's producer, the loop of `op` that walks the same elements."""
     value = op.slots[operand].value
-    producer, read = value.owner, op.maps[operand].results
+    producer = value.owner
     assert isinstance(producer, linalg.Generic)
-    written = nests.outputs(producer)[value.index].map.results
+    return _shared_loops(producer.maps[len(producer.inputs) + value.index], op.maps[operand])
+
+
+@lru_cache(4096)
+def _shared_loops(write: AffineMap, reading: AffineMap) -> Mapping[int, int]:
+    written, read = write.results, reading.results
     return {
         mine.position: theirs.position
         for mine, theirs in zip(written, read, strict=True)

@@ -4,7 +4,8 @@ Each primitive adds a new op before the old one, takes the old one's body, and r
 that replace the old results.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from terrace.analysis.nests import Access, accesses, loop_sizes
@@ -13,11 +14,12 @@ from terrace.dialects import linalg, tensor
 from terrace.dialects.mixed import Index, Reassociation, Slice
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap, Const, Dim, Expr
-from terrace.ir.types import DYNAMIC
+from terrace.ir.types import DYNAMIC, RankedTensorType
 from terrace.transforms.structured import build
 
 
-def without_units(shape: Sequence[int]) -> Reassociation:
+@lru_cache(1024)
+def without_units(shape: tuple[int, ...]) -> Reassociation:
     """The grouping that folds each dimension of size 1 into a neighbour."""
     starts = [dim for dim, size in enumerate(shape) if size != 1]
     edges = [0, *starts[1:], len(shape)] if starts else []
@@ -31,8 +33,9 @@ def _crop_windows(op: linalg.Generic, b: Builder, indices: Sequence[Expr]) -> bo
     """
     windows = [
         (position, dim, indices.index(plain))
-        for position, access in enumerate(accesses(op))
-        for dim, expr in enumerate(access.map.results)
+        for position, read in enumerate(op.maps)
+        if read.positions is None
+        for dim, expr in enumerate(read.results)
         if not isinstance(expr, Dim) and isinstance(plain := expr.substitute(indices), Dim)
     ]
     if any(position >= len(op.inputs) for position, _, _ in windows):
@@ -63,7 +66,19 @@ def drop_unit_dims(op: linalg.Generic, b: Builder) -> list[AnyValue] | None:
         [e.substitute(indices) for e, n in zip(a.map.results, a.shape, strict=True) if n != 1]
         for a in operands
     ]
-    return _collapsed(op, b, indices, [op.iterators[i] for i in kept], maps, groupings)
+    return _collapsed(op, b, indices, [op.iterators[i] for i in kept], maps, groupings, _squeezed)
+
+
+def _squeezed(b: Builder, value: AnyValue, groups: Reassociation) -> AnyValue:
+    """`build.collapse`, without the commonest ops that would only be rewritten at once."""
+    type, producer = value.typed(RankedTensorType).type, value.owner
+    if type.is_static and len(groups) < type.rank and not type.encoding:
+        if isinstance(producer, tensor.Empty):
+            return build.empty(b, [size for size in type.shape if size != 1], type.element)
+        undone = producer if isinstance(producer, tensor.ExpandShape) else None
+        if undone and undone.reassociation == groups and undone.src.type.is_static:
+            return undone.src
+    return build.collapse(b, value, groups)
 
 
 def can_merge(op: linalg.Generic, outer: int, inner: int) -> bool:
@@ -126,10 +141,11 @@ def _collapsed(
     iterators: Sequence[str],
     maps: Sequence[Sequence[Expr]],
     groupings: Sequence[Reassociation],
+    collapse: Callable[[Builder, AnyValue, Reassociation], AnyValue] = build.collapse,
 ) -> list[AnyValue]:
     operands = [
         Access(
-            build.collapse(b, access.value, groups) if access.shape else access.value,
+            collapse(b, access.value, groups) if access.shape else access.value,
             AffineMap.of(len(iterators), exprs),
         )
         for access, exprs, groups in zip(accesses(op), maps, groupings, strict=True)
