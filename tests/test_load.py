@@ -334,3 +334,13 @@ def test_the_types_of_forgotten_programs_are_freed():
         types.RankedTensorType((size, 987654321), types.F32)
     assert first() is None
     assert types.RankedTensorType((987654322,), element=types.F32) is kept
+
+
+def test_llvm_leaves_when_nobody_would_read_its_answer():
+    helper = server.start()
+    assert helper.is_ready()
+    helper.process.stdin.write(b"\x80")  # Half a request: it now waits for the rest for ever.
+    helper.process.stdin.flush()
+    helper.process.stdout.close()
+    assert helper.process.wait(120) == 0
+    helper.close()
