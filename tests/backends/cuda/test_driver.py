@@ -126,6 +126,21 @@ def test_only_a_donated_device_tensor_is_overwritten(driver, donate):
         assert (result.address == tensor.address) == bool(donate)
 
 
+def test_a_donated_tensor_that_no_kernel_takes_comes_back_wherever_it_lay(driver):
+    program = compiled(
+        """func.func @main(%x: tensor<4x8xf32>, %y: tensor<4x8xf32>)
+            -> (tensor<4x8xf32>, tensor<4x8xf32>) {
+          %z = arith.addf %y, %y : tensor<4x8xf32>
+          return %x, %z : tensor<4x8xf32>, tensor<4x8xf32>
+        }""",
+        donate=[0],
+    )
+    for step, place in enumerate([on_device, on_device, lambda _, x: x, on_device]):
+        same, doubled = program(place(program, X + step), X)
+        assert np.array_equal(np.asarray(same), X + step)
+        assert np.array_equal(np.asarray(doubled), 2 * X)
+
+
 def test_all_work_goes_to_the_callers_stream(driver):
     program, asked = compiled(TWO_LAYERS), []
     tensor = on_device(program, X)

@@ -66,7 +66,7 @@ class _Replay:
     def run(self, host: Host, arguments: Arguments) -> list[_Result | Array]:
         renamed = dict(zip(self.inputs, arguments.mirrors.values(), strict=True))
         for old, new in renamed.items():
-            if old in self.used:
+            if old in self.used or old in self.outputs:
                 new.to_device()
                 old.address = new.address
         for mirror in self.outputs:
