@@ -288,3 +288,19 @@ def test_a_team_reads_a_rows_old_value_before_one_thread_replaces_it():
     y, new = compilation.link()(x, old.copy())
     np.testing.assert_array_equal(new, x.sum(1) - old)
     np.testing.assert_array_equal(y, x * new[:, None])
+
+
+@pytest.mark.parametrize("size", ["24", "?"])
+def test_unsigned_arguments_and_results_are_converted_by_many_threads(size):
+    unsigned, plain = tensor([size], "ui8"), tensor([size], "i8")
+    text = f"""
+    func.func @main(%a: {unsigned}) -> {unsigned} {{
+      %x = tensor.bitcast %a : {unsigned} to {plain}
+      %y = arith.addi %x, %x : {plain}
+      %r = tensor.bitcast %y : {plain} to {unsigned}
+      return %r : {unsigned}
+    }}"""
+    kernels = agree(text, [np.arange(24, dtype=np.uint8) * 11])
+    assert all("%tid.x" in each for each in kernels)
+    main = lowered(text).module
+    assert not [op for op in main.walk() if op.name in ("memref.load", "memref.store")]

@@ -28,6 +28,7 @@ from terrace.ir.attributes import (
 from terrace.ir.pipeline import Context
 from terrace.ir.types import I64
 from terrace.target import GpuTarget
+from terrace.transforms.gpu.marks import STAGES
 
 KERNELS, VERSION, FORMAT = "terrace.kernels", "terrace.format", 2
 _READABLE = IntegerAttr(1), IntegerAttr(FORMAT)
@@ -113,7 +114,7 @@ def _cluster(kernel: gpu.Func, launches: list[gpu.LaunchFunc]) -> int:
 
 
 def _remark(op: gpu.Module, function: gpu.Func, shared_bytes: int) -> Remark:
-    counts = (inner.attributes.get("terrace.num_stages") for inner in function.walk())
+    counts = (inner.attributes.get(STAGES) for inner in function.walk())
     stages = max((count.value for count in counts if isinstance(count, IntegerAttr)), default=1)
     x, y, z = function.known_block_size or (0, 0, 0)
     data = {

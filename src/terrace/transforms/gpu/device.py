@@ -2,7 +2,7 @@
 
 from terrace.analysis import nests
 from terrace.analysis.reach import Reach
-from terrace.dialects import func, gpu, memref
+from terrace.dialects import builtin, func, gpu, memref
 from terrace.errors import Note
 from terrace.ir import Effects, Operation
 from terrace.ir.types import IntegerType, MemRefType, Type, VectorType
@@ -52,6 +52,8 @@ def obstacle(root: Operation, reach: Reach) -> Note | None:
 def _has_code(op: Operation) -> bool:
     if isinstance(op, func.Call | func.Func) or op.name in VECTOR_OPS:
         return True
+    if isinstance(op, builtin.UnrealizedCast):
+        return op.keeps_bits
     known = op.name.partition(".")[0] in _DIALECTS and op.name not in HOST_ONLY
     return known and Effects.OUTPUT not in op.own_effects()
 

@@ -13,11 +13,9 @@ from terrace.ir.affine import AffineMap
 from terrace.ir.attributes import UNIT
 from terrace.ir.types import MemRefType, VectorType, element_type
 from terrace.transforms.gpu.build import guarded
-from terrace.transforms.gpu.marks import ALIGNED
+from terrace.transforms.gpu.marks import ALIGNED, WIDEST_ACCESS
 from terrace.transforms.gpu.members import Member, Place, places_of
 from terrace.transforms.indices import add, apply
-
-WIDEST_ACCESS = 16
 
 
 class Run(NamedTuple):

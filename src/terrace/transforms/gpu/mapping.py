@@ -28,8 +28,8 @@ from terrace.transforms import launches
 from terrace.transforms.gpu import build, device
 from terrace.transforms.gpu.choices import GroupPlan, plan_groups
 from terrace.transforms.gpu.group_products import build_group_product
-from terrace.transforms.gpu.lanes import WIDEST_ACCESS
 from terrace.transforms.gpu.loops import launch_serial_loops, launch_trips
+from terrace.transforms.gpu.marks import WIDEST_ACCESS
 from terrace.transforms.gpu.members import (
     EVEN,
     Member,
@@ -164,7 +164,9 @@ def _plan(members: Sequence[Member], widest: int, context: Context) -> Plan | No
     if not are_local(members):
         return None
     most = min(widest, _WIDEST_RUN)
-    plan = _plan_product(members, widest, context) or plan_teams(members, most, context.strict)
+    plan = None
+    if not any(each.has_signs for each in members):
+        plan = _plan_product(members, widest, context) or plan_teams(members, most, context.strict)
     return plan or (None if any(each.spreads for each in members) else plan_points(members, most))
 
 

@@ -47,6 +47,9 @@ REMOTE = "terrace.remote"
 """On an arrival: it is at the barrier of the cluster's block number `thread mod blocks`. Alone
 among these attributes it is more than a promise, as `nvgpu` has no way to say it."""
 
+WIDEST_ACCESS = 16
+"""The bytes that one thread moves with one instruction."""
+
 PANEL = 128
 """The bytes of a row of what TMA moves at once, which is also the span of its swizzle."""
 

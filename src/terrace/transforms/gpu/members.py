@@ -18,6 +18,7 @@ from terrace.ir.affine import Binary, Const, Dim, Expr
 from terrace.ir.types import (
     DYNAMIC,
     I1,
+    IntegerType,
     MemRefType,
     ShapedType,
     StridedLayout,
@@ -97,7 +98,7 @@ class Place(NamedTuple):
 
         That is, if the allocation itself is aligned.
         """
-        if not self.subscripts or self.element is I1:
+        if not self.subscripts or self.element is I1 or _has_sign(self.element):
             return False
         layout = self.known_layout
         if DYNAMIC in (layout.offset, *layout.strides) or layout.strides[-1] != 1:
@@ -161,6 +162,10 @@ class Member:
         return linalg.REDUCTION in self.op.iterators
 
     @property
+    def has_signs(self) -> bool:
+        return any(_has_sign(place.element) for place in self.places)
+
+    @property
     def spreads(self) -> bool:
         """Whether it has parallel loops besides the axes."""
         return len(self.axes) < len(nests.loops(self.op, linalg.PARALLEL))
@@ -171,6 +176,11 @@ class Member:
             return self.sizes[loop]
         value, subscripts, _ = next(each for each in self.places if Dim(loop) in each.subscripts)
         return size_of(b, value, subscripts.index(Dim(loop)))
+
+
+def _has_sign(type: Type) -> bool:
+    """Such a type has no constants, so nothing can pad a transfer of it or stand in for a load."""
+    return isinstance(type, IntegerType) and bool(type.signedness) and type.width in (8, 16, 32, 64)
 
 
 def axis_sizes(members: Sequence[Member]) -> list[int]:
@@ -191,7 +201,8 @@ def is_mappable(op: linalg.Generic) -> bool:
     """Whether this is on buffers of numbers, and its parallel loops' trips are independent."""
     for type in (value.type for value in op.operands):
         plain = isinstance(type, MemRefType) and isinstance(type.layout, StridedLayout | None)
-        if not nests.is_number(element_type(type) if plain else type):
+        element = element_type(type) if plain else type
+        if not (nests.is_number(element) or (_has_sign(element) and not Member.alone(op).reduces)):
             return False
     return (
         bool(op.outputs)

@@ -111,3 +111,17 @@ def test_functions_of_two_operands():
     numbers = [0.0, -0.0, 1, -1, 0.5, -2, 3, -7.5, 41, np.inf, -np.inf, np.nan]
     ops = [(f"math.{name} %x, %y : f64", "f64") for name in ("powf", "atan2")]
     check("f64", ops, numbers, numbers, same=within(6))
+
+
+@pytest.mark.parametrize("type", ["f16", "f64"])
+def test_a_clamp_keeps_nan_and_ends_at_its_lower_bound_if_the_bounds_cross(type):
+    ops = [(f"arith.constant 1.0 : {type}", type)]
+    ops += [(f"math.clampf %x to [{ends}] : {type}", type) for ends in ("%y, %r2", "%r2, %y")]
+    check(type, ops, awkward(type), awkward(type))
+
+
+@pytest.mark.parametrize("type, exponents", [("i1", [0, 1]), ("i64", [-1, 2**53 + 1])])
+def test_an_exponent_is_signed_however_narrow_and_odd_however_large(type, exponents):
+    ops = [(f"arith.constant {base} : f32", "f32") for base in (-4.0, -1.0)]
+    ops += [(f"math.fpowi %r{i}, %x : f32, {type}", "f32") for i in (2, 3)]
+    check(type, ops, exponents, [0])

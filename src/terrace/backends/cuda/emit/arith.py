@@ -10,7 +10,7 @@ from terrace.backends.cuda.emit.emitter import RULES, Emitter, rule
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.reals import Real, widened
 from terrace.backends.cuda.emit.values import Buffer, Scalar
-from terrace.dialects import affine, arith
+from terrace.dialects import affine, arith, builtin
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.affine import Operator
@@ -181,6 +181,14 @@ def conversion(e: Emitter, op: Operation, x: Scalar) -> Scalar:
 @by_elements("arith", "bitcast")
 def bitcast(e: Emitter, op: Operation, x: Reg) -> Reg:
     return x if _result(op) is I1 else index.resized(e.code, x, values.bits_of(_result(op)))
+
+
+@rule(builtin.UnrealizedCast)
+def change_sign(e: Emitter, op: builtin.UnrealizedCast) -> None:
+    if not op.keeps_bits:
+        fix = "finish the conversion that left it"
+        raise op.error("has no meaning of its own", fix=fix, kind=UnsupportedError)
+    e.bind(op.outputs[0], e.elements(op.inputs[0]))
 
 
 @by_elements("arith", "addui_extended mulsi_extended mului_extended")

@@ -4,7 +4,7 @@ from terrace.backends.cuda.emit import index, values
 from terrace.backends.cuda.emit.code import Code, Reg
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.values import Scalar
-from terrace.ir.types import I1, INDEX, IntegerType, Type
+from terrace.ir.types import I1, INDEX, Type, width_of
 
 _OPCODES = {
     "addi": "add.s",
@@ -19,10 +19,6 @@ _OPCODES = {
     "minui": "min.u",
 }
 _SHIFTS = {"shli": "shl.b", "shrui": "shr.u", "shrsi": "shr.s"}
-
-
-def width_of(type: Type) -> int:
-    return type.width if isinstance(type, IntegerType) else 64
 
 
 def extended(code: Code, x: Scalar, type: Type, *, signed: bool) -> Reg:

@@ -12,13 +12,13 @@ from terrace.backends.cuda.emit import fragments, index, values
 from terrace.backends.cuda.emit.code import Operand, Reg
 from terrace.backends.cuda.emit.emitter import Emitter, rule
 from terrace.backends.cuda.emit.index import Index
-from terrace.backends.cuda.emit.values import WIDEST_ACCESS, Scalar
+from terrace.backends.cuda.emit.values import Scalar
 from terrace.dialects import nvgpu, vector
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue
 from terrace.ir.affine import Dim
 from terrace.ir.types import VectorType
-from terrace.transforms.gpu.marks import ALIGNED
+from terrace.transforms.gpu.marks import ALIGNED, WIDEST_ACCESS
 
 
 class _Run(NamedTuple):

@@ -31,7 +31,6 @@ from terrace.ir.types import (
 from terrace.transforms.gpu.marks import PANEL
 
 Scalar = Reg | Index
-WIDEST_ACCESS = 16
 
 
 def bits_of(type: Type) -> int:

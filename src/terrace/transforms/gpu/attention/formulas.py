@@ -22,6 +22,7 @@ WIDTH: Dim = Dim(3)
 BATCH = 4
 """The first of the other loops."""
 WHOLE_NUMBERS = INDEX, I64, I32
+CASTS = arith.ExtF, arith.TruncF
 _SMALL = 1 << 24
 """Constants below this cannot make an expression of indices overflow."""
 
@@ -212,7 +213,7 @@ def multiplier(formula: Formula) -> tuple[Formula, float] | None:
 
 def _scaled(op: Operation, given: Sequence[Formula], type: Type) -> Formula | None:
     """A product is scaled once, in f32, and rounded only where something else then uses it."""
-    if isinstance(op, arith.ExtF | arith.TruncF) and isinstance(given[0], Product):
+    if isinstance(op, CASTS) and isinstance(given[0], Product):
         return Product(given[0].scale, type)
     match multiplier(Applied(None, tuple(given), type, op)):
         case Product(scale), by:

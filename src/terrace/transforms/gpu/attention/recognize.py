@@ -14,6 +14,7 @@ from terrace.ir.types import BF16, DYNAMIC, F16, F32, Type
 from terrace.transforms.gpu.attention import formulas
 from terrace.transforms.gpu.attention.formulas import (
     BATCH,
+    CASTS,
     DEPTH,
     KEY,
     ROW,
@@ -37,7 +38,6 @@ _LOWEST: dict[Type, float] = {
     BF16: -(2 - 2**-7) * 2.0**127,
     F32: -(2 - 2**-23) * 2.0**127,
 }
-_CASTS = arith.ExtF, arith.TruncF
 
 
 class Declined(Exception):
@@ -162,9 +162,9 @@ class _Matcher:
                 return x, y
         return None
 
-    def _bare(self, formula: Formula, casts: Sequence[type[Operation]] = _CASTS) -> Formula:
+    def _bare(self, formula: Formula) -> Formula:
         """Without the conversions round it. The kernel has its own roundings."""
-        while inner := operands(formula := self.tracer.resolved(formula), *casts):
+        while inner := operands(formula := self.tracer.resolved(formula), *CASTS):
             formula = inner[0]
         return formula
 

@@ -13,6 +13,7 @@ from terrace.ir.attributes import Elements
 from terrace.ir.types import F32, I1
 from terrace.transforms.gpu.attention import formulas
 from terrace.transforms.gpu.attention.formulas import (
+    CASTS,
     DEPTH,
     KEY,
     ROW,
@@ -29,7 +30,6 @@ from terrace.transforms.gpu.attention.formulas import (
 )
 from terrace.transforms.gpu.attention.tracing import LARGEST_FORMULA, Reduction, Tracer
 
-_CASTS = arith.ExtF, arith.TruncF
 _DEEPEST = 24
 _SAMPLES = Block([I1, F32]).arguments
 _SELECT = arith.Select(_SAMPLES[0], _SAMPLES[1], _SAMPLES[1])
@@ -134,7 +134,7 @@ def _is_tame(formula: Formula) -> bool:
     """Whether it is neither NaN nor plus infinity, if products are finite."""
     if isinstance(formula, Number):
         return formula.value < math.inf
-    parts = operands(formula, arith.AddF, *_CASTS) or operands(formula, arith.Select)[1:]
+    parts = operands(formula, arith.AddF, *CASTS) or operands(formula, arith.Select)[1:]
     return isinstance(formula, Product) or (bool(parts) and all(map(_is_tame, parts)))
 
 
@@ -144,7 +144,7 @@ def _hides(formula: Formula) -> bool:
         return formula.value == -math.inf
     if terms := operands(formula, arith.AddF):
         return any(map(_hides, terms)) and all(_hides(x) or _is_tame(x) for x in terms)
-    parts = operands(formula, *_CASTS) or operands(formula, arith.Select)[1:]
+    parts = operands(formula, *CASTS) or operands(formula, arith.Select)[1:]
     parts = parts or (formulas.multiplier(formula) or ())[:1]
     return bool(parts) and all(map(_hides, parts))
 
@@ -153,7 +153,7 @@ def _only_scale(formula: Formula) -> float | None:
     """The scale, if this is a scaled product and no more."""
     if isinstance(formula, Product):
         return formula.scale
-    parts = operands(formula, arith.AddF, *_CASTS)
+    parts = operands(formula, arith.AddF, *CASTS)
     rest = [each for each in parts if not (isinstance(each, Number) and each.value == 0)]
     return _only_scale(rest[0]) if len(rest) == 1 else None
 
