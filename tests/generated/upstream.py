@@ -5,7 +5,6 @@ The arguments become constants of a driver function, which prints the bits of ea
 
 import re
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ _PASSES = [
     "--scf-forall-to-for",
     "--convert-linalg-to-loops",
     "--convert-bufferization-to-memref",
+    "--memref-expand",
     "--expand-strided-metadata",
     "--lower-affine",
     "--convert-scf-to-cf",
@@ -140,4 +140,4 @@ def _results(text, type, arguments):
 
 def on_mlir_runner(case):
     type = api.choose_entry(case.module, "main").function_type
-    replace(case, donate=()).compare(lambda *arguments: _results(case.text, type, arguments))
+    case.compare(lambda *arguments: _results(case.text, type, arguments))

@@ -198,6 +198,7 @@ def resample(p, x):
             *((f"d{i} * 2", []) for i, count in enumerate(counts) if 2 * count - 1 <= n),
         ]
         expression, new = p.rng.choice(options)
+        new = [n] if expression == f"{d} + 0" else new  # Upstream takes it for the loop itself.
         map.append(expression)
         counts += new
     each, out = dims(range(len(counts))), p.empty([p.size(n) for n in counts], x.element)
