@@ -114,3 +114,12 @@ def test_the_fused_encoder_layer(padded):
     if padded:
         masks = {"src_key_padding_mask": torch.tensor([[0, 0, 1], [1, 1, 1]]).bool()}
     agrees(lambda x: layer(x, **masks), (torch.randn(2, 3, 8),))
+
+
+def test_a_number_or_a_tensor_of_rank_0_is_rounded_only_where_pytorch_rounds_it():
+    def function(halves, bytes, large):
+        rests = halves.fmod(0.1), halves % 0.1, bytes % -3, bytes.char() % 200
+        return rests, halves * large, halves * 1000 / large
+
+    halves, bytes = torch.tensor([0.001, -0.003, 0.5]).half(), torch.tensor([0, 44, 255]).byte()
+    agrees(function, (halves, bytes, torch.tensor(1e5)))

@@ -67,7 +67,7 @@ def apply(f: Function, node: Node, *operands: Any) -> AnyValue:
         remainder = arith.RemSI if wide.is_signed else arith.RemUI
         return b.add((_FUNCTIONS[name] if wide.is_floating_point else remainder)(*xs)).result
 
-    return _for_each_element(f, node, operands, element)
+    return _for_each_element(f, node, operands, nodes.dtype(node), element)
 
 
 @rule("div.Tensor_mode div.Scalar_mode")
@@ -83,7 +83,7 @@ def divide(f: Function, node: Node, x: Any, y: Any, rounding: str | None) -> Any
         quotient = binary(b, arith.DivF, *xs)
         return b.add(math.Trunc(quotient)).result if rounding else quotient
 
-    return _for_each_element(f, node, (x, y), element)
+    return _for_each_element(f, node, (x, y), wide, element)
 
 
 def _floored_quotient(b: Builder, x: AnyValue, y: AnyValue, dtype: torch.dtype) -> AnyValue:
@@ -100,9 +100,15 @@ def _floored_quotient(b: Builder, x: AnyValue, y: AnyValue, dtype: torch.dtype) 
 
 
 def _for_each_element(
-    f: Function, node: Node, operands: Sequence[Any], body: Callable[[Builder, Values], AnyValue]
+    f: Function,
+    node: Node,
+    operands: Sequence[Any],
+    promoted: torch.dtype,
+    body: Callable[[Builder, Values], AnyValue],
 ) -> AnyValue:
-    wide, rank = scalars.widened(nodes.dtype(node)), nodes.rank(node)
-    inputs = [spread(f.operand(each, wide), rank, range(rank)) for each in operands]
+    """The operands are rounded to `promoted`, and `body` gets halves as float32."""
+    wide, rank = scalars.widened(promoted), nodes.rank(node)
+    values = (f.converted(f.operand(each, promoted), promoted, wide) for each in operands)
+    inputs = [spread(value, rank, range(rank)) for value in values]
     found = f.generate(f.sizes(node), nodes.ELEMENTS[wide], inputs, body)
     return f.converted(found, wide, nodes.dtype(node))

@@ -104,15 +104,17 @@ def _tensor_overload(node: Node) -> str:
 
 
 def _arithmetic(node: Node, arguments: dict[str, Any], passed: torch.dtype) -> Call:
-    dtype = nodes.dtype(node)
+    dtype, op = nodes.dtype(node), _tensor_overload(node)
 
     def operand(name: str, given: Any) -> Any:
         if name not in ("self", "other", "exponent"):
             return given
-        # A number is not rounded to a half first.
-        return Operand(given, dtype if nodes.is_tensor(given) else scalars.widened(dtype), passed)
+        is_factor = name == "other" and op in ("aten.mul.Tensor", "aten.div.Tensor")
+        # Neither a number nor a factor of rank 0 is rounded to a half first.
+        is_exact = not nodes.is_tensor(given) or (is_factor and not nodes.rank(given))
+        return Operand(given, scalars.widened(dtype) if is_exact else dtype, passed)
 
-    return Call(_tensor_overload(node), [operand(*each) for each in arguments.items()], passed)
+    return Call(op, [operand(*each) for each in arguments.items()], passed)
 
 
 @_plan("abs neg add.Tensor add.Scalar sub.Tensor sub.Scalar mul.Tensor mul.Scalar relu")

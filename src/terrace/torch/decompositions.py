@@ -220,7 +220,8 @@ def power(x: Tensor, exponent: float) -> Any:
 @_decomposes(aten.remainder.Tensor, aten.remainder.Scalar)
 def remainder(x: Tensor, y: Any) -> Tensor:
     rest = torch.fmod(x, y)
-    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest).to(rest.dtype)
+    y = y.to(rest.dtype) if isinstance(y, Tensor) else rest.new_full((), y)  # It may wrap.
+    return torch.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
 
 
 @_decomposes(aten.floor_divide.default)
