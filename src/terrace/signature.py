@@ -124,6 +124,8 @@ class Parameter:
             return np.array(number + 0.0 if isinstance(number, int) else number).astype(self.dtype)
 
     def _from_dlpack(self, tensor: Any) -> Array:
+        if hasattr(tensor, "is_neg") and tensor.is_neg():  # PyTorch's DLPack drops the sign.
+            raise self.error("got a lazily negated tensor", "pass x.resolve_neg()")
         try:
             if str(getattr(tensor, "dtype", "")) == "torch.bfloat16":  # NumPy cannot import these.
                 bits = np.from_dlpack(tensor.view(sys.modules["torch"].int16))

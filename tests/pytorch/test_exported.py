@@ -115,3 +115,22 @@ def test_numbers_in_and_out():
 def test_an_unsupported_op_is_named_with_its_line():
     with pytest.raises(terrace.UnsupportedError, match=r"aten\.lgamma(?s:.*)torch\.compile"):
         terrace.compile(exported(lambda x: x.lgamma(), torch.ones(2)))
+
+
+def test_a_negative_integer_or_a_squeezed_size_that_tracing_ruled_out_is_refused():
+    sizes = [{0: Dim("rows")}, Dim.DYNAMIC]
+    source = exported(lambda x, n: x.squeeze(0) + n % 3, torch.ones(3, 2), 5, sizes=sizes)
+    program = terrace.compile(source)
+    assert program(torch.ones(2, 2), 1).tolist() == [[2, 2], [2, 2]]
+    with pytest.raises(terrace.ExecutionError, match=">= 0"):
+        program(torch.ones(2, 2), -1)
+    with pytest.raises(terrace.ExecutionError, match="keep dimension 0"):
+        program(torch.ones(1, 2), 1)
+
+
+def test_a_lazily_negated_tensor_is_refused():
+    program = terrace.compile(exported(lambda x: x + x, torch.ones(1)))
+    negated = torch.tensor([2j]).conj().imag
+    with pytest.raises(terrace.InputError, match="negated"):
+        program(negated)
+    assert program(negated.resolve_neg()).tolist() == [-4]

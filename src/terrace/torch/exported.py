@@ -9,7 +9,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from terrace import system
-from terrace.dialects import arith
+from terrace.dialects import arith, tensor
 from terrace.dialects.builtin import Module
 from terrace.errors import Location, Source, UnsupportedError
 from terrace.ir import AnyValue
@@ -126,6 +126,9 @@ def _bind_sizes(
         # Tracing takes every size to be at least 2, but PyTorch itself lets 0 and 1 pass.
         conditions += [symbol >= low] * bool(low.is_Integer and low > 2)
         conditions += [symbol <= high] if high.is_Integer else []
+        if low >= 0 and not isinstance(known[symbol].owner, tensor.Dim):  # SymPy would drop this.
+            holds = scalars.compare(b, "ge", known[symbol], arith.constant(b, 0), torch.int64)
+            f.require(holds, f"the program was exported for {titles[symbol]} >= 0")
     for condition in conditions:
         if (used := scalars.symbols(condition)) and all(symbol in titles for symbol in used):
             message = f"the program was exported for {_text(condition, titles)}"

@@ -86,9 +86,20 @@ def diagonal(f: Function, node: Node, x: Node, offset: int, dim1: int, dim2: int
     return f.generate(f.sizes(node), ELEMENTS[nodes.dtype(node)], [], element)
 
 
-@rule("view _unsafe_view unsqueeze squeeze squeeze.dim squeeze.dims")
+@rule("view _unsafe_view unsqueeze")
 def view(f: Function, node: Node, x: Node, *_: Any) -> AnyValue:
     return reshape(f, f.tensor(x), nodes.shape(x), nodes.shape(node))
+
+
+@rule("squeeze squeeze.dim squeeze.dims")
+def squeeze(f: Function, node: Node, x: Node, dims: Any = None) -> AnyValue:
+    """Tracing keeps a dynamic dimension, which an exported program may then get with size 1."""
+    sizes = f.sizes(x)
+    for dim in range(len(sizes)) if dims is None or not sizes else nodes.items(dims):
+        if not isinstance(size := sizes[dim], int):
+            stays = scalars.compare(f.b, "ne", size, arith.constant(f.b, 1), torch.int64)
+            f.require(stays, f"this squeeze was traced to keep dimension {dim}, now of size 1")
+    return view(f, node, x)
 
 
 def reshape(f: Function, value: AnyValue, old: Sequence[Expr], new: Sequence[Expr]) -> AnyValue:
