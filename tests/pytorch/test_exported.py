@@ -134,3 +134,18 @@ def test_a_lazily_negated_tensor_is_refused():
     with pytest.raises(terrace.InputError, match="negated"):
         program(negated)
     assert program(negated.resolve_neg()).tolist() == [-4]
+
+
+def test_a_mutated_buffer_that_shares_memory_with_another_is_refused():
+    class Tied(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.whole = nn.Buffer(torch.zeros(4))
+            self.register_buffer("part", self.whole[1:])
+
+        def forward(self, x):
+            self.whole.add_(x)
+            return self.part * 2
+
+    with pytest.raises(terrace.UnsupportedError, match="cannot trace"):
+        terrace.compile(exported(Tied(), torch.ones(4)))

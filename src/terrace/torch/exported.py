@@ -35,9 +35,7 @@ def import_program(program: ExportedProgram) -> Module:
     are copied, so later changes to the model do not reach the module, and a buffer that the
     program mutates is the module's own state.
     """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
-        program = cast("Any", program).run_decompositions(dict(decompositions.table()))
+    program = _decomposed(program)
     graph: list[Node] = list(program.graph.nodes)
     lowering = Lowering(graph)
     for node in graph:
@@ -58,6 +56,17 @@ def import_program(program: ExportedProgram) -> Module:
     if f.symbol_arguments:
         raise UnsupportedError(f"no input gives the size {f.symbol_arguments[0]}", fix=_FIX)
     return f.finish(values)
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
+        try:
+            return cast("Any", program).run_decompositions(dict(decompositions.table()))
+        except Exception as error:  # It fails, for one, on mutated buffers that share memory.
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            message = f"PyTorch cannot trace this program into ops without side effects: {cause}"
+            raise UnsupportedError(message, fix=_FIX) from error
 
 
 def _inputs(program: ExportedProgram) -> list[tuple[Any, Node]]:
