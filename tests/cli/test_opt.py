@@ -195,9 +195,10 @@ def test_the_manuals_lit_example_passes(run, tmp_path):
 
 
 def test_the_manuals_extension_works(tmp_path):
-    (code,), (source, printed), (command,) = (
-        blocks("extending.md", x) for x in ("python", "mlir", "sh")
+    (code,), (source,), (session,) = (
+        blocks("extending.md", x) for x in ("python", "mlir", "console")
     )
+    command, printed = session.removeprefix("$ ").split("\n", 1)
     (tmp_path / "shade.py").write_text(code)
     (tmp_path / "cube.mlir").write_text(source)
     start = [sys.executable, "-c", "from terrace.cli.opt import main; exit(main())"]
