@@ -102,7 +102,7 @@ def _read(given: argparse.Namespace) -> "tuple[Case, api.Options]":
     from terrace.signature import Signature
 
     source, options = flags.request(given)
-    module = source if isinstance(source, Module) else parse_file(Path(source))
+    module = source if isinstance(source, Module) else parse_file(given.file)
     try:
         entry = api.choose_entry(module, options.entry)
         signature = Signature(entry, options.donate)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -152,7 +152,8 @@ def _integer_power(x: Any, n: Any) -> Any:
     """The exponent is signed, so a true i1 is -1. A huge odd one would be rounded to even."""
     n = -n.astype(np.int8) if n.dtype == np.bool_ else n
     size = in_double(np.power)(np.abs(x), n)
-    return np.where(n & 1, np.copysign(size, x), size)[()]
+    signed = cast("Any", np.where(n & 1, np.copysign(size, x), size))
+    return signed[()]
 
 
 def _is_normal(x: Any) -> Any:
