@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from terrace.analysis.graphs import components, postorder
 from terrace.dialects import func
 from terrace.ir import Operation, Trait
+from terrace.ir.graphs import components, postorder
 from terrace.ir.symbols import SymbolTable, references
 
 

@@ -1,6 +1,7 @@
 """Which blocks and values come before which others on every path of control."""
 
 from terrace.ir.core import AnyValue, Block, Operation, Region
+from terrace.ir.graphs import postorder
 
 
 def successors(block: Block) -> list[Block]:
@@ -11,17 +12,7 @@ def reverse_postorder(region: Region) -> list[Block]:
     """The reachable blocks, each after all that dominate it."""
     if len(region.blocks) <= 1:
         return list(region.blocks)
-    order, seen = list[Block](), {region.entry}
-    path = [(region.entry, reversed(successors(region.entry)))]
-    while path:
-        block, remaining = path[-1]
-        if (following := next((b for b in remaining if b not in seen), None)) is None:
-            order.append(block)
-            path.pop()
-        else:
-            seen.add(following)
-            path.append((following, reversed(successors(following))))
-    return order[::-1]
+    return postorder([region.entry], lambda block: reversed(successors(block)), set[Block]())[::-1]
 
 
 def immediate_dominators(region: Region) -> dict[Block, Block]:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
-from terrace.analysis.graphs import postorder
 from terrace.dialects import builtin, func
 from terrace.ir import AnyValue, Block, Operation, Region, Use
 from terrace.ir.dominance import reverse_postorder, successors
+from terrace.ir.graphs import postorder
 from terrace.transforms.bufferize.branches import Nested, nest
 from terrace.transforms.bufferize.extents import Extents
 from terrace.transforms.bufferize.model import WRITE, Access, Model, Origin, tensors

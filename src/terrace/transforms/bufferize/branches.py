@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from terrace.analysis.graphs import components
 from terrace.ir import Block
 from terrace.ir.dominance import successors
+from terrace.ir.graphs import components
 
 
 class Nested(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
-from terrace.analysis.graphs import components
 from terrace.dialects import builtin, func
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation, Trait, Use
+from terrace.ir.graphs import components
 from terrace.transforms.bufferize import calls
 from terrace.transforms.bufferize.analysis import Analysis
 from terrace.transforms.bufferize.body import Body
