@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from terrace.analysis import nests, neutrals
 from terrace.dialects import arith, math
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
@@ -97,23 +98,21 @@ def compare(b: Builder, relation: str, x: AnyValue, y: AnyValue, dtype: torch.dt
     return b.add(arith.CmpI(sign + relation, x, y)).result
 
 
+def _combiner(how: str, dtype: torch.dtype) -> type[arith.Binary]:
+    if dtype is torch.bool:
+        return arith.OrI if how in ("sum", "amax") else arith.AndI
+    column = 0 if dtype.is_floating_point else 1 if dtype.is_signed else 2
+    return _COMBINERS[how][column]
+
+
 def combine(b: Builder, how: str, x: AnyValue, y: AnyValue, dtype: torch.dtype) -> AnyValue:
     """`how` is one of sum, prod, amax and amin. The last two keep a NaN."""
-    if dtype is torch.bool:
-        return binary(b, arith.OrI if how in ("sum", "amax") else arith.AndI, x, y)
-    column = 0 if dtype.is_floating_point else 1 if dtype.is_signed else 2
-    return binary(b, _COMBINERS[how][column], x, y)
+    return binary(b, _combiner(how, dtype), x, y)
 
 
 def neutral(how: str, dtype: torch.dtype) -> float:
     """The number that `combine` starts from."""
-    if how in ("sum", "prod"):
-        return int(how == "prod")
-    if dtype.is_floating_point:
-        return float("-inf" if how == "amax" else "inf")
-    if dtype is torch.bool:
-        return how == "amin"
-    return torch.iinfo(dtype).min if how == "amax" else torch.iinfo(dtype).max
+    return neutrals.of_no_terms(nests.COMBINERS[_combiner(how, dtype)], ELEMENTS[dtype])
 
 
 def symbols(expr: Expr) -> list[Expr]:
