@@ -19,11 +19,10 @@ from terrace.transforms.schedule.registers import (
     register_tile,
     stride_along,
 )
-from terrace.transforms.schedule.tasks import STREAM
+from terrace.transforms.schedule.tasks import CACHE_LINE, STREAM
 
 _CACHED_BYTES = 20 << 20
 """About what stays in a last cache that other work uses too."""
-_LINE = 64
 
 
 def stream_large_results(group: Group, context: Context) -> None:
@@ -59,7 +58,7 @@ def _is_final(op: linalg.Generic, group: Group) -> bool:
 def _whole_lines(op: linalg.Generic, context: Context) -> RegisterTile | None:
     """A tile that writes no part of a cache line alone, which memory would have to complete."""
     tile, dest = register_tile(op, context.target, context.strict), nests.outputs(op)[0]
-    line = _LINE // bytes_of(dest.value.type)
+    line = CACHE_LINE // bytes_of(dest.value.type)
     if tile.rows != NO_LOOP and dest.shape[-1] % line == 0 and line <= 2 * tile.width:
         tile = tile._replace(width=max(tile.width, line))
     turns_raggedly = tile.rows != NO_LOOP and dest.shape[-1] % line

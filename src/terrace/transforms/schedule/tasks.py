@@ -24,7 +24,11 @@ from terrace.transforms.schedule.registers import (
 )
 
 PREFETCH = "terrace.prefetch"
+"""Says how many bytes ahead the next task's part of each operand lies."""
 STREAM = "terrace.stream"
+"""Marks an op whose result is stored past the caches."""
+CACHE_LINE = 64
+"""In bytes."""
 ONE_TASK = 1 << 14
 """Fewer trips than this take less time than waking another core does."""
 _IN_FLIGHT = 4096
