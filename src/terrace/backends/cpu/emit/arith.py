@@ -2,7 +2,6 @@
 
 import math as pymath
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,19 @@ from terrace.backends.cpu import vecmath
 from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import BIT, Reg, word
 from terrace.backends.cpu.emit.emitter import RULES, Emitter, rule
-from terrace.backends.cpu.emit.vector import shape_of
+from terrace.backends.emitting.elementwise import (
+    least_normal,
+    require_rounding_to_nearest,
+    require_same_bits,
+    result_element,
+    short_name,
+    source_element,
+)
+from terrace.backends.emitting.shuffles import shape_of
 from terrace.dialects import arith, builtin, index, math, scf, vector
-from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
-from terrace.ir.types import F16, F32, F64, I1, Type, element_type
+from terrace.ir.types import F32, F64, I1, Type, element_type
 
 RowRule = Callable[..., Reg | list[Reg]]
 """Takes the emitter, the op and one row of each operand, and gives one of each result."""
@@ -41,22 +47,10 @@ def _named(dialect: str, names: str) -> list[str]:
     return [f"{dialect}.{name}" for name in names.split()]
 
 
-def _short(op: Operation) -> str:
-    return op.name.partition(".")[2]
-
-
-def _source(op: Operation) -> Type:
-    return element_type(op.operands[0].type)
-
-
-def _result(op: Operation) -> Type:
-    return element_type(op.values[0].type)
-
-
 @rule(arith.Constant)
 def constant(e: Emitter, op: arith.Constant) -> None:
     if op in e.module.unit.slots:
-        scalar = e.slot(op, values.scalar_kind(_result(op)))
+        scalar = e.slot(op, values.scalar_kind(result_element(op)))
         e.bind(op.result, lanes.arrange(e.code, [scalar], np.zeros(shape_of(op.result), int)))
     elif isinstance(op.value, Elements):
         e.bind(op.result, values.constant(op.result.type, np.ascontiguousarray(op.value.array())))
@@ -71,7 +65,7 @@ def constant(e: Emitter, op: arith.Constant) -> None:
     *_named("arith", "addf subf mulf divf remf"),
 )
 def binary(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
-    return numbers.binary(e, _short(op), _result(op), x, y)
+    return numbers.binary(e, short_name(op), result_element(op), x, y)
 
 
 @rule(arith.AddI)
@@ -85,24 +79,28 @@ def add_integers(e: Emitter, op: Operation) -> None:
 @by_rows(*_named("arith", "maximumf minimumf"))
 def extreme(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
     """A constant bound, as in a ReLU, saves most of the work."""
-    name, winning_sign = _short(op), 1 if _short(op) == "maximumf" else -1
+    name, winning_sign = short_name(op), 1 if short_name(op) == "maximumf" else -1
     for operand, row, other in (op.operands[1], y, x), (op.operands[0], x, y):
         bound = vector.uniform(operand)
         if bound is None or pymath.isnan(bound) or e.target.architecture != "x86_64":
             continue
         if bound != 0 or pymath.copysign(1, bound) == winning_sign:
-            return numbers.clamp(e.code, name, _result(op), other, row)
-    return numbers.binary(e, name, _result(op), x, y)
+            return numbers.clamp(e.code, name, result_element(op), other, row)
+    return numbers.binary(e, name, result_element(op), x, y)
 
 
 @by_rows(*_named("arith", "maxnumf minnumf"))
 def extreme_number(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
     """x86 has an instruction for this where one operand is no NaN, as a running maximum is not."""
     for operand, row, other in (op.operands[1], y, x), (op.operands[0], x, y):
-        if e.target.architecture == "x86_64" and _result(op) in (F32, F64) and _is_number(operand):
-            beyond = e.code.compare("ogt" if _short(op) == "maxnumf" else "olt", other, row)
+        if (
+            e.target.architecture == "x86_64"
+            and result_element(op) in (F32, F64)
+            and _is_number(operand)
+        ):
+            beyond = e.code.compare("ogt" if short_name(op) == "maxnumf" else "olt", other, row)
             return e.code.select(beyond, other, row)
-    return numbers.binary(e, _short(op), _result(op), x, y)
+    return numbers.binary(e, short_name(op), result_element(op), x, y)
 
 
 def _is_number(value: AnyValue) -> bool:
@@ -140,7 +138,9 @@ def compare_integers(e: Emitter, op: arith.CmpI, x: Reg, y: Reg) -> Reg:
 
 @by_rows("arith.cmpf")
 def compare_floats(e: Emitter, op: arith.CmpF, *rows: Reg) -> Reg:
-    return e.code.compare(op.predicate, *(numbers.widen(e.code, x, _source(op)) for x in rows))
+    return e.code.compare(
+        op.predicate, *(numbers.widen(e.code, x, source_element(op)) for x in rows)
+    )
 
 
 @rule(arith.Select)
@@ -152,64 +152,60 @@ def select(e: Emitter, op: arith.Select) -> None:
 
 @by_rows(*_named("arith", "extf truncf"))
 def convert_float(e: Emitter, op: Operation, x: Reg) -> Reg:
-    if (mode := op.properties.get("roundingmode", "to_nearest_even")) != "to_nearest_even":
-        raise UnsupportedError(f"rounding {mode} cannot be compiled", fix="round to nearest")
-    return numbers.extend(e.code, x, _source(op), _result(op))
+    require_rounding_to_nearest(op)
+    return numbers.extend(e.code, x, source_element(op), result_element(op))
 
 
 @by_rows(
     *_named("arith", "extsi extui trunci index_cast index_castui"), "index.casts", "index.castu"
 )
 def resize(e: Emitter, op: Operation, x: Reg) -> Reg:
-    element = values.scalar_kind(_result(op)).element
+    element = values.scalar_kind(result_element(op)).element
     return e.code.resize(x, element, signed=not op.name.endswith(("ui", "castu")))
 
 
 @by_rows(*_named("arith", "sitofp uitofp"))
 def to_float(e: Emitter, op: Operation, x: Reg) -> Reg:
-    return numbers.integer_to_float(e.code, x, _result(op), signed=_short(op) == "sitofp")
+    return numbers.integer_to_float(
+        e.code, x, result_element(op), signed=short_name(op) == "sitofp"
+    )
 
 
 @by_rows(*_named("arith", "fptosi fptoui"))
 def to_integer(e: Emitter, op: Operation, x: Reg) -> Reg:
     """A float out of range gives some integer, and the same one to the check of an index."""
-    wide = numbers.widen(e.code, x, _source(op))
-    result = e.code.cast(_short(op), wide, values.scalar_kind(_result(op)).element)
+    wide = numbers.widen(e.code, x, source_element(op))
+    result = e.code.cast(short_name(op), wide, values.scalar_kind(result_element(op)).element)
     return e.code.value(result.kind, f"freeze {result}")
 
 
 @rule(builtin.UnrealizedCast)
 def change_sign(e: Emitter, op: builtin.UnrealizedCast) -> None:
-    if not op.keeps_bits:
-        raise op.error(
-            "has no meaning of its own",
-            fix="finish the conversion that left it",
-            kind=UnsupportedError,
-        )
+    require_same_bits(op)
     e.bind(op.outputs[0], e.rows(op.inputs[0]))
 
 
 @by_rows("arith.bitcast")
 def bitcast(e: Emitter, op: Operation, x: Reg) -> Reg:
-    return e.code.cast("bitcast", x, values.scalar_kind(_result(op)).element)
+    return e.code.cast("bitcast", x, values.scalar_kind(result_element(op)).element)
 
 
 @by_rows(*(f"math.{name}" for name in sorted(vecmath.NAMES - {"exp", "powf"})), "vector.fma")
 def function(e: Emitter, op: Operation, *rows: Reg) -> Reg:
-    return numbers.function(e, _short(op), _result(op), *rows)
+    return numbers.function(e, short_name(op), result_element(op), *rows)
 
 
 @by_rows("math.powf")
 def float_power(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
     exponent = vector.uniform(op.operands[1])
     if exponent == 2 or (exponent in (3, 4) and not e.strict):
-        return _to_the(e, _result(op), x, int(exponent or 0))
-    return numbers.function(e, "powf", _result(op), x, y)
+        return _to_the(e, result_element(op), x, int(exponent or 0))
+    return numbers.function(e, "powf", result_element(op), x, y)
 
 
 @by_rows("math.fpowi")
 def integer_power(e: Emitter, op: math.FPowI, x: Reg, y: Reg) -> Reg:
-    code, element = e.code, _result(op)
+    code, element = e.code, result_element(op)
     exponent = None if element_type(op.rhs.type) is I1 else vector.uniform(op.rhs)  # True is -1.
     if exponent in (-1, 0, 1, 2) or (exponent in range(9) and not e.strict):
         return _to_the(e, element, x, int(exponent or 0))
@@ -241,14 +237,14 @@ def power_of_integer(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
 
 @by_rows(*_named("math", "absi ctlz cttz ctpop"))
 def count_bits(e: Emitter, op: Operation, x: Reg) -> Reg:
-    flags: list[Any] = [] if _short(op) == "ctpop" else ["i1 false"]
-    return e.code.intrinsic("abs" if _short(op) == "absi" else _short(op), x, *flags)
+    flags = [] if short_name(op) == "ctpop" else ["i1 false"]
+    return e.code.intrinsic("abs" if short_name(op) == "absi" else short_name(op), x, *flags)
 
 
 @by_rows(*_named("arith", "addui_extended mulsi_extended mului_extended"))
 def extended(e: Emitter, op: Operation, x: Reg, y: Reg) -> list[Reg]:
     code, kind = e.code, x.kind
-    if _short(op) == "addui_extended":
+    if short_name(op) == "addui_extended":
         total = code.op("add", x, y)
         return [total, code.compare("ult", total, x)]
     wide = (code.resize(row, f"i{2 * kind.bits}", signed="mulsi" in op.name) for row in (x, y))
@@ -260,7 +256,7 @@ def extended(e: Emitter, op: Operation, x: Reg, y: Reg) -> list[Reg]:
 
 @by_rows("math.sincos")
 def sincos(e: Emitter, op: Operation, x: Reg) -> list[Reg]:
-    return [numbers.function(e, name, _source(op), x) for name in ("sin", "cos")]
+    return [numbers.function(e, name, source_element(op), x) for name in ("sin", "cos")]
 
 
 @by_rows("math.exp")
@@ -268,25 +264,24 @@ def exponential(e: Emitter, op: Operation, x: Reg) -> Reg:
     capped = op.operands[0].owner
     caps = map(vector.uniform, capped.operands) if isinstance(capped, arith.MinimumF) else ()
     small = any(cap is not None and cap <= vecmath.SMALL for cap in caps)
-    return numbers.function(e, "exp", _result(op), x, small=small)
+    return numbers.function(e, "exp", result_element(op), x, small=small)
 
 
 @by_rows("math.clampf")
 def clamp(e: Emitter, op: Operation, x: Reg, low: Reg, high: Reg) -> Reg:
-    capped = numbers.binary(e, "minimumf", _result(op), x, high)
-    return numbers.binary(e, "maximumf", _result(op), capped, low)
+    capped = numbers.binary(e, "minimumf", result_element(op), x, high)
+    return numbers.binary(e, "maximumf", result_element(op), capped, low)
 
 
 @by_rows(*_named("math", "isnan isinf isfinite isnormal"))
 def classify(e: Emitter, op: Operation, x: Reg) -> Reg:
-    code, name = e.code, _short(op)
-    size = code.intrinsic("fabs", numbers.widen(code, x, _source(op)))
+    code, name = e.code, short_name(op)
+    size = code.intrinsic("fabs", numbers.widen(code, x, source_element(op)))
     test = {"isnan": "uno", "isinf": "oeq"}.get(name, "one")
     found = code.compare(test, size, size.kind.all("0x7FF0000000000000"))
     if name != "isnormal":
         return found
-    exponent = {F16: -14, F64: -1022}.get(_source(op), -126)
-    least = size.kind.all(f"0x{exponent + 1023 << 52:016X}")
+    least = size.kind.all(values.float_literal(np.float64(least_normal(source_element(op)))))
     return code.op("and", found, code.compare("oge", size, least))
 
 
@@ -295,7 +290,7 @@ def classify(e: Emitter, op: Operation, x: Reg) -> Reg:
     *_named("index", "divs divu rems remu ceildivs ceildivu floordivs"),
 )
 def index_binary(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
-    return numbers.binary(e, _short(op) + "i", _result(op), x, y)
+    return numbers.binary(e, short_name(op) + "i", result_element(op), x, y)
 
 
 @rule(index.Cmp)

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import Reg
 from terrace.backends.cpu.emit.emitter import Emitter, rule
-from terrace.backends.cpu.emit.vector import enclosing_mask, positions, shape_of
+from terrace.backends.cpu.emit.vector import enclosing_mask
+from terrace.backends.emitting.shuffles import numbered, positions, shape_of
 from terrace.dialects import vector
 from terrace.ir import AnyValue, Effects, Use
 from terrace.ir.types import I1, Type, element_type
@@ -51,7 +52,7 @@ def _steps(
     sizes = dict(loops)
     whole = [*sizes.values()]
     grid = dict(zip(sizes, np.indices(whole, sparse=True), strict=True))
-    own = lanes.numbered([sizes[dim] for dim in used])
+    own = numbered([sizes[dim] for dim in used])
     places: NDArray[Any] = own[tuple(grid[dim] for dim in used)]
     return lanes.cut(np.broadcast_to(places, whole).reshape(whole + [1] * is_scalar))
 

@@ -11,7 +11,7 @@ Every function takes three hidden arguments before its own, and returns a status
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from terrace.backends.cpu.emit.code import (
     INT,
@@ -26,14 +26,12 @@ from terrace.backends.cpu.emit.code import (
 )
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import Buffer, all_kinds, kinds
+from terrace.backends.emitting.rules import Rules, refusing_at
 from terrace.dialects import func, gpu
-from terrace.errors import UNKNOWN, UnsupportedError
 from terrace.ir import AnyValue, Block, Operation, Region, Value
 from terrace.ir.dominance import reverse_postorder
 from terrace.ir.types import BufferType, Type, VectorType
 from terrace.target import CpuTarget
-
-OpT = TypeVar("OpT", bound=Operation)
 
 CALL, TABLE, COORDINATES = (Reg(POINTER, name) for name in ("%call", "%table", "%place"))
 PLACE = ("grid_dim", "block_dim", "cluster_dim_blocks", "block_id", "thread_id")
@@ -107,18 +105,8 @@ class Module:
         return "\n\n".join([*functions, "\n".join(self.definitions)]) + "\n"
 
 
-RULES: dict[str, Callable[["Emitter", Any], None]] = {}
-"""By the op's name. A rule binds the op's results."""
-
-
-def rule(
-    *ops: type[OpT],
-) -> Callable[[Callable[["Emitter", OpT], None]], Callable[["Emitter", OpT], None]]:
-    def register(emit: Callable[["Emitter", OpT], None]) -> Callable[["Emitter", OpT], None]:
-        RULES.update({op.name: emit for op in ops})
-        return emit
-
-    return register
+RULES = Rules["Emitter"]("the CPU", "express it with other ops, or lower it first with mlir-opt")
+rule = RULES.rule
 
 
 class Emitter:
@@ -222,15 +210,13 @@ class Emitter:
     def function(self, op: func.FunctionLike) -> tuple[Code, str]:
         """The body of a function, and its head."""
         code, parameters = self.code, [f"{CALL}", f"{TABLE}", f"{COORDINATES}"]
-        try:
+        with refusing_at(op):
             outcome = _outcome(all_kinds(op.function_type.results))
             for index, argument in enumerate(op.body.entry.arguments):
                 self.bind(argument, map(code.fresh, kinds(argument.type)))
                 for register in self.rows(argument):
                     distinct = register.kind == POINTER and _is_distinct(op, index)
                     parameters.append(f"{register.kind}{' noalias' * distinct} {register.name}")
-        except UnsupportedError as error:
-            raise _placed(error, op) from None
         if self.module.unit.callees[op] or op.find(func.CallIndirect):
             self._check_stack(op)
         results = self.region(op.body, op.function_type.results)
@@ -280,25 +266,10 @@ class Emitter:
         return code.enter(done)
 
     def emit(self, op: Operation) -> None:
-        if op.name not in RULES:
-            raise op.error(
-                "cannot be compiled for the CPU",
-                fix="express it with other ops, or lower it first with mlir-opt",
-                kind=UnsupportedError,
-            )
-        try:
-            for result in op.values:
-                if not kinds(result.type):
-                    self.registers[result] = []
-            RULES[op.name](self, op)
-        except UnsupportedError as error:
-            raise _placed(error, op) from None
-
-
-def _placed(error: UnsupportedError, op: Operation) -> UnsupportedError:
-    if error.location is not UNKNOWN:
-        return error
-    return UnsupportedError(error.message, op.location, error.fix)
+        if op.name in RULES:  # If not, that is the better reason to refuse it.
+            with refusing_at(op):
+                self.registers |= {result: [] for result in op.values if not kinds(result.type)}
+        RULES.apply(self, op)
 
 
 def _outcome(results: Sequence[Kind]) -> Kind:

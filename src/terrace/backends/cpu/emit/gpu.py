@@ -26,6 +26,7 @@ from terrace.backends.cpu.emit.emitter import (
 )
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import all_kinds
+from terrace.backends.emitting.rules import refusing_at
 from terrace.dialects import gpu
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation
@@ -58,10 +59,8 @@ def scratch(kernel: gpu.Func) -> tuple[list[tuple[MemRefType, int]], int]:
     for value in kernel.body.entry.arguments[len(kernel.function_type.inputs) :]:
         type = value.typed(MemRefType).type
         buffers.append((type, total))
-        try:
+        with refusing_at(kernel):
             total += -(-footprint(type) // ALIGNMENT) * ALIGNMENT
-        except UnsupportedError as error:
-            raise UnsupportedError(error.message, kernel.location, error.fix) from None
     return buffers, total
 
 

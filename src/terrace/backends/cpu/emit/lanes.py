@@ -6,7 +6,6 @@ any other length from block to block as scalars.
 """
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from terrace.backends.cpu.emit.code import INT, Code, Kind, Reg
+from terrace.backends.emitting.shuffles import numbered
 
 Pick = tuple[Reg, int] | None
 """A lane of a row. None is a lane whose value does not matter."""
@@ -89,11 +89,6 @@ def gather(code: Code, picks: Sequence[Pick]) -> Reg:
     y = gather(code, [pick if pick and pick[0] not in left else None for pick in picks])
     mask = [pick and i + (pick[0] not in left) * len(picks) for i, pick in enumerate(picks)]
     return shuffle(code, x, y, mask)
-
-
-def numbered(shape: Sequence[int], start: int = 0) -> NDArray[Any]:
-    """Each element's position in a vector of this shape, for `arrange`."""
-    return np.arange(start, start + math.prod(shape)).reshape(shape)
 
 
 def cut(positions: NDArray[Any]) -> list[tuple[int, ...]]:

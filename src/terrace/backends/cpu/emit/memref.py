@@ -6,6 +6,7 @@ from terrace.backends.cpu.emit import numbers, values
 from terrace.backends.cpu.emit.code import BIT, POINTER, WORD, Code, Index, Kind, Reg, word
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
+from terrace.backends.emitting.views import Regrouping, view_layout
 from terrace.dialects import memref
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
@@ -49,11 +50,27 @@ def cast(e: Emitter, op: Operation) -> None:
         e.bind(result, e.buffer(source))
 
 
-@rule(memref.Transpose)
-def transpose(e: Emitter, op: memref.Transpose) -> None:
-    view, order = e.buffer(op.source), op.permutation.positions or ()
-    view.sizes, view.strides = [view.sizes[d] for d in order], [view.strides[d] for d in order]
-    e.bind(op.result, view)
+class _Arithmetic:
+    """See `views.Arithmetic`."""
+
+    def __init__(self, e: Emitter) -> None:
+        self._code, self.indices = e.code, e.indices
+        self.multiply, self.product = e.code.mul, e.code.product
+
+    def row_major(self, sizes: Sequence[Index]) -> Sequence[Index]:
+        return values.row_major(self._code, sizes)
+
+    def if_one(self, size: Index, then: Index, otherwise: Index) -> Index:
+        if isinstance(size, int):
+            return then if size == 1 else otherwise
+        return self._code.select(self._code.compare("eq", size, 1), word(then), word(otherwise))
+
+
+@rule(memref.Transpose, memref.CollapseShape, memref.ExpandShape)
+def regroup(e: Emitter, op: Regrouping) -> None:
+    source = e.buffer(op.operands[0])
+    sizes, strides = view_layout(_Arithmetic(e), op, source.sizes, source.strides)
+    e.bind(op.result, Buffer(source.element, source.data, source.offset, sizes, strides))
 
 
 @rule(memref.Reshape)
@@ -72,14 +89,11 @@ def reshape(e: Emitter, op: memref.Reshape) -> None:
 
 @rule(memref.SubView)
 def subview(e: Emitter, op: memref.SubView) -> None:
-    code, source, type = e.code, e.buffer(op.source), op.result.type
-    offsets, sizes, steps = (e.indices(each) for each in op.slice)
-    kept = op.slice.kept_dims(type.shape)
-    assert kept is not None
-    shift = code.dot(offsets, source.strides)
-    strides = [code.mul(source.strides[dim], steps[dim]) for dim in kept]
+    code, source = e.code, e.buffer(op.source)
+    shift = code.dot(e.indices(op.slice.offsets), source.strides)
+    sizes, strides = view_layout(_Arithmetic(e), op, source.sizes, source.strides)
     data, offset = source.moved(code, shift), code.add(source.offset, shift)
-    e.bind(op.result, Buffer(type.element, data, offset, [sizes[dim] for dim in kept], strides))
+    e.bind(op.result, Buffer(source.element, data, offset, sizes, strides))
 
 
 @rule(memref.ReinterpretCast)
@@ -96,38 +110,6 @@ def view(e: Emitter, op: memref.View) -> None:
     e.bind(
         op.result, Buffer.dense(e.code, type.element, data, e.indices(mix(type.shape, op.sizes)))
     )
-
-
-@rule(memref.CollapseShape)
-def collapse_shape(e: Emitter, op: memref.CollapseShape) -> None:
-    code, source = e.code, e.buffer(op.src)
-
-    def stride(group: Sequence[int]) -> Index:
-        """That of the innermost dimension that is longer than 1: the others' mean nothing."""
-        found = source.strides[group[0]]
-        for dim in group[1:]:
-            size, inner = source.sizes[dim], source.strides[dim]
-            if isinstance(size, Reg):
-                found = code.select(code.compare("eq", size, 1), word(found), word(inner))
-            elif size != 1:
-                found = inner
-        return found
-
-    sizes = [code.product(source.sizes[dim] for dim in group) for group in op.reassociation]
-    strides = [stride(group) for group in op.reassociation]
-    e.bind(op.result, Buffer(source.element, source.data, source.offset, sizes, strides))
-
-
-@rule(memref.ExpandShape)
-def expand_shape(e: Emitter, op: memref.ExpandShape) -> None:
-    code, source, sizes = e.code, e.buffer(op.src), e.indices(op.sizes)
-    strides = [
-        code.mul(stride, inner)
-        for group, stride in zip(op.reassociation, source.strides, strict=True)
-        for inner in values.row_major(code, [sizes[dim] for dim in group])
-    ]
-    strides = strides or [1] * len(sizes)
-    e.bind(op.result, Buffer(source.element, source.data, source.offset, sizes, strides))
 
 
 @rule(memref.ExtractStridedMetadata)

@@ -5,6 +5,7 @@ from terrace.backends.cpu.emit import lanes
 from terrace.backends.cpu.emit.code import Code, Kind, Reg
 from terrace.backends.cpu.emit.emitter import Emitter
 from terrace.backends.cpu.emit.values import scalar_kind
+from terrace.backends.emitting.elementwise import combining_op, updating_op
 from terrace.ir.types import BF16, F16, F32, F64, FloatType, IntegerType, Type
 
 _PLAIN = {"addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"}
@@ -144,16 +145,14 @@ def divide(code: Code, name: str, x: Reg, y: Reg) -> Reg:
 
 def combine(e: Emitter, kind: str, element: Type, x: Reg, y: Reg) -> Reg:
     """One step of a reduction of this `vector.kind`."""
-    if kind in ("add", "mul", "and", "or", "xor"):
-        kind += "f" if isinstance(element, FloatType) else "i"
-    return binary(e, kind, element, x, y)
+    return binary(e, combining_op(kind, element), element, x, y)
 
 
 def accumulate(e: Emitter, kind: str, element: Type, old: Reg, new: Reg) -> Reg:
     """One step of an atomic update, or of an affine reduction, of this kind."""
     if kind == "assign":
         return new
-    return binary(e, kind + "i" * (kind[:-1] in ("max", "min")), element, old, new)
+    return binary(e, updating_op(kind), element, old, new)
 
 
 def multiply_add(e: Emitter, kind: str, element: Type, x: Reg, y: Reg, total: Reg) -> Reg:

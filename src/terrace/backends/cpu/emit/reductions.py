@@ -9,7 +9,8 @@ import numpy as np
 from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import Reg
 from terrace.backends.cpu.emit.emitter import Emitter, rule
-from terrace.backends.cpu.emit.vector import enclosing_mask, positions
+from terrace.backends.cpu.emit.vector import enclosing_mask
+from terrace.backends.emitting.shuffles import numbered, positions
 from terrace.dialects import vector
 from terrace.ir import AnyValue, Operation
 from terrace.ir.attributes import scalar_array, scalar_attr
@@ -96,7 +97,7 @@ def scan(e: Emitter, op: vector.Scan) -> None:
     for term in terms:
         totals = list(map(combine, totals, term))
         rows += totals
-    e.bind(op.dest, lanes.arrange(code, rows, np.moveaxis(lanes.numbered(steps.shape), 0, dim)))
+    e.bind(op.dest, lanes.arrange(code, rows, np.moveaxis(numbered(steps.shape), 0, dim)))
     e.bind(op.accumulated_value, totals)
 
 

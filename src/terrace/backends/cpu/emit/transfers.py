@@ -17,6 +17,7 @@ from terrace.backends.cpu.emit.contract import broadcasts, reads_late
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
 from terrace.backends.cpu.emit.vector import box_mask, enclosing_mask, row_indices
+from terrace.backends.emitting.shuffles import numbered
 from terrace.dialects import vector
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue
@@ -161,7 +162,7 @@ def transfer_read(e: Emitter, op: vector.TransferRead) -> None:
         order = [dims.index(dim) for dim in sorted(dims)]
         rows = lanes.transpose(code, rows, [shape[d] for d in dims], order, e.target.vector_bytes)
     if len(dims) < len(shape):
-        narrow = lanes.numbered([size if d in dims else 1 for d, size in enumerate(shape)])
+        narrow = numbered([size if d in dims else 1 for d, size in enumerate(shape)])
         rows = lanes.arrange(code, rows, np.broadcast_to(narrow, shape))
     e.bind(op.result, rows)
 
@@ -259,7 +260,7 @@ def _scattered(
             code.cast("zext", lanes.lane(code, *p), WORD.element) for p in lanes.every_lane(masks)
         )
         counts = itertools.accumulate(flags, functools.partial(code.op, "add"), initial=word(0))
-        offsets = lanes.arrange(code, list(counts), lanes.numbered(op.mask.type.shape))
+        offsets = lanes.arrange(code, list(counts), numbered(op.mask.type.shape))
     first, stride = buffer.at(code, e.indices(op.indices)), word((1, *buffer.strides)[-1])
     rows: list[Row] = []
     for row, mask in zip(offsets, masks, strict=True):

@@ -146,7 +146,7 @@ def constant(type: Type, data: NDArray[Any]) -> list[Reg]:
     """The registers of a scalar or a vector that holds `data`."""
     rows = kinds(type)
     if rows[0].element in ("float", "double"):
-        literals = [_float_literal(number) for number in data.flat]
+        literals = [float_literal(number) for number in data.flat]
     else:
         half = 1 << rows[0].bits - 1
         numbers: list[int] = data.view(f"u{data.itemsize}").ravel().tolist()
@@ -154,7 +154,7 @@ def constant(type: Type, data: NDArray[Any]) -> list[Reg]:
     return [kind.each(literals[start : start + kind.lanes]) for kind, start in _starts(rows)]
 
 
-def _float_literal(number: np.floating[Any]) -> str:
+def float_literal(number: np.floating[Any]) -> str:
     if math.isnan(number) and number.itemsize == 4:  # Widening it would change its payload.
         return f"bitcast (i32 {number.view(np.int32)} to float)"
     return f"0x{np.float64(number).view(np.uint64):016X}"

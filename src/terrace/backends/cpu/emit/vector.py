@@ -2,29 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from terrace.backends.cpu.emit import lanes
 from terrace.backends.cpu.emit.code import Code, Index, Kind, Reg, word
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import constant, kinds, load, row_major, size_of, store
+from terrace.backends.emitting.shuffles import PICKING, Picking, picks, positions
 from terrace.dialects import vector
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
-from terrace.ir import AnyValue, Operation
+from terrace.ir import Operation
 from terrace.ir.types import I1, I32, VectorType
 from terrace.system import ALIGNMENT
-
-
-def shape_of(value: AnyValue) -> tuple[int, ...]:
-    return value.type.shape if isinstance(value.type, VectorType) else ()
-
-
-def positions(value: AnyValue, start: int = 0) -> NDArray[Any]:
-    return lanes.numbered(shape_of(value), start)
 
 
 def row_indices(shape: Sequence[int]) -> list[tuple[int, ...]]:
@@ -32,15 +23,10 @@ def row_indices(shape: Sequence[int]) -> list[tuple[int, ...]]:
     return list(np.ndindex(*shape[:-1]))
 
 
-@rule(vector.Broadcast)
-def broadcast(e: Emitter, op: vector.Broadcast) -> None:
-    spread = np.broadcast_to(positions(op.source), op.result.type.shape)
-    e.bind(op.result, lanes.arrange(e.code, e.rows(op.source), spread))
-
-
-@rule(vector.ShapeCast)
-def shape_cast(e: Emitter, op: vector.ShapeCast) -> None:
-    e.bind(op.result, lanes.arrange(e.code, e.rows(op.source), positions(op.result)))
+@rule(*(op for op in PICKING if op is not vector.Transpose))
+def pick(e: Emitter, op: Picking) -> None:
+    for result, picked in zip(op.values, picks(op), strict=True):
+        e.bind(result, lanes.arrange(e.code, e.flat(op.operands), picked))
 
 
 @rule(vector.Transpose)
@@ -49,49 +35,10 @@ def transpose(e: Emitter, op: vector.Transpose) -> None:
     e.bind(op.result, lanes.transpose(e.code, rows, shape, op.permutation, e.target.vector_bytes))
 
 
-@rule(vector.Shuffle)
-def shuffle(e: Emitter, op: vector.Shuffle) -> None:
-    halves = positions(op.v1), positions(op.v2, op.v1.type.size)
-    picked = np.concatenate([np.atleast_1d(half) for half in halves])[list(op.mask)]
-    e.bind(op.result, lanes.arrange(e.code, e.flat([op.v1, op.v2]), picked))
-
-
-def _box(offsets: Sequence[int], sizes: Sequence[int], strides: Sequence[int]) -> tuple[slice, ...]:
-    triples = zip(offsets, sizes, strides, strict=True)
-    return tuple(slice(start, start + size * step, step) for start, size, step in triples)
-
-
-@rule(vector.ExtractStridedSlice)
-def extract_slice(e: Emitter, op: vector.ExtractStridedSlice) -> None:
-    picked = positions(op.source)[_box(op.offsets, op.sizes, op.strides)]
-    e.bind(op.result, lanes.arrange(e.code, e.rows(op.source), picked))
-
-
-@rule(vector.InsertStridedSlice)
-def insert_slice(e: Emitter, op: vector.InsertStridedSlice) -> None:
-    picked, lead = positions(op.dest), op.dest.type.rank - op.value.type.rank
-    place = *op.offsets[:lead], *_box(op.offsets[lead:], op.value.type.shape, op.strides)
-    picked[place] = positions(op.value, op.dest.type.size)
-    e.bind(op.result, lanes.arrange(e.code, e.flat([op.dest, op.value]), picked))
-
-
-@rule(vector.Interleave)
-def interleave(e: Emitter, op: vector.Interleave) -> None:
-    pairs = np.stack([positions(op.lhs), positions(op.rhs, op.lhs.type.size)], axis=-1)
-    picked = pairs.reshape(op.result.type.shape)
-    e.bind(op.result, lanes.arrange(e.code, e.flat([op.lhs, op.rhs]), picked))
-
-
-@rule(vector.Deinterleave)
-def deinterleave(e: Emitter, op: vector.Deinterleave) -> None:
-    for first, half in enumerate(op.values):
-        e.bind(half, lanes.arrange(e.code, e.rows(op.source), positions(op.source)[..., first::2]))
-
-
 @rule(vector.ToElements)
 def to_elements(e: Emitter, op: vector.ToElements) -> None:
-    picks = lanes.every_lane(e.rows(op.source))
-    e.bind_all(op.elements, [lanes.lane(e.code, *pick) for pick in picks])
+    places = lanes.every_lane(e.rows(op.source))
+    e.bind_all(op.elements, [lanes.lane(e.code, *place) for place in places])
 
 
 @rule(vector.BitCast)
@@ -149,11 +96,6 @@ def insert(e: Emitter, op: vector.Insert) -> None:
         elif first == number:
             rows[i] = new
     e.bind(op.result, rows)
-
-
-@rule(vector.FromElements)
-def from_elements(e: Emitter, op: vector.FromElements) -> None:
-    e.bind(op.result, lanes.arrange(e.code, e.flat(op.elements), positions(op.result)))
 
 
 @rule(vector.Step)
