@@ -10,12 +10,20 @@ from terrace.backends.cuda.emit.emitter import RULES, Emitter, rule
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.reals import Real, widened
 from terrace.backends.cuda.emit.values import Buffer, Scalar
+from terrace.backends.emitting.elementwise import (
+    combining_op,
+    least_normal,
+    require_rounding_to_nearest,
+    require_same_bits,
+    result_element,
+    short_name,
+    source_element,
+)
 from terrace.dialects import affine, arith, builtin
-from terrace.errors import UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.affine import Operator
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
-from terrace.ir.types import BF16, F16, F32, F64, I1, FloatType, IntegerType, Type, element_type
+from terrace.ir.types import BF16, F32, F64, I1, FloatType, IntegerType, Type, element_type
 
 ElementRule = Callable[..., Scalar | list[Scalar]]
 """Takes the emitter, the op and one element of each operand, and gives one of each result."""
@@ -36,18 +44,6 @@ def by_elements(dialect: str, names: str) -> Callable[[ElementRule], ElementRule
         return compute
 
     return register
-
-
-def _short(op: Operation) -> str:
-    return op.name.partition(".")[2]
-
-
-def _source(op: Operation) -> Type:
-    return element_type(op.operands[0].type)
-
-
-def _result(op: Operation) -> Type:
-    return element_type(op.values[0].type)
 
 
 @rule(arith.Constant)
@@ -104,9 +100,7 @@ def binary(e: Emitter, name: str, type: Type, x: Scalar, y: Scalar) -> Scalar:
 
 def combine(e: Emitter, kind: str, type: Type, x: Scalar, y: Scalar) -> Scalar:
     """One step of a reduction of this `vector.kind`."""
-    if kind in ("add", "mul", "and", "or", "xor"):
-        kind += "f" if isinstance(type, FloatType) else "i"
-    return binary(e, kind, type, x, y)
+    return binary(e, combining_op(kind, type), type, x, y)
 
 
 def convert(code: Code, x: Scalar, source: Type, target: Type, *, signed: bool = True) -> Scalar:
@@ -134,7 +128,7 @@ def convert(code: Code, x: Scalar, source: Type, target: Type, *, signed: bool =
 @by_elements("arith", "divsi divui remsi remui ceildivsi ceildivui floordivsi")
 @by_elements("arith", "addf subf mulf divf remf maxnumf minnumf maximumf minimumf")
 def arithmetic(e: Emitter, op: Operation, x: Scalar, y: Scalar) -> Scalar:
-    return binary(e, _short(op), _result(op), x, y)
+    return binary(e, short_name(op), result_element(op), x, y)
 
 
 @by_elements("arith", "negf")
@@ -144,7 +138,7 @@ def negate(e: Emitter, op: Operation, x: Reg) -> Reg:
 
 @by_elements("arith", "cmpi")
 def compare_integers(e: Emitter, op: arith.CmpI, x: Scalar, y: Scalar) -> Reg:
-    return integers.compare(e.code, op.predicate, _source(op), x, y)
+    return integers.compare(e.code, op.predicate, source_element(op), x, y)
 
 
 @by_elements("arith", "cmpf")
@@ -152,7 +146,7 @@ def compare_floats(e: Emitter, op: arith.CmpF, x: Reg, y: Reg) -> Reg:
     if (name := op.predicate) in ("true", "false"):
         return e.code.constant(1, name == "true")
     how = {"ord": "num", "uno": "nan"}.get(name, name[1:] + "u" * (name[0] == "u"))
-    return widened(e.code, x, _source(op)).test(how, widened(e.code, y, _source(op)))
+    return widened(e.code, x, source_element(op)).test(how, widened(e.code, y, source_element(op)))
 
 
 @rule(arith.Select)
@@ -172,30 +166,31 @@ def select(e: Emitter, op: arith.Select) -> None:
 @by_elements("arith", "extf truncf extsi extui trunci index_cast index_castui")
 @by_elements("arith", "sitofp uitofp fptosi fptoui")
 def conversion(e: Emitter, op: Operation, x: Scalar) -> Scalar:
-    if (mode := op.properties.get("roundingmode", "to_nearest_even")) != "to_nearest_even":
-        raise UnsupportedError(f"rounding {mode} cannot be compiled", fix="round to nearest")
-    values.bits_of(_result(op))
-    return convert(e.code, x, _source(op), _result(op), signed="ui" not in op.name)
+    require_rounding_to_nearest(op)
+    values.bits_of(result_element(op))
+    return convert(e.code, x, source_element(op), result_element(op), signed="ui" not in op.name)
 
 
 @by_elements("arith", "bitcast")
 def bitcast(e: Emitter, op: Operation, x: Reg) -> Reg:
-    return x if _result(op) is I1 else index.resized(e.code, x, values.bits_of(_result(op)))
+    return (
+        x
+        if result_element(op) is I1
+        else index.resized(e.code, x, values.bits_of(result_element(op)))
+    )
 
 
 @rule(builtin.UnrealizedCast)
 def change_sign(e: Emitter, op: builtin.UnrealizedCast) -> None:
-    if not op.keeps_bits:
-        fix = "finish the conversion that left it"
-        raise op.error("has no meaning of its own", fix=fix, kind=UnsupportedError)
+    require_same_bits(op)
     e.bind(op.outputs[0], e.elements(op.inputs[0]))
 
 
 @by_elements("arith", "addui_extended mulsi_extended mului_extended")
 def extended(e: Emitter, op: Operation, x: Scalar, y: Scalar) -> list[Scalar]:
-    code, type = e.code, _source(op)
-    low = integers.binary(code, _short(op)[:3] + "i", type, x, y)
-    if _short(op) == "addui_extended":
+    code, type = e.code, source_element(op)
+    low = integers.binary(code, short_name(op)[:3] + "i", type, x, y)
+    if short_name(op) == "addui_extended":
         return [low, integers.compare(code, "ult", type, low, x)]
     return [low, integers.high_product(code, type, x, y, signed="mulsi" in op.name)]
 
@@ -212,19 +207,19 @@ def _function(e: Emitter, name: str, type: Type, *operands: Reg) -> Reg:
 @by_elements("math", " ".join({*functions.DOUBLE, *functions.EXACT} - {"powf"}))
 def function(e: Emitter, op: Operation, *operands: Reg) -> Reg:
     approximate = {"afn", "fast"} & {*op.properties.get("fastmath", "").split(",")}
-    if approximate and op.name == "math.exp2" and _result(op) is F32 and not e.strict:
+    if approximate and op.name == "math.exp2" and result_element(op) is F32 and not e.strict:
         return Real(e.code, operands[0]).op("ex2.approx.ftz").register
-    return _function(e, _short(op), _result(op), *operands)
+    return _function(e, short_name(op), result_element(op), *operands)
 
 
 @by_elements("math", "sincos")
 def sincos(e: Emitter, op: Operation, x: Reg) -> list[Scalar]:
-    return [_function(e, name, _source(op), x) for name in ("sin", "cos")]
+    return [_function(e, name, source_element(op), x) for name in ("sin", "cos")]
 
 
 @by_elements("math", "powf fpowi")
 def power(e: Emitter, op: Operation, x: Reg, y: Scalar) -> Reg:
-    code, type, exponent = e.code, _result(op), arith.constant_number(op.operands[1])
+    code, type, exponent = e.code, result_element(op), arith.constant_number(op.operands[1])
     base, counted = widened(code, x, type), element_type(op.operands[1].type)
     if exponent and (exponent == 2 or (exponent in (3, 4) and not e.strict)):
         return functools.reduce(Real.__mul__, [base] * int(exponent)).narrowed(type)
@@ -240,10 +235,10 @@ def power(e: Emitter, op: Operation, x: Reg, y: Scalar) -> Reg:
 @by_elements("math", "fma")
 @by_elements("vector", "fma")
 def multiply_add(e: Emitter, op: Operation, *operands: Reg) -> Reg:
-    x, y, z = (widened(e.code, each, _result(op)) for each in operands)
-    if _result(op) not in (F32, F64):  # In f32 it would be rounded twice.
+    x, y, z = (widened(e.code, each, result_element(op)) for each in operands)
+    if result_element(op) not in (F32, F64):  # In f32 it would be rounded twice.
         x, y, z = x.double(), y.double(), z.double()
-    return x.fma(y, z).narrowed(_result(op))
+    return x.fma(y, z).narrowed(result_element(op))
 
 
 @by_elements("math", "copysign")
@@ -256,33 +251,35 @@ def copy_sign(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
 
 @by_elements("math", "clampf")
 def clamp(e: Emitter, op: Operation, x: Reg, low: Reg, high: Reg) -> Scalar:
-    return binary(e, "maximumf", _result(op), binary(e, "minimumf", _result(op), x, high), low)
+    return binary(
+        e, "maximumf", result_element(op), binary(e, "minimumf", result_element(op), x, high), low
+    )
 
 
 @by_elements("math", "isnan isinf isfinite isnormal")
 def classify(e: Emitter, op: Operation, x: Reg) -> Reg:
-    size, name = abs(widened(e.code, x, _source(op))), _short(op)
+    size, name = abs(widened(e.code, x, source_element(op))), short_name(op)
     found = size.test({"isnan": "nan", "isinf": "eq"}.get(name, "lt"), pymath.inf)
     if name != "isnormal":
         return found
-    least = 2.0 ** {F16: -14, F64: -1022}.get(_source(op), -126)
+    least = least_normal(source_element(op))
     return e.code.value(1, "and.pred", found, size.test("ge", least))
 
 
 @by_elements("math", "absi")
 def magnitude(e: Emitter, op: Operation, x: Scalar) -> Scalar:
-    x = integers.extended(e.code, x, _source(op), signed=True)
-    return values.from_bits(e.code, e.code.value(x.bits, f"abs.s{x.bits}", x), _source(op))
+    x = integers.extended(e.code, x, source_element(op), signed=True)
+    return values.from_bits(e.code, e.code.value(x.bits, f"abs.s{x.bits}", x), source_element(op))
 
 
 @by_elements("math", "ctlz cttz ctpop")
 def count_bits(e: Emitter, op: Operation, x: Scalar) -> Scalar:
-    return integers.count_bits(e.code, _short(op), _source(op), x)
+    return integers.count_bits(e.code, short_name(op), source_element(op), x)
 
 
 @by_elements("math", "ipowi")
 def integer_power(e: Emitter, op: Operation, x: Scalar, y: Scalar) -> Scalar:
-    return integers.power(e.code, _source(op), x, y)
+    return integers.power(e.code, source_element(op), x, y)
 
 
 def multiply_accumulate(

@@ -1,39 +1,27 @@
 """Walks the ops of a kernel and hands each to its rule. Calls are inlined."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from terrace.backends.cuda.abi import MapSpec
 from terrace.backends.cuda.emit import index, values
 from terrace.backends.cuda.emit.code import Code, Reg
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.values import Buffer, Held, Join, Scalar
+from terrace.backends.emitting.rules import Rules
 from terrace.dialects import cf, gpu
-from terrace.errors import UNKNOWN, UnsupportedError
+from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Block, Operation, Region
 from terrace.ir.dominance import reverse_postorder
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import DYNAMIC, I1, MemRefType, ShapedType, VectorType
 
-OpT = TypeVar("OpT", bound=Operation)
-
-RULES: dict[str, Callable[["Emitter", Any], None]] = {}
-"""By the op's name. A rule binds the op's results."""
-
-
-def rule(
-    *ops: type[OpT],
-) -> Callable[[Callable[["Emitter", OpT], None]], Callable[["Emitter", OpT], None]]:
-    def register(emit: Callable[["Emitter", OpT], None]) -> Callable[["Emitter", OpT], None]:
-        RULES.update({op.name: emit for op in ops})
-        return emit
-
-    return register
-
-
-SHARED_RULES: dict[str, Callable[["Emitter", Any], None]] = {}
+_FIX = "move it out of the kernel, or express it with other ops"
+RULES = Rules["Emitter"]("a GPU", _FIX)
+SHARED_RULES = Rules["Emitter"]("a GPU on a warp group's vectors", _FIX)
 """Those that take the place of `RULES` for ops on vectors that a warp group shares out."""
+rule = RULES.rule
 
 
 class Target(NamedTuple):
@@ -170,23 +158,7 @@ class Emitter:
 
     def emit(self, op: Operation) -> None:
         shares = self.warp and any(map(self.is_shared_out, (*op.operands, *op.values)))
-        rules = SHARED_RULES if shares else RULES
-        if op.name not in rules:
-            raise op.error(
-                "cannot be compiled for a GPU" + " on a warp group's vectors" * bool(shares),
-                fix="move it out of the kernel, or express it with other ops",
-                kind=UnsupportedError,
-            )
-        try:
-            rules[op.name](self, op)
-        except UnsupportedError as error:
-            raise placed(error, op) from None
-
-
-def placed(error: UnsupportedError, op: Operation) -> UnsupportedError:
-    if error.location is not UNKNOWN:
-        return error
-    return UnsupportedError(error.message, op.location, error.fix)
+        (SHARED_RULES if shares else RULES).apply(self, op)
 
 
 def _refined(buffer: Buffer, value: AnyValue) -> Buffer:

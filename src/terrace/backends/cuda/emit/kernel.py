@@ -7,12 +7,13 @@ from typing import NamedTuple
 from terrace.backends.cuda import abi
 from terrace.backends.cuda.emit import values
 from terrace.backends.cuda.emit.code import Reg
-from terrace.backends.cuda.emit.emitter import Emitter, placed
+from terrace.backends.cuda.emit.emitter import Emitter
 from terrace.backends.cuda.emit.fragments import find_fragments
 from terrace.backends.cuda.emit.gpu import uniform_warp
 from terrace.backends.cuda.emit.index import WIDE, Index
 from terrace.backends.cuda.emit.memref import allocate
 from terrace.backends.cuda.emit.values import Buffer, Held
+from terrace.backends.emitting.rules import refusing_at
 from terrace.dialects import cf, gpu, nvvm, scf
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Operation
@@ -47,15 +48,13 @@ def emit_kernel(kernel: gpu.Func, target: GpuTarget, strict: bool, cluster: int 
             fix = "launch a constant multiple of 128 threads, along x"
             raise product.error("needs whole warp groups", fix=fix, kind=UnsupportedError)
         e.warp = uniform_warp(e.code, threads)
-    try:
+    with refusing_at(kernel):
         for argument in kernel.body.entry.arguments[: len(kernel.function_type.inputs)]:
             e.bind(argument, parameters.take(e, argument))
         for buffer in kernel.workgroup_buffers:
             e.bind(buffer, allocate(e, buffer, ".shared"))
         for buffer in kernel.private_buffers:
             e.bind(buffer, allocate(e, buffer, ".local"))
-    except UnsupportedError as error:
-        raise placed(error, kernel) from None
     e.region(kernel.body)
     e.code.do("ret")
 

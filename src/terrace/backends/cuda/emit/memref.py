@@ -1,6 +1,6 @@
 """Rules for making and viewing buffers, and for reading and writing their elements."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,8 @@ from terrace.backends.cuda.emit.code import Reg
 from terrace.backends.cuda.emit.emitter import Emitter, rule
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.values import Buffer, Scalar
+from terrace.backends.emitting.elementwise import updating_op
+from terrace.backends.emitting.views import Regrouping, view_layout
 from terrace.dialects import memref, nvgpu, vector
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
@@ -172,22 +174,41 @@ def _viewed(
     return replace(source, data=data, offset=offset, sizes=tuple(sizes), strides=tuple(strides))
 
 
-@rule(memref.Transpose)
-def transpose(e: Emitter, op: memref.Transpose) -> None:
-    source, order = e.buffer(op.source), op.permutation.positions or ()
-    sizes, strides = ([each[dim] for dim in order] for each in (source.sizes, source.strides))
+class _Arithmetic:
+    """See `views.Arithmetic`."""
+
+    def __init__(self, e: Emitter) -> None:
+        self._code, self.indices = e.code, e.indices
+
+    def multiply(self, x: Index, y: Index) -> Index:
+        return index.multiply(self._code, x, y)
+
+    def product(self, factors: Iterable[Index]) -> Index:
+        return index.product(self._code, factors)
+
+    def row_major(self, sizes: Sequence[Index]) -> Sequence[Index]:
+        return values.row_major(self._code, sizes)
+
+    def if_one(self, size: Index, then: Index, otherwise: Index) -> Index:
+        if not size.terms:
+            return then if size.constant == 1 else otherwise
+        is_one = index.compare(self._code, "eq", size, Index(1))
+        return index.select(self._code, is_one, then, otherwise)
+
+
+@rule(memref.Transpose, memref.CollapseShape, memref.ExpandShape)
+def regroup(e: Emitter, op: Regrouping) -> None:
+    source = e.buffer(op.operands[0])
+    sizes, strides = view_layout(_Arithmetic(e), op, source.sizes, source.strides)
     e.bind(op.result, _viewed(source, Index(), sizes, strides))
 
 
 @rule(memref.SubView)
 def subview(e: Emitter, op: memref.SubView) -> None:
-    code, source = e.code, e.buffer(op.source)
-    offsets, sizes, steps = (e.indices(each) for each in op.slice)
-    kept = op.slice.kept_dims(op.result.type.shape)
-    assert kept is not None
-    strides = [index.multiply(code, source.strides[dim], steps[dim]) for dim in kept]
-    shift = index.dot(code, offsets, source.strides)
-    e.bind(op.result, _viewed(source, shift, [sizes[dim] for dim in kept], strides))
+    source = e.buffer(op.source)
+    sizes, strides = view_layout(_Arithmetic(e), op, source.sizes, source.strides)
+    shift = index.dot(e.code, e.indices(op.slice.offsets), source.strides)
+    e.bind(op.result, _viewed(source, shift, sizes, strides))
 
 
 @rule(memref.ReinterpretCast)
@@ -202,36 +223,6 @@ def view(e: Emitter, op: memref.View) -> None:
     e.bind(
         op.result, replace(source, data=source.data + e.index(op.byte_shift)).dense(e.code, sizes)
     )
-
-
-@rule(memref.CollapseShape)
-def collapse_shape(e: Emitter, op: memref.CollapseShape) -> None:
-    code, source = e.code, e.buffer(op.src)
-
-    def stride(group: Sequence[int]) -> Index:
-        """That of the innermost dimension that is longer than 1: the others' mean nothing."""
-        found = source.strides[group[0]]
-        for dim in group[1:]:
-            size, inner = source.sizes[dim], source.strides[dim]
-            if size.terms:
-                found = index.select(code, index.compare(code, "eq", size, Index(1)), found, inner)
-            elif size.constant != 1:
-                found = inner
-        return found
-
-    sizes = [index.product(code, (source.sizes[d] for d in group)) for group in op.reassociation]
-    e.bind(op.result, _viewed(source, Index(), sizes, list(map(stride, op.reassociation))))
-
-
-@rule(memref.ExpandShape)
-def expand_shape(e: Emitter, op: memref.ExpandShape) -> None:
-    code, source, sizes = e.code, e.buffer(op.src), e.indices(op.sizes)
-    strides = [
-        index.multiply(code, stride, inner)
-        for group, stride in zip(op.reassociation, source.strides, strict=True)
-        for inner in values.row_major(code, [sizes[dim] for dim in group])
-    ]
-    e.bind(op.result, _viewed(source, Index(), sizes, strides or [Index(1)] * len(sizes)))
 
 
 @rule(memref.ExtractStridedMetadata)
@@ -299,7 +290,7 @@ def atomic(e: Emitter, op: memref.AtomicRMW) -> None:
         )
         e.bind(op.result, old)
         return
-    name = op.kind + "i" * (op.kind[:-1] in ("max", "min"))
+    name = updating_op(op.kind)
 
     def update(old: Scalar) -> Scalar:
         return term if name == "assign" else binary(e, name, type, old, term)

@@ -6,13 +6,13 @@ and one of one row has two for 8 columns, and broadcasting either moves no data.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from terrace.backends.cuda.emit import index, values
 from terrace.backends.cuda.emit.arith import combine
 from terrace.backends.cuda.emit.code import Reg, braced
-from terrace.backends.cuda.emit.emitter import RULES, SHARED_RULES, Emitter, OpT
+from terrace.backends.cuda.emit.emitter import RULES, SHARED_RULES, Emitter
 from terrace.backends.cuda.emit.gpu import exchange, lane_digit
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.values import Scalar
@@ -25,15 +25,7 @@ from terrace.ir.types import F32, VectorType
 Point = tuple[int, int]
 ROWS, COLUMNS = 64, 8
 
-
-def shared_rule(
-    *ops: type[OpT],
-) -> Callable[[Callable[[Emitter, OpT], None]], Callable[[Emitter, OpT], None]]:
-    def register(emit: Callable[[Emitter, OpT], None]) -> Callable[[Emitter, OpT], None]:
-        SHARED_RULES.update({op.name: emit for op in ops})
-        return emit
-
-    return register
+shared_rule = SHARED_RULES.rule
 
 
 def refusal(what: str) -> UnsupportedError:

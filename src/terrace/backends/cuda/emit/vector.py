@@ -14,70 +14,23 @@ from terrace.backends.cuda.emit.arith import combine, convert, is_signed, multip
 from terrace.backends.cuda.emit.emitter import Emitter, rule
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.values import Scalar
+from terrace.backends.emitting.shuffles import PICKING, Picking, picks, positions
 from terrace.dialects import vector
 from terrace.dialects.mixed import mix
-from terrace.ir import AnyValue, Operation
 from terrace.ir.types import VectorType, element_type
 
 
-def _positions(value: AnyValue, start: int = 0) -> NDArray[Any]:
-    shape = value.type.shape if isinstance(value.type, VectorType) else ()
-    return np.arange(start, start + math.prod(shape)).reshape(shape)
-
-
-def _arrange(e: Emitter, op: Operation, picked: NDArray[np.int_]) -> None:
-    """The result is these of all the operands' elements."""
+@rule(*PICKING)
+def pick(e: Emitter, op: Picking) -> None:
     elements = [element for operand in op.operands for element in e.elements(operand)]
-    e.bind(op.values[0], [elements[i] for i in picked.ravel().tolist()])
+    for result, picked in zip(op.values, picks(op), strict=True):
+        order: list[int] = picked.ravel().tolist()
+        e.bind(result, [elements[i] for i in order])
 
 
-@rule(vector.Broadcast)
-def broadcast(e: Emitter, op: vector.Broadcast) -> None:
-    _arrange(e, op, np.broadcast_to(_positions(op.source), op.result.type.shape))
-
-
-@rule(vector.ShapeCast, vector.FromElements)
-def in_order(e: Emitter, op: Operation) -> None:
-    _arrange(e, op, _positions(op.values[0]))
-
-
-@rule(vector.Transpose)
-def transpose(e: Emitter, op: vector.Transpose) -> None:
-    _arrange(e, op, _positions(op.vector).transpose(op.permutation))
-
-
-@rule(vector.Shuffle)
-def shuffle(e: Emitter, op: vector.Shuffle) -> None:
-    halves = _positions(op.v1), _positions(op.v2, op.v1.type.size)
-    _arrange(e, op, np.concatenate([np.atleast_1d(half) for half in halves])[list(op.mask)])
-
-
-@rule(vector.Interleave)
-def interleave(e: Emitter, op: vector.Interleave) -> None:
-    first = _positions(op.lhs)
-    _arrange(e, op, np.stack([first, first + first.size], axis=-1))
-
-
-@rule(vector.Deinterleave, vector.ToElements)
-def deal(e: Emitter, op: Operation) -> None:
-    """The elements go to the results in turn."""
-    for position, result in enumerate(op.values):
-        e.bind(result, e.elements(op.operands[0])[position :: len(op.values)])
-
-
-@rule(vector.ExtractStridedSlice)
-def extract_slice(e: Emitter, op: vector.ExtractStridedSlice) -> None:
-    window = tuple(slice(at, at + size) for at, size in zip(op.offsets, op.sizes, strict=True))
-    _arrange(e, op, _positions(op.source)[window])
-
-
-@rule(vector.InsertStridedSlice)
-def insert_slice(e: Emitter, op: vector.InsertStridedSlice) -> None:
-    part = _positions(op.value)
-    whole, sizes = _positions(op.dest, part.size), (1,) * len(op.offsets) + part.shape
-    window = zip(op.offsets, sizes[part.ndim :], strict=True)
-    whole[tuple(slice(at, at + size) for at, size in window)] = part
-    _arrange(e, op, whole)
+@rule(vector.ToElements)
+def to_elements(e: Emitter, op: vector.ToElements) -> None:
+    e.bind_all(op.elements, ([element] for element in e.elements(op.source)))
 
 
 def _locate(e: Emitter, op: vector.Extract | vector.Insert, whole: VectorType) -> tuple[Index, int]:
@@ -148,10 +101,10 @@ def reduction(e: Emitter, op: vector.Reduction) -> None:
 @rule(vector.MultiReduction)
 def multi_reduction(e: Emitter, op: vector.MultiReduction) -> None:
     elements, starts, dims = e.elements(op.source), e.elements(op.acc), sorted(op.reduction_dims)
-    rows = np.moveaxis(_positions(op.source), dims, range(-len(dims), 0)).reshape(len(starts), -1)
+    rows = np.moveaxis(positions(op.source), dims, range(-len(dims), 0)).reshape(len(starts), -1)
     step = functools.partial(combine, e, op.kind, op.source.type.element)
-    picks: list[list[int]] = rows.tolist()
-    pairs = zip(picks, starts, strict=True)
+    runs: list[list[int]] = rows.tolist()
+    pairs = zip(runs, starts, strict=True)
     e.bind(op.result, [functools.reduce(step, (elements[i] for i in row), x) for row, x in pairs])
 
 
@@ -173,7 +126,7 @@ def contract(e: Emitter, op: vector.Contract) -> None:
         e.bind(op.result, fragments.multiply(e, op))
         return
     type, sizes = element_type(op.result.type), [1] * len(op.iterator_types)
-    places = [_positions(operand) for operand in op.operands]
+    places = [positions(operand) for operand in op.operands]
     for each, place in zip(op.indexing_maps, places, strict=True):
         for loop, size in zip(each.positions or (), place.shape, strict=True):
             sizes[loop] = size
@@ -187,12 +140,12 @@ def contract(e: Emitter, op: vector.Contract) -> None:
     # With the sum's loops outermost, neighbouring instructions do not wait for each other.
     order = sorted(range(len(sizes)), key=lambda loop: op.iterator_types[loop] != "reduction")
     grid = np.indices([sizes[loop] for loop in order]).reshape(len(sizes), -1)[np.argsort(order)]
-    picks: list[NDArray[Any]] = [
+    chosen: list[NDArray[Any]] = [
         np.broadcast_to(place[tuple(grid[loop] for loop in each.positions or ())], grid.shape[1:])
         for each, place in zip(op.indexing_maps, places, strict=True)
     ]
     totals = list(e.elements(op.acc))
-    triples: list[list[int]] = np.stack(picks, axis=1).tolist()
+    triples: list[list[int]] = np.stack(chosen, axis=1).tolist()
     for x, y, total in triples:
         totals[total] = multiply_accumulate(e, op.kind, type, xs[x], ys[y], totals[total])
     e.bind(op.result, totals)
