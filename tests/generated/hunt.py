@@ -10,10 +10,11 @@ failure. The exit status is 1 if there was one.
 import argparse
 import traceback
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import terrace
-from generated import aliasing, compiled, models, stages, upstream
+from generated import aliasing, compiled, kernels, models, stages, upstream
 from terrace import api, reduce
 from terrace.cli import arrays
 from terrace.reduce.isolation import isolated
@@ -31,6 +32,8 @@ GENERATORS = {
     "large-models": models.generate_large,
     "joined-models": joined_models,
     "aliasing": aliasing.generate,
+    "kernels": kernels.generate,
+    "upstream-kernels": partial(kernels.generate, for_upstream=True),
 }
 JUDGES = {
     "cpu": compiled.on_cpu,

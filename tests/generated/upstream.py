@@ -27,6 +27,10 @@ _PASSES = [
     "--scf-forall-to-for",
     "--convert-linalg-to-loops",
     "--convert-bufferization-to-memref",
+    "--lower-vector-mask",
+    "--lower-vector-multi-reduction",
+    "--convert-vector-to-scf",
+    "--affine-expand-index-ops",
     "--memref-expand",
     "--expand-strided-metadata",
     "--lower-affine",
@@ -34,6 +38,7 @@ _PASSES = [
     "--arith-expand",
     "--convert-math-to-llvm",
     "--convert-math-to-libm",
+    "--convert-vector-to-llvm",
     "--convert-to-llvm",
     "--reconcile-unrealized-casts",
 ]

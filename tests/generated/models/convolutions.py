@@ -117,7 +117,7 @@ def batch_norm(p, x, dim):
             p.lines.append(f'cf.assert {p.scalar("cmpf one,", e, root, 0)}, "a zero variance"')
         return p.scalar("divf", e, 1, root)
 
-    vectors = mean, p.mapped(variance, inverse, 2), gain, bias
+    vectors = mean, p.mapped(variance, inverse, 2, error=error), gain, bias
     others, ops = [_per_channel(p, x, v, dim) for v in vectors], ["subf", "mulf", "mulf", "addf"]
     if p.chance(0.6):
         for op, other in zip(ops, others, strict=True):
