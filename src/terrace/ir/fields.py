@@ -65,6 +65,28 @@ class Field:
     arity: ClassVar[Literal["one", "optional", "many"]] = "one"
 
 
+class _Gives(Generic[P]):
+    """A descriptor that gives a `P` on an op, and itself on the op's class.
+
+    A subclass's `_get` becomes its `__get__`. So it inherits these overloads, and reading a field
+    still takes only one call.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__get__ = cls._get
+
+    def _get(self, op: Operation | None, owner: Any) -> Any:
+        raise NotImplementedError
+
+    @overload
+    def __get__(self, op: None, owner: Any) -> Self: ...
+    @overload
+    def __get__(self, op: Operation, owner: Any) -> P: ...
+    def __get__(self, op: Operation | None, owner: Any) -> Any:
+        return self._get(op, owner)
+
+
 class OperandField(Field):
     def values(self, op: Operation) -> tuple[Value[Any], ...]:
         if not (count := op.segments[position := self.position]):
@@ -81,12 +103,8 @@ class OperandField(Field):
         op.set_operands(operands, segments)
 
 
-class Operand(OperandField, Generic[T]):
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> Value[T]: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+class Operand(OperandField, _Gives[Value[T]]):
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         if op is None:
             return self
         return op.slots[self.position and sum(op.segments[: self.position])].value
@@ -95,28 +113,20 @@ class Operand(OperandField, Generic[T]):
         op.use(self).set(value)
 
 
-class OptionalOperand(OperandField, Generic[T]):
+class OptionalOperand(OperandField, _Gives[Value[T] | None]):
     arity = "optional"
 
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> Value[T] | None: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else next(iter(self.values(op)), None)
 
     def __set__(self, op: Operation, value: AnyValue | None) -> None:
         self.assign(op, [value] if value else [])
 
 
-class Operands(OperandField, Generic[T]):
+class Operands(OperandField, _Gives[tuple[Value[T], ...]]):
     arity = "many"
 
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> tuple[Value[T], ...]: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else self.values(op)
 
     def __set__(self, op: Operation, values: Sequence[AnyValue]) -> None:
@@ -136,12 +146,8 @@ class ResultField(Field):
         return op.values[start : start + sizes[self.position]]
 
 
-class Result(ResultField, Generic[T]):
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> Value[T]: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+class Result(ResultField, _Gives[Value[T]]):
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         if op is None:
             return self
         return op.values[0] if self.position == 0 else self.values(op)[0]
@@ -150,14 +156,10 @@ class Result(ResultField, Generic[T]):
         self.values(op)[0].retype(type)
 
 
-class OptionalResult(ResultField, Generic[T]):
+class OptionalResult(ResultField, _Gives[Value[T] | None]):
     arity = "optional"
 
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> Value[T] | None: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else next(iter(self.values(op)), None)
 
     def __set__(self, op: Operation, type: Type | None) -> None:
@@ -165,14 +167,10 @@ class OptionalResult(ResultField, Generic[T]):
             value.retype(new)
 
 
-class Results(ResultField, Generic[T]):
+class Results(ResultField, _Gives[tuple[Value[T], ...]]):
     arity = "many"
 
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> tuple[Value[T], ...]: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else self.values(op)
 
     def __set__(self, op: Operation, types: Sequence[Type]) -> None:
@@ -180,14 +178,10 @@ class Results(ResultField, Generic[T]):
             value.retype(new)
 
 
-class Prop(Field, Generic[P]):
+class Prop(Field, _Gives[P]):
     """A declared attribute, held as a hashable Python value."""
 
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> P: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else op.properties.get(self.name, self.default)
 
     def __set__(self, op: Operation, value: P) -> None:
@@ -201,12 +195,8 @@ class RegionField(Field):
     pass
 
 
-class Body(RegionField):
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> Region: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+class Body(RegionField, _Gives[Region]):
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else op.regions[self.position]
 
     def __set__(self, op: Operation, region: Region) -> None:
@@ -214,16 +204,12 @@ class Body(RegionField):
         op.regions = (*op.regions[: self.position], region, *op.regions[self.position + 1 :])
 
 
-class Bodies(RegionField):
+class Bodies(RegionField, _Gives[tuple[Region, ...]]):
     """Any number of regions, after the single ones."""
 
     arity = "many"
 
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> tuple[Region, ...]: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else op.regions[self.position :]
 
     def __set__(self, op: Operation, regions: Sequence[Region]) -> None:
@@ -236,28 +222,20 @@ class SuccessorField(Field):
     pass
 
 
-class Successor(SuccessorField):
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> Block: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+class Successor(SuccessorField, _Gives[Block]):
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else op.successors[self.position]
 
     def __set__(self, op: Operation, block: Block) -> None:
         op.successors[self.position] = block
 
 
-class Successors(SuccessorField):
+class Successors(SuccessorField, _Gives[list[Block]]):
     """Any number of blocks, after the single ones."""
 
     arity = "many"
 
-    @overload
-    def __get__(self, op: None, owner: Any) -> Self: ...
-    @overload
-    def __get__(self, op: Operation, owner: Any) -> list[Block]: ...
-    def __get__(self, op: Operation | None, owner: Any) -> Any:
+    def _get(self, op: Operation | None, owner: Any) -> Any:
         return self if op is None else op.successors[self.position :]
 
     def __set__(self, op: Operation, blocks: Sequence[Block]) -> None:
