@@ -10,7 +10,7 @@ from terrace.errors import CompilerBugError
 from terrace.ir import Block, Builder
 from terrace.ir.affine import Binary, Const, Dim
 from terrace.ir.rewrite import Rules, rewrite
-from terrace.ir.symbols import SymbolTable
+from terrace.ir.symbols import SymbolTable, references
 from terrace.ir.syntax import parse_text
 from terrace.ir.types import F32, RankedTensorType
 from terrace.ir.verifier import verify
@@ -70,6 +70,24 @@ def test_a_clone_follows_a_use_that_comes_before_its_definition():
     twin = module.clone()
     verify(twin)
     assert twin.find(func.Return)[0].operands == [twin.find(arith.Constant)[0].result]
+
+
+@pytest.mark.parametrize("frame", ["OPS", '"my.graph"() ({ OPS }) : () -> ()'])
+def test_a_clone_of_a_graph_uses_nothing_of_the_original(frame):
+    ops = "%sum = arith.addi %one, %one : i32 %one = arith.constant 1 : i32"
+    twin = parse_text(frame.replace("OPS", ops), allow_unregistered=True).clone()
+    assert twin.find(arith.AddI)[0].lhs is twin.find(arith.Constant)[0].result
+
+
+def test_an_unknown_op_refers_to_the_symbols_among_its_properties():
+    text = '"my.call"() <{callee = @f}> {others = [@g::@h]} : () -> ()'
+    call = parse_text(text, allow_unregistered=True).body.entry.first
+    assert set(references(call)) == {("f",), ("g", "h")}
+
+
+def test_a_symbol_may_have_the_empty_name():
+    module = parse_text('func.func @""() { call @""() : () -> () return }')
+    assert SymbolTable(module).lookup("") is module.find(func.Func)[0]
 
 
 def test_a_taken_symbol_gets_a_suffix():

@@ -63,6 +63,18 @@ class Expr(Interned):
         """The positions of the dimensions that this mentions."""
         return frozenset(leaf.position for leaf in self.leaves() if isinstance(leaf, Dim))
 
+    @cached_property
+    def divides_by_zero(self) -> bool:
+        """Whether some divisor in this is a constant, and zero."""
+        if not isinstance(self, Binary):
+            return False
+        if self.lhs.divides_by_zero or self.rhs.divides_by_zero:
+            return True
+        if self.operator in ("+", "*"):
+            return False
+        is_constant = all(isinstance(leaf, Const) for leaf in self.rhs.leaves())
+        return is_constant and self.rhs.evaluate(()) == 0
+
     def leaves(self) -> Iterator["Expr"]:
         pending: list[Expr] = [self]
         while pending:
@@ -143,6 +155,18 @@ class Binary(Expr):
 
 def as_expr(value: Expr | int) -> Expr:
     return value if isinstance(value, Expr) else Const(value)
+
+
+def _in_normal_form(expr: Expr) -> Expr:
+    if not isinstance(expr, Binary):
+        return expr
+    return _compute(expr.operator, _in_normal_form(expr.lhs), _in_normal_form(expr.rhs))
+
+
+def collapsed(expr: Expr) -> Expr:
+    """The dimension or the 0 that `expr` comes to, as `d0 + 0` does; else `expr` itself."""
+    simple = _in_normal_form(expr)
+    return simple if isinstance(simple, Dim) or simple is Const(0) else expr
 
 
 @lru_cache(4096)
@@ -226,14 +250,22 @@ class AffineMap(Interned):
         """As a memref's layout: each stride and then the offset, None where a symbol gives it."""
         if len(self.results) != 1:
             return None
-        terms, constant = self.results[0].linear
-        found: list[int | None] = [*(0,) * self.dims, constant]
-        for atom, factor in terms.items():
-            is_product = isinstance(atom, Binary) and atom.operator == "*"
-            if len(atom.dims) > 1 or (atom.dims and not (is_product or isinstance(atom, Dim))):
-                return None
-            place = min(atom.dims, default=-1)
-            found[place] = factor if isinstance(atom, Dim) and found[place] == 0 else None
+        found: list[int | None] = [0] * (self.dims + 1)
+        pending = [(self.results[0], False)]
+        for expr, times_symbol in pending:
+            terms, constant = expr.linear
+            if constant:
+                found[-1] = None if times_symbol else constant
+            for atom, factor in terms.items():
+                match atom:
+                    case Dim(position=position):
+                        found[position] = None if times_symbol else factor
+                    case _ if not atom.dims:
+                        found[-1] = None
+                    case Binary(operator="*", lhs=lhs, rhs=rhs):
+                        pending.append((lhs if lhs.dims else rhs, True))
+                    case _:
+                        return None
         return found
 
     def evaluate(self, operands: Sequence[Any], compute: Compute = _compute) -> list[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from terrace import limits
 from terrace.ir import attributes as a
-from terrace.ir.types import I1, I32, I64, INDEX, Type, VectorType
+from terrace.ir.types import I1, I32, I64, INDEX, Type, VectorType, width_of
 
 P = TypeVar("P")
 A = TypeVar("A", bound=a.Attribute)
@@ -48,25 +48,30 @@ def _wrapped(kind: Any, expected: str) -> Codec[Any]:
     return Codec(expected, kind, decode, may_name=False)
 
 
+def _spelling(integer: Type) -> str:
+    """As `str` gives it, which needs the printer, and that imports this module."""
+    return "index" if integer is INDEX else f"i{width_of(integer)}"
+
+
 def integer(type: Type) -> Codec[int]:
     return Codec(
-        f"an integer of type {'index' if type is INDEX else 'i32' if type is I32 else 'i64'}",
+        f"an integer of type {_spelling(type)}",
         lambda x: a.IntegerAttr(x, type),
         lambda x: x.value if isinstance(x, a.IntegerAttr) and x.type is type else None,
         form="integer",
         may_name=False,
-        bits=32 if type is I32 else 64,
+        bits=width_of(type),
     )
 
 
 def dense_array(element: Type) -> Codec[tuple[int, ...]]:
     return Codec(
-        "a dense array of integers",
+        f"array<{_spelling(element)}: ...>",
         lambda x: a.DenseArrayAttr(x, element),
         lambda x: x.values if isinstance(x, a.DenseArrayAttr) and x.element is element else None,
         form="integers",
         may_name=False,
-        bits=32 if element is I32 else 64,
+        bits=width_of(element),
     )
 
 

@@ -60,6 +60,11 @@ class Trait(Flag):
     COMMUTATIVE = auto()
     ELEMENTWISE = auto()
     """Declared on scalars, it applies to vectors and tensors element by element."""
+    UNREGISTERED = auto()
+    """Terrace does not know it. Its properties are plain attributes."""
+
+
+_HOLDS_GRAPHS = Trait.SYMBOL_TABLE | Trait.UNREGISTERED
 
 
 class Value(Generic[T_co]):
@@ -332,10 +337,6 @@ class Operation:
         assert other.block
         other.block.insert(self.detach(), before=other)
 
-    def move_after(self, other: "Operation") -> None:
-        assert other.block
-        other.block.insert(self.detach(), before=other.next)
-
     def clone(self, mapping: dict[AnyValue, AnyValue] | None = None) -> Self:
         """A detached deep copy. Operands go through `mapping`, which gains the new values."""
         mapping = {} if mapping is None else mapping
@@ -471,6 +472,11 @@ class Region:
     def entry(self) -> Block:
         return self.blocks[0]
 
+    @property
+    def is_graph(self) -> bool:
+        """Whether the ops of its only block may use each other's results in any order."""
+        return self.parent is not None and bool(self.parent.traits & _HOLDS_GRAPHS)
+
     def append(self, block: Block) -> Block:
         block.region = self
         self.blocks.append(block)
@@ -491,9 +497,10 @@ class Region:
                 twin = copy.insert(op.clone(mapping))
                 if op.successors:
                     twin.successors = [copies.get(target, target) for target in op.successors]
-        if len(copies) > 1:  # A block may use a value that a later block defines.
-            for inner in (i for copy in copies.values() for op in copy for i in op.walk()):
-                for use in inner.slots:
-                    if use.value.block in copies:
-                        use.set(mapping[use.value])
+        if len(copies) > 1 or self.is_graph:  # A use may come before its definition.
+            for op in (op for copy in copies.values() for op in copy):
+                for inner in (op,) if Trait.ISOLATED in op.traits else op.walk():
+                    for use in inner.slots:
+                        if use.value.block in copies:
+                            use.set(mapping[use.value])
         return Region(*copies.values())

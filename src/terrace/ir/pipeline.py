@@ -264,9 +264,12 @@ def _verify(module: Operation, suspects: Sequence[str]) -> None:
 
     try:
         verify(module)
-    except Error as cause:
+    except MemoryError:
+        raise
+    except Exception as cause:
+        error = cause if isinstance(cause, Error) else Error(crash_text(cause))
         culprit = f"the pass {suspects[0]}"
         if len(suspects) > 1:
             culprit = f"a pass from {suspects[0]} to {suspects[-1]}"
-        message = f"{culprit} made invalid IR: {cause.message}"
-        raise CompilerBugError(message, cause.location, _REPORT, cause.notes) from cause
+        message = f"{culprit} made invalid IR: {error.message}"
+        raise CompilerBugError(message, error.location, _REPORT, error.notes) from cause

@@ -7,13 +7,15 @@ from terrace.ir.core import Operation, OpT, Trait
 
 
 def symbol_name(op: Operation) -> str | None:
-    name = op.properties.get("sym_name") or op.attributes.get("sym_name")
+    name = op.properties.get("sym_name", op.attributes.get("sym_name"))
     return name.value if isinstance(name, StringAttr) else name if isinstance(name, str) else None
 
 
 def references(op: Operation) -> Iterator[tuple[str, ...]]:
     """The path of each symbol that this op, not counting the ops inside it, refers to."""
     pending: list[Attribute] = list(op.attributes.values())
+    if Trait.UNREGISTERED in op.traits:
+        pending += op.properties.values()
     for field in op.schema.properties:
         if field.codec and field.codec.may_name and field.name in op.properties:
             pending.append(field.codec.encode(op.properties[field.name]))

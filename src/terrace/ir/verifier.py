@@ -41,9 +41,7 @@ class _Facts:
     """What the verifier needs to know of an op class, worked out once."""
 
     def __init__(self, kind: type[Operation]) -> None:
-        from terrace.ir.syntax.names import Unregistered
-
-        self.is_unknown = issubclass(kind, Unregistered)
+        self.is_unknown = Trait.UNREGISTERED in kind.traits
         self.is_terminator = Trait.TERMINATOR in kind.traits
         self.is_isolated = Trait.ISOLATED in kind.traits
         self.is_table = Trait.SYMBOL_TABLE in kind.traits
@@ -183,7 +181,7 @@ class _Verifier:
             if len(blocks) > 1:
                 self._branching(op, region)
             elif blocks:
-                if facts.is_table or facts.is_unknown:  # These may be graphs, with no order.
+                if region.is_graph:
                     self.visible.update(_defined_in(blocks))
                 defined = self._block(
                     op, blocks[0], facts.needs_terminators and not facts.is_unknown

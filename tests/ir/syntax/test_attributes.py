@@ -4,10 +4,21 @@ import numpy as np
 import pytest
 from op_examples import mlir_opt, needs_mlir_opt
 
-from terrace.errors import ParseError
+from terrace.errors import ParseError, UnsupportedError
 from terrace.ir.attributes import DenseElements, FloatAttr, StringAttr
 from terrace.ir.syntax import attribute_text, parse_text
-from terrace.ir.types import BF16, F16, F32, F64, I1, I32, IntegerType, RankedTensorType, dtype_of
+from terrace.ir.types import (
+    BF16,
+    DYNAMIC,
+    F16,
+    F32,
+    F64,
+    I1,
+    I32,
+    IntegerType,
+    RankedTensorType,
+    dtype_of,
+)
 
 UNCHANGED = [
     "(si8, ui64) -> ((i1) -> none)",
@@ -28,6 +39,7 @@ UNCHANGED = [
     "dense<[1.0, 2.0]> : tensor<2xf8E5M2>",
     "sparse<[[0]], [1.0]> : tensor<2xf32>",
     "dense_resource<elided> : tensor<9xf32>",
+    '"typed" : i1',
     "170141183460469231731687303715884105727 : i128",
 ]
 RESPELLED = {
@@ -36,6 +48,8 @@ RESPELLED = {
     "1 : i1": "true",
     "tensor< 4 x ? x f32 >": "tensor<4x?xf32>",
     "memref<2xf32, affine_map<(i) -> (i)>, 0>": "memref<2xf32>",
+    "memref<2xf32, affine_map<(i) -> (i * 1 + 0)>>": "memref<2xf32>",
+    "affine_map<(i, j) -> (j + 1 - 1, i * 0, i + 1)>": "affine_map<(d0, d1) -> (d1, 0, d0 + 1)>",
     "#vector.kind< add >": "#vector.kind<add>",
     "dense<[7, // seven >\n 7]> : vector<2xi32>": "dense<7> : vector<2xi32>",
     'dense<"0x0100FEFF"> : tensor<2xi16>': "dense<[1, -2]> : tensor<2xi16>",
@@ -130,6 +144,28 @@ def test_a_constant_with_any_strides_keeps_its_values(element, rows):
     text = attribute_text(DenseElements(RankedTensorType(values.shape, element), values))
     assert ('"0x' in text) == (rows > 3 and element not in (I1, IntegerType(7)))
     assert np.array_equal(read(text).array(), values)
+
+
+@pytest.mark.parametrize(
+    ("layout", "strides", "offset"),
+    [
+        ("i * 8 + j + 3", (8, 1), 3),
+        ("i * s + j * 2 + s", (DYNAMIC, 2), DYNAMIC),
+        ("(i + 1) * s + j", (DYNAMIC, 1), DYNAMIC),
+        ("(i + j) * s", (DYNAMIC, DYNAMIC), 0),
+        ("i * s + i", (DYNAMIC, 0), 0),
+    ],
+)
+def test_a_layout_map_has_strides(layout, strides, offset):
+    found = read(f"memref<4x4xf32, affine_map<(i, j)[s] -> ({layout})>>").value.strided
+    assert (found.strides, found.offset) == (strides, offset)
+
+
+@pytest.mark.parametrize("layout", ["i mod 2", "(i floordiv 2) * s", "(i + i mod 2) * s * s"])
+def test_a_layout_that_divides_a_dimension_has_none(layout):
+    type = read(f"memref<4xf32, affine_map<(i)[s] -> ({layout})>>").value
+    with pytest.raises(UnsupportedError, match="is not strided"):
+        _ = type.strided
 
 
 def test_a_string_holds_any_bytes():

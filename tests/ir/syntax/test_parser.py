@@ -8,7 +8,7 @@ import pytest
 from op_examples import EXAMPLES
 
 from terrace.dialects import arith, func, scf
-from terrace.errors import Error, InputError, ParseError
+from terrace.errors import CompilerBugError, Error, InputError, ParseError
 from terrace.ir.syntax import op_text, parse_bytes, parse_file, parse_text
 
 WEIGHTS = """// {-# in a comment
@@ -171,6 +171,7 @@ def test_damaged_text_is_refused_or_else_prints_and_reads_back(name):
         damaged = text[:at] + choose.choice(["", "0", "?", "%n"]) + text[at + choose.randrange(6) :]
         try:
             printed = str(parse_text(damaged))
-        except Error:
+        except Error as error:
+            assert not isinstance(error, CompilerBugError), damaged
             continue
         parse_text(printed)

@@ -1,9 +1,23 @@
-"""The text of affine expressions, maps and sets. Expressions stay as they were written."""
+"""The text of affine expressions, maps and sets.
+
+Expressions stay as they were written, but for a map's result that comes to a dimension or to 0.
+Ops give those a meaning of their own, and upstream simplifies before it looks for them.
+"""
 
 from collections.abc import Callable, Sequence
 
 from terrace import limits
-from terrace.ir.affine import AffineMap, Binary, Const, Dim, Expr, IntegerSet, Operator, Symbol
+from terrace.ir.affine import (
+    AffineMap,
+    Binary,
+    Const,
+    Dim,
+    Expr,
+    IntegerSet,
+    Operator,
+    Symbol,
+    collapsed,
+)
 from terrace.ir.syntax.scanner import Scanner
 
 _PRODUCTS: tuple[Operator, ...] = "*", "mod", "floordiv", "ceildiv"
@@ -94,7 +108,7 @@ def parse_map_or_set(s: Scanner) -> AffineMap | IntegerSet:
         return IntegerSet(len(dims), len(symbols), tuple(s.listed("(", constraint)))
     s.expect("->")
     results = s.listed("(", lambda: parse_expression(s, leaf))
-    return AffineMap(len(dims), len(symbols), tuple(results))
+    return AffineMap(len(dims), len(symbols), tuple(map(collapsed, results)))
 
 
 def expression_text(expr: Expr, dims: Sequence[str], symbols: Sequence[str]) -> str:

@@ -236,9 +236,8 @@ class AttributeParser(Scanner):
             return name
         if name[1:].partition(".")[0] in UPSTREAM_DIALECTS:
             return name + self.dialect_body()
-        return name + self.bracketed().replace(
-            "\r\n", "\n"
-        )  # Not even its spaces are ours to judge.
+        # Not even the spaces of another dialect's text are ours to judge.
+        return name + self.bracketed().replace("\r\n", "\n")
 
     def dialect_body(self) -> str:
         """The `<...>` of an upstream dialect's type or attribute, in one spelling."""

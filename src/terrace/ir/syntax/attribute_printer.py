@@ -93,7 +93,9 @@ class AttributePrinter:
     def attribute(self, attribute: Attribute) -> str:
         text = self.untyped(attribute)
         type: Type | None = getattr(attribute, "type", None)
-        return text if type is None or type is t.I1 else f"{text} : {self.type(type)}"
+        if type is None or (type is t.I1 and isinstance(attribute, a.IntegerAttr)):
+            return text
+        return f"{text} : {self.type(type)}"
 
     def untyped(self, attribute: Attribute) -> str:
         """Without the colon and type that end a number or a constant."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from terrace.ir.core import Trait
 from terrace.ir.dialect import DIALECTS
 from terrace.ir.fields import Bodies, Op, Operands, Results, Successors
 from terrace.ir.types import Type
@@ -58,8 +59,9 @@ RETIRED = {
 
 
 class Unregistered(Op):
-    """An op of a dialect that terrace does not know. Its properties are plain attributes."""
+    """An op of a dialect that terrace does not know."""
 
+    traits = Trait.UNREGISTERED
     inputs: Operands[Type]
     results: Results[Type]
     bodies: Bodies

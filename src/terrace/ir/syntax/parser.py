@@ -102,10 +102,8 @@ class Parser(AttributeParser):
     def _check_resources(self) -> None:
         for use, at in self.resource_uses:
             if use.blob.data is not None and is_native(use.type.element):
-                held, needed = (
-                    use.blob.data.size,
-                    use.type.size * dtype_of(use.type.element).itemsize,
-                )
+                held = use.blob.data.size
+                needed = use.type.size * dtype_of(use.type.element).itemsize
                 if held != needed:
                     raise self.error(
                         f"the resource {use.blob.name} holds {held} bytes, "
@@ -302,9 +300,7 @@ class Parser(AttributeParser):
         op.location = Location(self.source, at, self.location() if self.token == "loc" else None)
         if op.location.written:
             self._located.append(op)
-        if (
-            op.regions and self._replaced
-        ):  # An operand that was awaited may have been defined in one of them.
+        if op.regions and self._replaced:  # They may have defined an operand that was awaited.
             for use in op.slots:
                 use.set(self._replaced.get(use.value, use.value))
         if groups and named != len(op.values):
@@ -369,7 +365,7 @@ class Parser(AttributeParser):
 
     def _generic_properties(self, draft: Draft) -> None:
         at, entries = self.start, self.dictionary()
-        if issubclass(draft.kind, names.Unregistered):
+        if Trait.UNREGISTERED in draft.kind.traits:
             draft.properties = entries
             return
         draft.add_attributes(entries, at)

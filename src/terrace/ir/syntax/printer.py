@@ -8,9 +8,9 @@ from terrace.ir import attributes as a
 from terrace.ir.core import AnyValue, Block, Operation, Region, Trait
 from terrace.ir.fields import Op
 from terrace.ir.syntax.attribute_printer import AttributePrinter
+from terrace.ir.syntax.draft import SEGMENTS
 from terrace.ir.syntax.formats import format_of
 from terrace.ir.syntax.literals import quote
-from terrace.ir.syntax.names import Unregistered
 from terrace.ir.syntax.resources import section_text
 from terrace.ir.types import I32
 
@@ -150,7 +150,7 @@ class Printer(AttributePrinter):
 
     def _generic(self, op: Operation) -> list[str]:
         operands, others = op.operands, dict(op.attributes)
-        properties = dict(op.properties) if isinstance(op, Unregistered) else {}
+        properties = dict(op.properties) if Trait.UNREGISTERED in op.traits else {}
         for field in op.schema.properties:
             assert field.codec
             if field.codec.discardable:
@@ -159,7 +159,7 @@ class Printer(AttributePrinter):
             elif field.name in op.properties:
                 properties[field.name] = field.codec.encode(op.properties[field.name])
         if isinstance(op, Op) and op.split_operands(operands, op.properties) is None:
-            properties["operandSegmentSizes"] = a.DenseArrayAttr(op.segments, I32)
+            properties[SEGMENTS] = a.DenseArrayAttr(op.segments, I32)
         parts = [f"{quote(op.name)}({self.values(operands)})"]
         if op.successors:
             parts.append(f"[{', '.join(map(self.label, op.successors))}]")

@@ -19,3 +19,13 @@ def test_invalid_ir_is_always_found(monkeypatch, variable, checkpoint, culprit):
     pipeline = Pipeline(step("a"), breaks, step("c", checkpoint=checkpoint), step("d"))
     with pytest.raises(terrace.CompilerBugError, match=f"{culprit} made invalid IR"):
         pipeline.run(terrace.parse("func.func @f() { return }"), Context(saves_bugs=False))
+
+
+def test_ir_so_broken_that_the_verifier_crashes_is_blamed_on_its_pass():
+    def breaks(module):
+        module.find(func.Func)[0].function_type = None
+
+    with pytest.raises(terrace.CompilerBugError, match="the pass a made invalid IR: Attribute"):
+        Pipeline(step("a", breaks)).run(
+            terrace.parse("func.func @f() { return }"), Context(saves_bugs=False)
+        )
