@@ -61,7 +61,7 @@ CASES = {
     "%0 = func.constant @f : () -> ()": "needs its result to be (index, i1",
     "return %x : f32 ^b:": "the results of @f to be (), not (f32)",
     "module { func.func @h() }": "is public, but has no body",
-    "module { func.func private @h(f32 {plain}) }": "cannot have 'plain'",
+    "module { func.func private @h(f32 {plain}) }": "'plain' on an argument or a result",
     "module attributes {plain} {}": "cannot have the attribute 'plain'",
     "scf.yield ^b:": "cannot stand in func.func",
     "scf.for %i = %x to %x step %x : f32 {}": "integer or index bounds",
@@ -96,7 +96,7 @@ CASES = {
     "%0 = tensor.from_elements %x : !r": "has 1 elements, but needs 4",
     "%0 = tensor.bitcast %r : !r to tensor<4xi8>": "equally wide",
     "%0 = bufferization.to_buffer %r : !r to memref<?xf32>": "the same shape",
-    "bufferization.materialize_in_destination %t in %m : (!t, !m) -> ()": "'writable' amiss",
+    "bufferization.materialize_in_destination %t in %m : (!t, !m) -> ()": "'writable' wrong",
     "%0 = memref.alloc() : memref<2xf32, strided<[?]>>": "has 0 symbols, but needs 1",
     "%0 = memref.load %line[%n] {alignment = 3} : memref<4xf32>": "the alignment 3",
     "%0 = memref.cast %m : !m to memref<4x6xf32, strided<[7, 1]>>": "cannot turn the layout",
@@ -155,7 +155,66 @@ CASES = {
     "gpu.module @a { gpu.func @b() -> f32 kernel { %0 = arith.constant 0.0 : f32"
     " gpu.return %0 : f32 } }": "cannot have results",
     "%0 = nvgpu.device_async_copy %m[%n, %n], %m[%n, %n], 4 : !m to !m": "in shared memory",
+    '%0 = arith.constant "text" : i32': "cannot have a string as its value",
+    'module { memref.global @s : memref<2xf32> = "text" }': "a string as its value",
+    'module { memref.global "secret" @s : memref<2xf32> }': "needs a visibility",
+    "%0 = memref.transpose %m (i, j, k) -> (j, i) : !m to memref<6x4xf32, strided<[1, 6]>>": (
+        "has 3 dimensions in its map"
+    ),
+    "%0 = memref.transpose %m (i, j) -> (j, i) : !m to memref<?x4xf32, strided<[1, 6]>>": (
+        "to have the shape [6, 4]"
+    ),
+    "%0 = tensor.empty() : tensor<1xui8> %1 = tensor.reshape %r(%0) : (!r, tensor<1xui8>) -> !r": (
+        "needs signless integers as its shape"
+    ),
+    "%e = tensor.empty() : tensor<5xf32> "
+    + generic(
+        "affine_map<(i) -> (i + 0)>, #i", operands="ins(%e : tensor<5xf32>) outs(%r : !r)"
+    ): "indexes dimension 0 of operand 1",
 }
+ORDER = "{ ^bb0(%a: f32, %b: f32): tm_tensor.yield %c : i1 }"
+
+
+def scatter(updates, indices):
+    return (
+        f"%u = tensor.empty() : {updates} %i = tensor.empty() : {indices}"
+        " %0 = tm_tensor.scatter {dimension_map = array<i64: 0>} unique_indices(true)"
+        f" ins(%u, %i : {updates}, {indices}) outs(%t : !t)"
+        " { ^bb0(%a: f32, %b: f32): tm_tensor.yield %a : f32 } -> !t"
+    )
+
+
+def softmax(source, output):
+    return (
+        f"%a = arith.constant dense<0x0> : {source} %b = tensor.empty() : {output}"
+        f" %0 = linalg.softmax dimension(0) ins(%a : {source}) outs(%b : {output}) -> {output}"
+    )
+
+
+ONLY_OURS = {
+    "%0 = bufferization.clone %line : memref<4xf32> to memref<8xf32>": "the same shape",
+    "%0 = bufferization.clone %line : memref<4xf32> to memref<4xi8>": "the same element type",
+    "%0 = arith.constant 1 : i128 cf.switch %0 : i128, [default: ^b, 1: ^b] ^b:": "cases of type",
+    "%d = tensor.empty(%n) : tensor<?xf32> "
+    + generic(
+        "#i, affine_map<(i) -> (i + 4 mod (1 - 1))>",
+        operands="ins(%d : tensor<?xf32>) outs(%r : !r)",
+    ): "divides by zero in map 1",
+    softmax("tensor<4xi32>", "tensor<4xi32>"): "works on floats, not on tensor<4xi32>",
+    softmax("tensor<4xf16>", "!r"): "to have the same element type",
+    softmax("!v", "!r"): "needs tensors or memrefs as its operands",
+    scatter("tensor<2x7xf32>", "tensor<2x1xi32>"): "cannot put the rows",
+    scatter("tensor<2x6xf32>", "tensor<2x1xui8>"): "needs signless integers as its indices",
+    f"tm_tensor.sort dimension(0) outs(%v : !v) {ORDER}": "needs tensors or memrefs",
+    f"%0:2 = tm_tensor.topk dimension(0) ins(%r : !r) outs(%r, %r : !r, !r) {ORDER} -> !r, !r": (
+        "needs integers as its indices"
+    ),
+    "%i = tensor.empty() : tensor<4xi32> %0:2 = tm_tensor.topk dimension(0) ins(%r, %r : !r, !r)"
+    f" outs(%r, %i : !r, tensor<4xi32>) {ORDER} -> !r, tensor<4xi32>": "the same element type",
+    "tm_tensor.yield ^b:": "cannot stand in func.func",
+}
+"""Programs with no meaning that upstream's verifier lets through, or whose ops it lacks."""
+ALL = CASES | ONLY_OURS
 LINE = PREAMBLE.count("\n") + 2
 
 
@@ -165,13 +224,20 @@ def program(line):
 
 def test_the_frame_alone_is_valid():
     assert parse_text(program(generic("#i, #i")))
+    assert parse_text(program(scatter("tensor<2x6xf32>", "tensor<2x1xi32>")))
+    assert parse_text(program(softmax("!r", "!r")))
 
 
-@pytest.mark.parametrize("line", CASES, ids=CASES.values())
+def test_a_result_that_comes_to_a_dimension_gives_its_loop_a_size():
+    maps = "affine_map<(i) -> (i + 0)>, affine_map<(i) -> ((i * 2) floordiv 2)>"
+    assert str(parse_text(program(generic(maps)))) == str(parse_text(program(generic("#i, #i"))))
+
+
+@pytest.mark.parametrize("line", ALL, ids=ALL.values())
 def test_the_error_has_its_place_and_cause(line):
     with pytest.raises(Error) as caught:
         parse_text(program(line), "bad.mlir")
-    assert CASES[line] in caught.value.message
+    assert ALL[line] in caught.value.message
     assert str(caught.value).startswith(f"bad.mlir:{LINE}:")
 
 

@@ -42,7 +42,7 @@ FASTMATH = codecs.flag_set("#arith.fastmath", "none reassoc nnan ninf nsz arcp c
 OVERFLOW = codecs.flag_set("#arith.overflow", "none nsw nuw")
 FASTMATH_SYNTAX = "{?fastmath{angled(fastmath)}?}"
 _OVERFLOW_SYNTAX = "{?overflow{angled(overflowFlags)}?}"
-
+_CONTAINERS = VectorType | TensorType
 
 _ROUNDING = codecs.numbered("to_nearest_even downward upward toward_zero to_nearest_away", I32)
 COMBINING_KINDS = "add mul minui minsi minnumf maxui maxsi maxnumf and or xor minimumf maximumf"
@@ -77,6 +77,7 @@ class Constant(Op):
     def verify(self) -> None:
         if (type := getattr(self.value, "type", None)) is not self.result.type:
             raise self.error(f"has a value of type {type}, but gives {self.result.type}")
+        checks.constant(self, self.value)
         if isinstance(type, IntegerType) and type.signedness:
             raise self.error(f"cannot give {type}", fix=f"use i{type.width}")
 
@@ -100,9 +101,6 @@ def check_elements(op: Op, type: Type, numbers: Numbers) -> None:
     if not isinstance(element, numbers.kinds) or getattr(element, "signedness", ""):
         fix = "convert the operands, or use the op for this kind of number"
         raise op.error(f"works on {numbers.name}, not on {type}", fix=fix)
-
-
-_CONTAINERS = VectorType | TensorType
 
 
 def check_atomic(op: Op, kind: str, type: Type) -> None:

@@ -96,7 +96,7 @@ class MaterializeInDestination(Op):
         checks.compatible_shapes(self, self.source.type, dest)
         if self.writable != into_buffer or (self.restrict and not into_buffer):
             fix = "write 'writable' for a memref, and neither word for a tensor"
-            raise self.error("has 'restrict' or 'writable' amiss", fix=fix)
+            raise self.error(f"has 'restrict' or 'writable' wrong for {dest}", fix=fix)
 
 
 @dialect.op("clone", effects=Effects.ALLOCATE | Effects.READ)
@@ -104,6 +104,10 @@ class Clone(Op):
     syntax = "{input} {attrs} : {input.type} to {result.type}"
     input: Operand[BufferType]
     result: Result[BufferType]
+
+    def verify(self) -> None:
+        checks.same_elements(self, self.input.type, self.result.type)
+        checks.compatible_shapes(self, self.input.type, self.result.type)
 
 
 @dialect.op("dealloc_tensor", effects=Effects.FREE)

@@ -1,13 +1,11 @@
 """The module, and the cast that stands between two type systems."""
 
+from terrace.dialects import checks
 from terrace.ir import Dialect, Effects, Op, Trait, codecs
 from terrace.ir.fields import Body, Operands, Prop, Results, prop
 from terrace.ir.types import IntegerType, Type
 
 dialect = Dialect("builtin")
-
-
-_NEEDS_PREFIX = "start its name with a dialect's and a dot"
 
 
 @dialect.op("module", traits=Trait.ISOLATED | Trait.SYMBOL_TABLE | Trait.NO_TERMINATOR)
@@ -21,9 +19,7 @@ class Module(Op):
     sym_visibility: Prop[str | None] = prop(codecs.STRING, default=None)
 
     def verify(self) -> None:
-        for name in self.attributes:
-            if "." not in name:
-                raise self.error(f"cannot have the attribute '{name}'", fix=_NEEDS_PREFIX)
+        checks.prefixed(self, self.attributes)
 
 
 @dialect.op("unrealized_conversion_cast", effects=Effects.PURE)

@@ -8,7 +8,7 @@ from terrace.ir.attributes import DenseElements
 from terrace.ir.fields import Operand, Operands, Prop, Successor, Successors, prop
 from terrace.ir.syntax.draft import Draft
 from terrace.ir.syntax.formats import Element, directive
-from terrace.ir.syntax.literals import LiteralError, dense_from_list
+from terrace.ir.syntax.literals import LiteralError, dense_from_list, is_native
 from terrace.ir.syntax.parser import Parser
 from terrace.ir.syntax.printer import Printer
 from terrace.ir.types import IntegerType, Type, VectorType
@@ -86,6 +86,9 @@ class SwitchCases(Element):
         draft.properties["case_operand_segments"] = tuple(len(values) for _, values in targets)
         if numbers:
             type = VectorType((len(numbers),), draft.type_of("flag"))
+            if not is_native(type.element):
+                fix = "use an integer of 1 to 64 bits"
+                raise draft.error(f"cannot have cases of type {type.element}", fix)
             try:
                 draft.properties["case_values"] = dense_from_list(f"[{','.join(numbers)}]", type)
             except LiteralError as error:

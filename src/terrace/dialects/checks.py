@@ -4,17 +4,22 @@ from collections.abc import Iterable, Sequence
 
 from terrace.errors import Note
 from terrace.ir import AnyValue, Block, Op, Operation, Region, Value
+from terrace.ir.attributes import Attribute, OpaqueAttr
 from terrace.ir.types import (
     DYNAMIC,
     I1,
     IndexType,
     IntegerType,
+    MemRefType,
+    RankedTensorType,
     ShapedType,
     Type,
     element_type,
     may_equal,
     with_element,
 )
+
+VISIBILITIES = "public", "private", "nested"
 
 
 def listed(types: Iterable[Type]) -> str:
@@ -135,6 +140,39 @@ def integers(op: Operation, what: str, type: Type) -> None:
         raise op.error(f"needs integers as its {what}, not {type}")
 
 
+def signless_integers(op: Operation, what: str, type: Type) -> None:
+    integers(op, what, type)
+    if isinstance(element := element_type(type), IntegerType) and element.signedness:
+        raise op.error(
+            f"needs signless integers as its {what}, not {type}", fix=f"use i{element.width}"
+        )
+
+
+def tensors_or_memrefs(op: Operation, what: str, values: Iterable[AnyValue]) -> None:
+    for value in values:
+        if not isinstance(value.type, RankedTensorType | MemRefType):
+            raise op.error(f"needs tensors or memrefs as its {what}, not {value.type}")
+
+
+def visibility(op: Operation, given: str | None) -> None:
+    if given is not None and given not in VISIBILITIES:
+        raise op.error(f"needs a visibility that is one of {', '.join(VISIBILITIES)}")
+
+
+def prefixed(op: Operation, names: Iterable[str], where: str = "") -> None:
+    """Each of these attributes' names starts with that of a dialect."""
+    for name in names:
+        if "." not in name:
+            fix = "start its name with a dialect's and a dot"
+            raise op.error(f"cannot have the attribute '{name}'{where}", fix=fix)
+
+
+def constant(op: Operation, value: Attribute | None) -> None:
+    """A string may have a type, but is no constant of it."""
+    if isinstance(value, OpaqueAttr) and value.text.startswith('"'):
+        raise op.error("cannot have a string as its value", fix="write a number or dense<...>")
+
+
 def mixed(op: Operation, what: str, static: Sequence[int], values: Sequence[AnyValue]) -> None:
     count(op, f"values among its {what}", len(values), static.count(DYNAMIC), "dynamic entry")
 
@@ -159,7 +197,7 @@ def has_dimensions(op: Operation, type: Type) -> None:
 def reshape_by_operand(op: Operation, source: Type, shape: ShapedType, result: Type) -> None:
     """For a reshape whose new sizes are the elements of an operand of type `shape`."""
     same_elements(op, source, result)
-    integers(op, "shape", shape)
+    signless_integers(op, "shape", shape)
     if shape.rank != 1 or (isinstance(result, ShapedType) and shape.size != result.rank):
         raise op.error(
             f"cannot take the sizes of {result} from {shape}", fix="give one for each dimension"

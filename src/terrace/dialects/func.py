@@ -20,9 +20,6 @@ _FUNCTION_TYPE = codecs.Codec[FunctionType](
     lambda x: x.value if isinstance(x, TypeAttr) and isinstance(x.value, FunctionType) else None,
 )
 ATTRIBUTE_LISTS = codecs.array_of(codecs.DICTIONARY)
-
-
-VISIBILITIES = "public", "private", "nested"
 SIGNATURE = "{symbol(sym_name)}{signature(function_type, arg_attrs, res_attrs)}"
 
 
@@ -62,9 +59,8 @@ class FunctionLike(Op):
         for lists, types in (self.arg_attrs, type.inputs), (self.res_attrs, type.results):
             if lists is not None:
                 checks.count(self, "attribute lists", len(lists), len(types), "argument or result")
-            for name in (name for each in lists or () for name, _ in each.items if "." not in name):
-                fix = "start its name with a dialect's and a dot"
-                raise self.error(f"cannot have '{name}' on an argument or a result", fix=fix)
+                names = (name for each in lists for name, _ in each.items)
+                checks.prefixed(self, names, " on an argument or a result")
 
 
 def check_return(op: Op, function: Operation | None) -> None:
@@ -84,7 +80,7 @@ def _function(op: Op, name: str, table: SymbolTable) -> "Func":
 @directive("visibility")
 class Visibility(Element):
     def parse(self, p: Parser, draft: Draft) -> None:
-        if p.token in VISIBILITIES:
+        if p.token in checks.VISIBILITIES:
             draft.properties[self.fields[0].name] = p.advance()
 
     def text(self, p: Printer, op: Op) -> str:
@@ -103,8 +99,7 @@ class Func(FunctionLike):
 
     def verify(self) -> None:
         super().verify()
-        if self.sym_visibility not in (None, *VISIBILITIES):
-            raise self.error(f"needs a visibility that is one of {', '.join(VISIBILITIES)}")
+        checks.visibility(self, self.sym_visibility)
         if not self.is_external:
             arguments = self.body.entry.arguments
             checks.same_types(self, "its block's arguments", arguments, self.function_type.inputs)

@@ -125,7 +125,8 @@ def check_expand(op: Op, source: MemRefType, groups: Reassociation, result: MemR
 
 def check_transpose(op: Op, source: MemRefType, order: Sequence[int], result: MemRefType) -> None:
     layout = strided(op, source)
-    checks.has_shape(op, "its result", result, [source.shape[dim] for dim in order])
+    if result.shape != (shape := tuple(source.shape[dim] for dim in order)):
+        raise op.error(f"needs {result} to have the shape {checks.shape_text(shape)}")
     strides = tuple(layout.strides[dim] for dim in order)
     _check_layout(op, result, StridedLayout(strides, layout.offset))
 

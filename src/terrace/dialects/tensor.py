@@ -314,7 +314,7 @@ def _check_gathered(
     op: Op, whole: ShapedType, indices: ShapedType, dims: Sequence[int], parts: ShapedType
 ) -> None:
     checks.dimensions(op, "dims", dims, whole.rank)
-    checks.integers(op, "indices", indices)
+    checks.signless_integers(op, "indices", indices)
     checks.same_elements(op, whole, parts)
     if not dims or list(dims) != sorted(dims) or indices.shape[-1:] != (len(dims),):
         raise op.error(f"needs rising dims, as many as the last size of {indices}")

@@ -4,31 +4,27 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from terrace.dialects import arith, checks
+from terrace.dialects.destinations import WithDestinations, tensor_types
 from terrace.ir import Dialect, Effects, Op, Region, Trait, codecs
 from terrace.ir.fields import Body, Operands, Prop, Results, prop
-from terrace.ir.types import DYNAMIC, I1, MemRefType, RankedTensorType, ShapedType, Type
+from terrace.ir.types import DYNAMIC, I1, RankedTensorType, ShapedType, Type
 
 dialect = Dialect("tm_tensor")
 
 
-class Combining(Op):
+class Combining(WithDestinations):
     """Reads `inputs`, and gives one updated tensor for each of `outputs`."""
 
-    effects = Effects.PURE
     inputs: Operands[ShapedType]
     outputs: Operands[ShapedType]
-
-    def own_effects(self) -> Effects:
-        on_buffers = any(isinstance(use.value.type, MemRefType) for use in self.slots)
-        return Effects.READ | Effects.WRITE if on_buffers else self.effects
 
     def check_operands(self, inputs: Sequence[int], outputs: int) -> None:
         """`inputs` are the numbers of inputs that it may have."""
         if len(self.inputs) not in inputs or len(self.outputs) != outputs:
             allowed = " or ".join(map(str, inputs))
             raise self.error(f"needs {allowed} inputs and {outputs} outputs")
-        tensors = [each.type for each in self.outputs if isinstance(each.type, RankedTensorType)]
-        checks.same_types(self, "its results", self.values, tensors)
+        checks.tensors_or_memrefs(self, "operands", self.operands)
+        checks.same_types(self, "its results", self.values, tensor_types(self.outputs))
 
 
 _OPERANDS = "{ins_outs(inputs, outputs)} {region} {?-> {results.type}?}"
@@ -68,11 +64,14 @@ class Scatter(Combining):
     def verify(self) -> None:
         self.check_operands([2], 1)
         (updates, indices), output = (value.type for value in self.inputs), self.outputs[0].type
-        checks.integers(self, "indices", indices)
+        checks.signless_integers(self, "indices", indices)
         checks.has_dimensions(self, updates)
         checks.has_shape(self, "its indices", indices, [updates.shape[0], len(self.dimension_map)])
         checks.dimensions(self, "dimension_map", self.dimension_map, output.rank)
-        if not output.rank - len(self.dimension_map) <= updates.rank - 1 <= output.rank:
+        row = updates.shape[1:]  # It lies along the output's last dimensions.
+        sizes = zip(reversed(row), reversed(output.shape), strict=False)
+        is_too_large = any(DYNAMIC != room < size for size, room in sizes)
+        if is_too_large or not 0 <= output.rank - len(row) <= len(self.dimension_map):
             raise self.error(f"cannot put the rows of {updates} into {output}")
         checks.body(self, self.region, [updates.element, output.element], Yield, [output.element])
 
@@ -112,6 +111,8 @@ class TopK(Combining):
         source = self.inputs[0].type
         checks.dimensions(self, "dimension", [self.dimension], source.rank)
         checks.same_elements(self, source, self.outputs[0].type)
+        checks.signless_integers(self, "indices", self.outputs[1].type)
+        checks.same_elements(self, self.outputs[1].type, *checks.types_of(self.inputs[1:]))
         shape = [DYNAMIC if dim == self.dimension else n for dim, n in enumerate(source.shape)]
         for value in self.outputs:
             checks.has_shape(self, "each output", value.type, shape)
@@ -174,4 +175,5 @@ class Attention(Combining):
 @dialect.op("yield", effects=Effects.PURE, traits=Trait.TERMINATOR)
 class Yield(Op):
     syntax = "{attrs} {?{yielded} : {yielded.type}?}"
+    parents = ("tm_tensor.scan", "tm_tensor.scatter", "tm_tensor.sort", "tm_tensor.topk")
     yielded: Operands[Type]

@@ -10,6 +10,7 @@ from functools import cache, lru_cache
 from typing import Any, ClassVar, Self, TypeVar
 
 from terrace.dialects import checks
+from terrace.dialects.destinations import tensor_types
 from terrace.dialects.linalg import bodies
 from terrace.dialects.linalg.structured import (
     INS_OUTS,
@@ -20,7 +21,6 @@ from terrace.dialects.linalg.structured import (
     dialect,
     scalar_type,
     shape_of,
-    tensor_types,
 )
 from terrace.errors import UNKNOWN, Location
 from terrace.ir import AnyValue, Block, Operation, Region, codecs

@@ -1,10 +1,11 @@
 """What all structured ops share, and those whose body or maps the program itself gives."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from terrace.dialects import checks
+from terrace.dialects.destinations import WithDestinations, tensor_types
 from terrace.ir import AnyValue, Block, Dialect, Effects, Op, Region, Trait, codecs
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.fields import Body, Operands, Prop, Result, Results, always, prop
@@ -40,10 +41,6 @@ def shape_of(operand: Type) -> tuple[int, ...]:
     return operand.shape if isinstance(operand, RankedTensorType | MemRefType) else ()
 
 
-def tensor_types(outputs: Iterable[AnyValue]) -> list[Type]:
-    return [value.type for value in outputs if isinstance(value.type, RankedTensorType)]
-
-
 @lru_cache(maxsize=4096)
 def _misfit(maps: tuple[AffineMap, ...], loops: int, types: tuple[Type, ...]) -> str | None:
     """Why operands of these types cannot be indexed by these maps, if they cannot."""
@@ -59,6 +56,8 @@ def _misfit(maps: tuple[AffineMap, ...], loops: int, types: tuple[Type, ...]) ->
             return f"has {loops} loops, so map {i} must take {loops} dimensions and no symbols"
         if len(map.results) != len(shape_of(each)):
             return f"indexes operand {i}, which is {each}, with {len(map.results)} results"
+        if any(expr.divides_by_zero for expr in map.results):
+            return f"divides by zero in map {i}"
         for expr, size in zip(map.results, shape_of(each), strict=True):
             if isinstance(expr, Dim):
                 last.setdefault(expr.position, size if size == DYNAMIC else size - 1)
@@ -71,10 +70,7 @@ def _misfit(maps: tuple[AffineMap, ...], loops: int, types: tuple[Type, ...]) ->
         for dim, (expr, size) in enumerate(zip(map.results, shape_of(each), strict=True)):
             if size in (DYNAMIC, 0):
                 continue
-            try:
-                low, high = sorted(expr.evaluate(corner) for corner in corners)
-            except ZeroDivisionError:
-                return f"divides by zero in map {i}"
+            low, high = sorted(expr.evaluate(corner) for corner in corners)
             if low < 0 or high >= size or (isinstance(expr, Dim) and high + 1 != size):
                 return (
                     f"indexes dimension {dim} of operand {i}, which is {each}, from {low} to {high}"
@@ -82,13 +78,12 @@ def _misfit(maps: tuple[AffineMap, ...], loops: int, types: tuple[Type, ...]) ->
     return None
 
 
-class Structured(Op):
+class Structured(WithDestinations):
     """Any op that `linalg.generic` could spell: it has `maps`, `iterators` and a `body`.
 
     Inputs may be scalars. There is one result for each output that is a tensor.
     """
 
-    effects = Effects.PURE
     argument_names = "in", "out"
     inputs: Operands[Type]
     outputs: Operands[ShapedType]
@@ -108,12 +103,6 @@ class Structured(Op):
         """What stands for an operand's element in the body, if the body has it."""
         arguments = self.body.entry.arguments
         return arguments[operand] if operand < len(arguments) else None
-
-    def own_effects(self) -> Effects:
-        for use in self.slots:
-            if isinstance(use.value.type, MemRefType):
-                return Effects.READ | Effects.WRITE
-        return Effects.PURE
 
     def verify_operands(self) -> None:
         """Check what `maps` and `iterators` rely on."""
@@ -200,9 +189,7 @@ class _Unsegmented(Structured):
 
     def verify_operands(self) -> None:
         checks.count(self, "outputs", len(self.outputs), 1, "result")
-        for value in self.inputs:
-            if not isinstance(value.type, RankedTensorType | MemRefType):
-                raise self.error(f"needs tensors or memrefs as its inputs, not {value.type}")
+        checks.tensors_or_memrefs(self, "inputs", self.inputs)
 
 
 class _WithPayload(_Unsegmented):

@@ -3,9 +3,10 @@
 from typing import ClassVar
 
 from terrace.dialects import checks
-from terrace.dialects.linalg.structured import dialect, tensor_types
+from terrace.dialects.destinations import WithDestinations, tensor_types
+from terrace.dialects.linalg.structured import dialect
 from terrace.dialects.mixed import Index, mix
-from terrace.ir import Effects, Op, codecs
+from terrace.ir import codecs
 from terrace.ir.fields import (
     Operand,
     Operands,
@@ -17,21 +18,11 @@ from terrace.ir.fields import (
     prop,
     same_type_as,
 )
-from terrace.ir.types import DYNAMIC, I32, IndexType, MemRefType, RankedTensorType, ShapedType, Type
-
-
-class _OnWhole(Op):
-    """Writes all of its second operand, or gives a tensor like it."""
-
-    effects = Effects.PURE
-
-    def own_effects(self) -> Effects:
-        on_buffers = any(isinstance(use.value.type, MemRefType) for use in self.slots)
-        return Effects.READ | Effects.WRITE if on_buffers else Effects.PURE
+from terrace.ir.types import DYNAMIC, I32, FloatType, IndexType, RankedTensorType, ShapedType, Type
 
 
 @dialect.op("softmax")
-class Softmax(_OnWhole):
+class Softmax(WithDestinations):
     syntax = (
         "{attrs} dimension({dimension}) ins({input} : {input.type}) outs({output} : {output.type})"
         " {?-> {results.type}?}"
@@ -42,6 +33,10 @@ class Softmax(_OnWhole):
     results: Results[RankedTensorType]
 
     def verify(self) -> None:
+        checks.tensors_or_memrefs(self, "operands", self.operands)
+        if not isinstance(self.input.type.element, FloatType):
+            raise self.error(f"works on floats, not on {self.input.type}", fix="convert it first")
+        checks.same_elements(self, self.input.type, self.output.type)
         checks.compatible_shapes(self, self.input.type, self.output.type)
         checks.dimensions(self, "dimension", [self.dimension], self.input.type.rank)
         checks.same_types(self, "its results", self.values, tensor_types([self.output]))
@@ -54,7 +49,7 @@ _TILING = (
 )
 
 
-class Relayout(_OnWhole):
+class Relayout(WithDestinations):
     """Between a plain tensor and one cut into tiles, whose own dimensions come last."""
 
     source: Operand[RankedTensorType]
@@ -115,7 +110,7 @@ class UnPack(Relayout):
         self.check_tiling(self.dest.type, self.source.type, must_divide=False)
 
 
-class Winograd(_OnWhole):
+class Winograd(WithDestinations):
     """One of the three transforms of a convolution by Winograd's F(m, r)."""
 
     syntax = (

@@ -134,6 +134,8 @@ class Global(Op):
             given = getattr(self.initial_value, "type", None)
             if given is not (wanted := RankedTensorType(type.shape, type.element)):
                 raise self.error(f"needs an initial value of type {wanted}")
+        checks.constant(self, self.initial_value)
+        checks.visibility(self, self.sym_visibility)
         checks.alignment(self, self.alignment)
 
 

@@ -224,8 +224,9 @@ class Transpose(Op):
     result: Result[MemRefType]
 
     def verify(self) -> None:
-        order = self.permutation.positions or ()
-        checks.permutation(self, "permutation", order, self.source.type.rank)
+        order, rank = self.permutation.positions or (), self.source.type.rank
+        checks.permutation(self, "permutation", order, rank)
+        checks.count(self, "dimensions in its map", self.permutation.dims, rank)
         layouts.check_same_buffer(self, self.source.type, self.result.type)
         layouts.check_transpose(self, self.source.type, order, self.result.type)
 
