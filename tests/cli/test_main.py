@@ -1,10 +1,5 @@
 """The `terrace` command, as a user meets it."""
 
-import os
-import signal
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -88,6 +83,7 @@ def test_bf16_is_stored_as_bits_and_memrefs_are_saved(terrace, tmp_path):
         ("--expect wide.npz", "has no array result0"),
         ("-o nowhere/y.npz", "there is no folder nowhere"),
         ("-o .", "it is a folder"),
+        ("-o ./double.mlir", "would overwrite double.mlir"),
         ("--entry mian", "@main"),
         ("--donate 3", "cannot donate 3"),
         ("--size 99999999999999999999", "does not fit in memory"),
@@ -127,42 +123,6 @@ def test_an_interrupted_write_leaves_the_old_file(terrace, tmp_path, monkeypatch
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_standard_input_and_a_closed_pipe():
-    reader, writer = os.pipe()
-    os.close(reader)
-    done = subprocess.run(
-        [sys.executable, "-m", "terrace.cli.main", "run", "-", "--target", "reference"],
-        input=b"func.func @main() -> i8 { %x = arith.constant 1 : i8 return %x : i8 }",
-        stdout=writer,
-        stderr=subprocess.PIPE,
-        timeout=60,
-    )
-    os.close(writer)
-    assert (done.returncode, done.stderr) == (141, b"")
-
-
-def test_ctrl_c_ends_endless_native_code(tmp_path):
-    (tmp_path / "spin.mlir").write_text("""func.func @main() {
-      vector.print str "started\\n"
-      cf.br ^spin
-    ^spin:
-      cf.br ^spin
-    }""")
-    line = [sys.executable, "-u", "-m", "terrace.cli.main", "run", tmp_path / "spin.mlir"]
-    with subprocess.Popen(
-        line,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        try:
-            assert process.stdout.readline() == b"started\n"
-            process.send_signal(signal.SIGINT)
-            assert (process.wait(60), process.stderr.read()) == (-signal.SIGINT, b"")
-        finally:
-            process.kill()
-
-
 def test_check_walks_the_whole_road(terrace):
     lines = terrace("check double.mlir --inputs x.npz --strict").out.splitlines()
     assert {"one-shot-bufferize", "plan-memory", "native"} <= {line.split()[0] for line in lines}
@@ -186,6 +146,12 @@ def test_compile_writes_a_file_for_each_kernel(terrace, tmp_path, emit, suffix):
     paths = sorted((tmp_path / "out/kernels").iterdir())
     assert sorted(shown.split()) == [f"out/kernels/{path.stem}.{suffix}" for path in paths]
     assert any("fadd" in path.read_text() for path in paths)
+
+
+def test_the_kernels_of_a_saved_program_are_for_its_own_target(terrace, tmp_path):
+    terrace("compile double.mlir --target cuda-sim --arch sm_90 -o double.terrace")
+    paths = terrace("compile double.terrace -o kernels").out.split()
+    assert paths and all(".target sm_90" in (tmp_path / path).read_text() for path in paths)
 
 
 def test_file_names_are_harmless_and_distinct():

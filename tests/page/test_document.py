@@ -88,7 +88,7 @@ def test_after_prints_the_ir_even_of_a_pass_that_changed_nothing(tmp_path, capsy
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--html p.mlir", "would replace the program"),
+        ("--html p.mlir", "would overwrite p.mlir"),
         ("--html nowhere/p.html", "there is no folder nowhere"),
         ("--after tiles", "choose one of parse, "),
     ],

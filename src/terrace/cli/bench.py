@@ -3,13 +3,15 @@
 import argparse
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from terrace.cli import files, flags
+from terrace.cli.process import interruptible
 
 if TYPE_CHECKING:
     from terrace.api import Compilation
+    from terrace.comparison import Array
     from terrace.profile.work import Work
     from terrace.program import Program
 
@@ -22,7 +24,7 @@ def register(commands: flags.Commands) -> None:
     summary = "time a program's compilation, its calls and each kernel"
     parser = flags.command(commands, "bench", summary, _EXAMPLES, execute)
     flags.add_calling(parser)
-    files.accept_saved(parser)
+    flags.keep_saved_options(parser)
     parser.add_argument(
         "--seconds",
         type=flags.at_least(0, float),
@@ -41,15 +43,13 @@ def _duration(seconds: float) -> str:
 
 def execute(options: argparse.Namespace) -> None:
     from terrace.cli import arrays
-    from terrace.cli.progress import interruptible, progress
+    from terrace.cli.progress import progress
     from terrace.profile.work import WorkCounter
     from terrace.program import Program
 
-    start, is_saved, counter = time.perf_counter(), files.is_saved(options), WorkCounter()
-    with progress("reading"):
-        if not is_saved:
-            options.target = options.target or "cpu"
-        found = files.recall(options) if is_saved else flags.prepare(options)
+    start, counter = time.perf_counter(), WorkCounter()
+    with progress("reading"):  # Text goes through the passes, even if its program is cached.
+        found = files.recall(options) if files.is_saved(options) else files.prepare(options)
     reading = time.perf_counter() - start
     with arrays.inputs(found.signature, options) as arguments:
         start = time.perf_counter()
@@ -57,34 +57,33 @@ def execute(options: argparse.Namespace) -> None:
             program = found if isinstance(found, Program) else found.finish([shown, counter])
         title = "load" if program is found else "compile"
         print(f"{title:12}{_duration(reading + time.perf_counter() - start)}", flush=True)
-        written = [p for p in program.signature.parameters if p.is_donated or p.is_buffer]
-        originals = [(arguments[p.index], arguments[p.index].copy()) for p in written]
-
-        def timed_call(program: "Program") -> float:
-            for argument, original in originals:  # So that every call does the same work.
-                argument[...] = original
-            start = time.perf_counter()
-            program(*arguments)
-            return time.perf_counter() - start
-
+        timed_call = _timer(program, arguments)
         with interruptible():
             print(f"first call  {_duration(timed_call(program))}", flush=True)
             times = [timed_call(program) for _ in _turns(options.seconds)]
-            print(f"median      {_duration(statistics.median(times))} (of {len(times)} calls)")
+        print(f"median      {_duration(statistics.median(times))} (of {len(times)} calls)")
         print(f"fastest     {_duration(min(times))}", flush=True)
-        if options.target == "cpu":
+        if program.target == "cpu":
             if isinstance(found, Program):  # A profile takes a build of its own.
                 with progress("compiling") as shown:
-                    (found := _again(found, options)).lower([shown, counter])
+                    found = files.prepare(options)
+                    found.lower([shown, counter])
             _profile(found, counter.work, timed_call, options.seconds / 2)
 
 
-def _again(program: "Program", given: argparse.Namespace) -> "Compilation":
-    from terrace import api
+def _timer(program: "Program", arguments: "Sequence[Array]") -> "Callable[[Program], float]":
+    """Times one call of any build of `program`. Each starts from the arguments as they are now."""
+    written = [p.index for p in program.signature.parameters if p.is_donated or p.is_buffer]
+    originals = {index: arguments[index].copy() for index in written}
 
-    assert program.origin
-    keywords = program.origin.contents.keywords
-    return api.prepare(given.file, api.Options(**keywords, threads=given.threads))
+    def timed_call(build: "Program") -> float:
+        for index, original in originals.items():
+            arguments[index][...] = original
+        start = time.perf_counter()
+        build(*arguments)
+        return time.perf_counter() - start
+
+    return timed_call
 
 
 def _turns(seconds: float) -> Iterator[None]:
@@ -104,9 +103,10 @@ def _profile(
     from terrace.profile.peaks import Peaks
 
     profiler = Profiler(compilation, work)
-    for _ in _turns(seconds):
-        call(profiler.program)
-        profiler.record()
+    with interruptible():
+        for _ in _turns(seconds):
+            call(profiler.program)
+            profiler.record()
     if rows := profiler.rows():
         peaks = Peaks(compilation.context.target, profiler.threads)
         threads = f"{profiler.threads} thread{'s' * (profiler.threads != 1)}"

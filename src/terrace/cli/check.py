@@ -2,7 +2,8 @@
 
 import argparse
 
-from terrace.cli import flags
+from terrace.cli import files, flags
+from terrace.cli.process import interruptible
 
 _SUMMARY = "run a program after every pass, and name the first that changes its results"
 _EXAMPLES = """terrace check model.mlir
@@ -18,12 +19,11 @@ def register(commands: flags.Commands) -> None:
 def execute(options: argparse.Namespace) -> None:
     from terrace.check import Stage, check
     from terrace.cli import arrays
-    from terrace.cli.progress import interruptible
 
     def report(stage: Stage) -> None:
         print(f"{stage.name:36} {stage.verdict}", flush=True)
 
-    compilation = flags.prepare(options)
+    compilation = files.prepare(options)
     with arrays.inputs(compilation.signature, options) as arguments, interruptible():
         check(compilation, arguments, report, options.tolerance)
     if options.target != "reference":

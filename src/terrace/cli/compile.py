@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from terrace.cli import files, flags
 from terrace.errors import InputError
+from terrace.files import replacing, require_writable
 
 if TYPE_CHECKING:
     from terrace.api import Compilation
-    from terrace.ir.pipeline import Observer
 
 _EXAMPLES = """terrace compile model.mlir -o model.terrace
 terrace compile model.mlir -o kernels
@@ -28,7 +28,7 @@ def register(commands: flags.Commands) -> None:
     add("--emit", choices=_SUFFIXES, help="llvm (the default) or asm; for cuda, ptx or cubin")
     where = "NAME.terrace for a saved program; any other is a folder, for one file a kernel"
     add("-o", "--output", type=Path, required=True, metavar="PATH", help=where)
-    files.accept_saved(parser)
+    flags.keep_saved_options(parser)
 
 
 def file_stems(names: list[str]) -> list[str]:
@@ -43,26 +43,20 @@ def file_stems(names: list[str]) -> list[str]:
     return list(stems.values())
 
 
-def _for_cpu(compilation: "Compilation", emit: str, shown: "Observer") -> dict[str, bytes]:
-    from terrace.backends.binary import compile_kernels
+def _for_cpu(compilation: "Compilation", emit: str) -> dict[str, bytes]:
     from terrace.backends.cpu import jit
     from terrace.backends.cpu.binary import kernel_sources
-    from terrace.ir.pipeline import Pipeline
-    from terrace.road import CPU
 
     module, context = compilation.module, compilation.context
-    steps = (step for step in CPU.steps if step.pass_ is not compile_kernels)
-    Pipeline(*steps).run(module, context, [shown])
     return {
         name: (jit.assembly(text, context.target) if emit == "asm" else text).encode()
         for name, text in kernel_sources(module, context).items()
     }
 
 
-def _for_gpu(compilation: "Compilation", emit: str, shown: "Observer") -> dict[str, bytes]:
+def _for_gpu(compilation: "Compilation", emit: str) -> dict[str, bytes]:
     from terrace.backends.cuda import binary, ptxas
 
-    compilation.lower([shown])
     gpu = compilation.context.gpu
     assert gpu
     return {
@@ -91,7 +85,7 @@ def _save(options: argparse.Namespace) -> None:
             f"--emit writes into a folder, and {options.output} names a saved program",
             fix="leave out --emit, or give -o another name",
         )
-    files.require_writable(options.output)
+    require_writable(options.output)
     with progress("reading") as shown:
         found = files.recall(options)
         if not isinstance(found, Program):
@@ -101,22 +95,27 @@ def _save(options: argparse.Namespace) -> None:
     print(options.output)
 
 
+def _chosen_code(target: str, emit: str | None) -> str:
+    if target == "reference":
+        raise InputError("the reference target interprets, and has no code", fix="use --target cpu")
+    usual, other = ("llvm", "asm") if target == "cpu" else ("ptx", "cubin")
+    if emit not in (None, usual, other):
+        raise InputError(
+            f"the target {target} has no {emit} code",
+            fix=f"write --emit {usual} or --emit {other}, or choose another --target",
+        )
+    return emit or usual
+
+
 def _write_kernels(options: argparse.Namespace) -> None:
+    from terrace.cli.lowering import lower_to_kernels
     from terrace.cli.progress import progress
 
-    options.target = options.target or "cpu"
-    if options.target == "reference":
-        raise InputError("the reference target interprets, and has no code", fix="use --target cpu")
-    generate, kinds = (
-        (_for_cpu, ("llvm", "asm")) if options.target == "cpu" else (_for_gpu, ("ptx", "cubin"))
-    )
-    if (emit := options.emit or kinds[0]) not in kinds:
-        raise InputError(
-            f"the target {options.target} has no {emit} code",
-            fix=f"write --emit {kinds[0]} or --emit {kinds[1]}, or choose another --target",
-        )
     with progress("reading") as shown:
-        kernels = generate(flags.prepare(options), emit, shown)
+        compilation = files.prepare(options)
+        emit = _chosen_code(compilation.options.target, options.emit)
+        lower_to_kernels(compilation, [shown])
+        kernels = (_for_gpu if compilation.context.gpu else _for_cpu)(compilation, emit)
     folder: Path = options.output
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -125,7 +124,7 @@ def _write_kernels(options: argparse.Namespace) -> None:
         raise InputError(message, fix="choose another place") from None
     for stem, code in zip(file_stems(list(kernels)), kernels.values(), strict=True):
         path = folder / (stem + _SUFFIXES[emit])
-        with files.replacing(path) as stream:
+        with replacing(path) as stream:
             stream.write(code)
         print(path)
     if not kernels:

@@ -2,18 +2,17 @@
 
 import argparse
 import json
-import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from terrace.cli import colour, flags
+from terrace.cli import colour, files, flags
 from terrace.errors import InputError
+from terrace.files import replacing
 
 if TYPE_CHECKING:
     from terrace.api import Compilation
-    from terrace.ir.pipeline import Observer
+    from terrace.explain import Data
 
 _EXAMPLES = """terrace explain model.mlir
 terrace explain model.mlir --donate 0 --json
@@ -32,33 +31,20 @@ def register(commands: flags.Commands) -> None:
     add("--html", type=Path, metavar="PAGE", help="write a page with the IR after each pass")
 
 
-def _decide(compilation: "Compilation", observers: Sequence["Observer"]) -> None:
-    """Take the road as far as there are remarks to be had."""
-    from terrace.backends.binary import compile_kernels
-    from terrace.backends.cuda.resources import with_resources
-    from terrace.ir.pipeline import Pipeline
-    from terrace.road import CPU
+def _report(compilation: "Compilation") -> "Data":
+    from terrace import explain
 
-    module, context = compilation.module, compilation.context
-    if context.gpu:
-        compilation.lower(observers)
-        context.remarks = list(with_resources(context.remarks, module, context.gpu))
-    else:
-        steps = (step for step in CPU.steps if step.pass_ is not compile_kernels)
-        Pipeline(*steps).run(module, context, observers)
+    remarks = compilation.context.remarks
+    if gpu := compilation.context.gpu:
+        from terrace.backends.cuda.resources import with_resources
 
-
-def _require_page_path(page: Path, source: str) -> None:
-    from terrace.cli.files import require_writable
-
-    require_writable(page)
-    if os.path.realpath(page) == os.path.realpath(source):
-        raise InputError(f"the page would replace the program {source}", fix="name another file")
+        remarks = list(with_resources(remarks, compilation.module, gpu))
+    return explain.report(remarks, compilation.signature.name)
 
 
 def execute(options: argparse.Namespace) -> None:
     from terrace import explain, page
-    from terrace.cli.files import replacing
+    from terrace.cli.lowering import lower_to_kernels
     from terrace.cli.progress import progress
 
     if options.target == "reference":
@@ -66,12 +52,12 @@ def execute(options: argparse.Namespace) -> None:
             "the reference target interprets, and decides nothing", fix="use --target cpu"
         )
     if options.html:
-        _require_page_path(options.html, options.file)
+        files.require_output(options.html, options.file)
     with progress("reading") as shown:
-        compilation = flags.prepare(options)
+        compilation = files.prepare(options)
         recorder = page.Recorder(compilation.module) if options.html or options.after else None
-        _decide(compilation, [shown, recorder] if recorder else [shown])
-        data = explain.report(compilation.context.remarks, compilation.signature.name)
+        lower_to_kernels(compilation, [shown, recorder] if recorder else [shown])
+        data = _report(compilation)
         if recorder and options.html:
             shown.say("writing the page")
             html = page.render(page.contents(compilation, recorder, data))

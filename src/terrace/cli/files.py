@@ -1,22 +1,18 @@
-"""The file that a command reads, which may be a saved program, and those that it writes."""
+"""The program that a command line names: MLIR in a file or on standard input, or a saved one."""
 
 import argparse
 import os
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from terrace.cli import flags
-from terrace.files import replacing, require_writable
+from terrace.cli.process import standard_input
+from terrace.errors import InputError
+from terrace.files import require_writable
 
 if TYPE_CHECKING:
-    from terrace.api import Compilation
+    from terrace.api import Compilation, Options, Source
     from terrace.program import Program
-
-__all__ = ["accept_saved", "is_saved", "recall", "replacing", "require_writable"]
-
-
-def accept_saved(parser: argparse.ArgumentParser) -> None:
-    """Leave the target open, since a saved program has its own. `recall` settles it."""
-    parser.set_defaults(target=None)
+    from terrace.reuse import Saved
 
 
 def is_saved(given: argparse.Namespace) -> bool:
@@ -28,18 +24,65 @@ def is_saved(given: argparse.Namespace) -> bool:
     return is_file and file.is_saved(read_file(given.file), given.file)
 
 
-def recall(given: argparse.Namespace) -> "Compilation | Program":
-    """`flags.recall`, except that a saved program's own options stand where no flag was given."""
-    from terrace import loading
-    from terrace.backends.saved import contents, file
-    from terrace.program import Program
+def saved(given: argparse.Namespace) -> "Saved":
+    from terrace.backends.saved import file
+    from terrace.reuse import Saved
 
-    if not is_saved(given):
-        given.target = given.target or "cpu"
-        return flags.recall(given)
-    keywords = {
-        name: getattr(given, name, None) or None for name in [*contents.KEYWORDS, "threads"]
-    }
-    found = loading.recall(file.read(given.file), given.file, keywords)
-    given.target = found.target if isinstance(found, Program) else found.options.target
-    return found
+    return Saved(file.payload(file.read(given.file), given.file), given.file)
+
+
+def _keywords(given: argparse.Namespace) -> dict[str, Any]:
+    """The options of the compilation, with None for those that no flag set."""
+    from terrace.backends.saved.contents import KEYWORDS
+
+    return {name: getattr(given, name) or None for name in [*KEYWORDS, "threads"]}
+
+
+def request(given: argparse.Namespace) -> "tuple[Source, Options]":
+    """The source, and the options to compile it with."""
+    from terrace import api
+
+    if given.keeps_saved_options and is_saved(given):
+        return Path(given.file), saved(given).options(_keywords(given))
+    options = api.Options(
+        given.target or "cpu",
+        given.entry,
+        given.threads,
+        tuple(given.donate),
+        given.arch,
+        given.strict,
+        given.tf32,
+        kernel=given.kernel,
+    )
+    if given.file == "-":
+        return api.parse(standard_input(), "<stdin>"), options
+    return Path(given.file), options
+
+
+def prepare(given: argparse.Namespace) -> "Compilation":
+    """A compilation that has run no pass yet."""
+    from terrace import api
+
+    return api.prepare(*request(given))
+
+
+def recall(given: argparse.Namespace) -> "Compilation | Program":
+    """The same, or the program itself if the saved file or the cache holds its code."""
+    if is_saved(given):
+        from terrace import loading
+        from terrace.backends.saved import file
+
+        return loading.recall(file.read(given.file), given.file, _keywords(given))
+
+    from terrace import api
+
+    return api.recall(*request(given))
+
+
+def require_output(path: Path, *sources: str | Path | None) -> None:
+    """Refuse a place for results that cannot be written, or that holds one of the `sources`."""
+    require_writable(path)
+    if os.path.realpath(path) in [os.path.realpath(source) for source in sources if source]:
+        raise InputError(
+            f"this would overwrite {path}, which the command reads", fix="name another file"
+        )

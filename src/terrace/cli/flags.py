@@ -4,13 +4,9 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from terrace.target import KERNELS
-
-if TYPE_CHECKING:
-    from terrace.api import Compilation, Options, Source
-    from terrace.program import Program
 
 Commands = Any
 """What `add_subparsers` returns, which argparse gives no public name."""
@@ -50,8 +46,10 @@ def command(
         epilog="examples:\n" + "\n".join(f"  {line}" for line in examples.splitlines()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.set_defaults(execute=execute, threads=None)
-    parser.add_argument("file", metavar="FILE", help="an MLIR file, or - for standard input")
+    parser.set_defaults(execute=execute, threads=None, keeps_saved_options=False)
+    parser.add_argument(
+        "file", metavar="FILE", help="MLIR text, a saved program, or - for standard input"
+    )
     add = parser.add_argument_group("compiling").add_argument
     add("--entry", metavar="F", help="the function to call (default: main, or the only public one)")
     add(
@@ -105,35 +103,6 @@ def add_tolerance(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def prepare(given: argparse.Namespace) -> "Compilation":
-    """Read the file that the command line names."""
-    from terrace import api
-
-    return api.prepare(*request(given))
-
-
-def recall(given: argparse.Namespace) -> "Compilation | Program":
-    """The same, but its program if that is in the cache."""
-    from terrace import api
-
-    return api.recall(*request(given))
-
-
-def request(given: argparse.Namespace) -> "tuple[Source, Options]":
-    """The source and the options that the command line names."""
-    from terrace import api
-
-    options = api.Options(
-        given.target,
-        given.entry,
-        given.threads,
-        tuple(given.donate),
-        given.arch,
-        given.strict,
-        given.tf32,
-        kernel=given.kernel,
-    )
-    if given.file == "-":
-        with open(0, "rb", closefd=False) as stream:
-            return api.parse(stream.read(), "<stdin>"), options
-    return Path(given.file), options
+def keep_saved_options(parser: argparse.ArgumentParser) -> None:
+    """Let a saved program's own options, its target too, stand where no flag is given."""
+    parser.set_defaults(keeps_saved_options=True, target=None)

@@ -5,13 +5,11 @@ Each subcommand is a module with `register(commands)`, which adds its parser thr
 """
 
 import argparse
-import os
-import signal
 import sys
 from collections.abc import Sequence
 
-from terrace.cli import bench, check, colour, compile, explain, reduce, run, tune
-from terrace.errors import Error
+from terrace.cli import bench, check, compile, explain, reduce, run, tune
+from terrace.cli.process import exit_status
 from terrace.version import VERSION
 
 COMMANDS = (run, explain, check, reduce, bench, tune, compile)
@@ -41,25 +39,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    try:
+    def command() -> int | None:
         options = _parser().parse_args(arguments)
-        try:
-            return options.execute(options) or 0
-        finally:
-            sys.stdout.flush()  # What the program printed comes before any error.
-    except Error as error:
-        colour.show(error, sys.stderr)
-    except MemoryError:
-        colour.show(Error("out of memory"), sys.stderr)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except OSError as error:
-        # Python flushes once more on its way out, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(error, BrokenPipeError):
-            return 128 + signal.SIGPIPE
-        colour.show(Error(str(error)), sys.stderr)
-    return 1
+        return options.execute(options)
+
+    return exit_status(command)
 
 
 if __name__ == "__main__":

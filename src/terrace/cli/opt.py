@@ -3,10 +3,10 @@
 import argparse
 import gc
 import importlib
-import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -14,7 +14,9 @@ from typing import NoReturn
 from terrace.cli import colour, opt_passes
 from terrace.cli.opt_diagnostics import Expectations
 from terrace.cli.opt_observers import Dumper, Timer
+from terrace.cli.process import UsageError, exit_status, standard_input
 from terrace.errors import Error, InputError
+from terrace.files import replacing
 from terrace.ir import Operation, syntax
 from terrace.ir.pipeline import Context, Observer, Pipeline, collector_paused
 from terrace.ir.syntax.names import suggestion
@@ -73,7 +75,7 @@ class _Arguments(argparse.ArgumentParser):
         self.add_argument("--version", action="version", version=f"terrace-opt {VERSION}")
 
     def error(self, message: str) -> NoReturn:
-        raise opt_passes.UsageError(message, fix="see terrace-opt --help")
+        raise UsageError(message, fix="see terrace-opt --help")
 
     def split(self, argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
         """The tool's own flags, and the others, which must be passes, without their dashes."""
@@ -116,13 +118,13 @@ def _pipeline(options: argparse.Namespace, flags: Sequence[str]) -> Pipeline:
     if options.pass_pipeline is not None:
         if flags:
             fix = f"move {flags[0]} into the pipeline's text"
-            raise opt_passes.UsageError("--pass-pipeline cannot be mixed with pass flags", fix=fix)
+            raise UsageError("--pass-pipeline cannot be mixed with pass flags", fix=fix)
         return opt_passes.parse_pipeline(options.pass_pipeline)
     for flag in flags:
         if opt_passes.find_pass(name := flag.partition("=")[0]) is None:
             known = [*opt_passes.all_passes(), *_SWITCHES, "pass-pipeline"]
             fix = suggestion(f"--{name}", (f"--{each}" for each in known))
-            raise opt_passes.UsageError(
+            raise UsageError(
                 f"there is no pass or flag --{name}", fix=fix or "see --list-passes and --help"
             )
     return Pipeline(*(opt_passes.step(*flag.partition("=")[::2]) for flag in flags))
@@ -187,31 +189,20 @@ class _Run:
         return module
 
 
+class _Discard(Exception):
+    """Leaves the file that was to be replaced as it is."""
+
+
 def _write(path: str, run: _Run, data: Bytes) -> None:
-    """Write to a file that takes the place of `path` only when all has gone well."""
     pieces = (piece.encode(errors="surrogateescape") for piece in run.output(data))
     if path == "-":
         sys.stdout.buffer.writelines(pieces)
-        sys.stdout.flush()
+        sys.stdout.flush()  # Before the report of --mlir-timing.
         return
-    import tempfile
-
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # A device or a pipe.
-            with open(path, "wb") as file:
-                file.writelines(pieces)
-            return
-        target = Path(path).resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".terrace-opt") as folder:
-            with open(draft := Path(folder, "output"), "wb") as file:
-                file.writelines(pieces)
-            if not run.failed:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
-                draft.replace(target)
-    except OSError as error:
-        message = f"cannot write {path}: {error.strerror}"
-        raise InputError(message, fix="give -o a file in a folder that you can write to") from None
+    with suppress(_Discard), replacing(Path(path)) as stream:
+        stream.writelines(pieces)
+        if run.failed:
+            raise _Discard
 
 
 def _main(argv: Sequence[str]) -> int:
@@ -222,9 +213,7 @@ def _main(argv: Sequence[str]) -> int:
         print(opt_passes.listing())
         return 0
     run = _Run(options, _pipeline(options, flags))
-    if options.file == "-" and sys.stdin.isatty():
-        print("reading MLIR from the terminal: end it with Ctrl-D, or see --help", file=sys.stderr)
-    data = sys.stdin.buffer.read() if options.file == "-" else syntax.read_file(options.file)
+    data = standard_input() if options.file == "-" else syntax.read_file(options.file)
     if options.run_reproducer:
         from terrace.ir import reproducer
 
@@ -237,14 +226,5 @@ def _main(argv: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    try:
-        with collector_paused():
-            return _main(sys.argv[1:] if argv is None else argv)
-    except Error as error:
-        colour.show(error, sys.stderr)
-        return 2 if isinstance(error, opt_passes.UsageError) else 1
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except KeyboardInterrupt:
-        return 130
+    with collector_paused():
+        return exit_status(lambda: _main(sys.argv[1:] if argv is None else argv))

@@ -8,7 +8,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from terrace.errors import InputError
+from terrace.cli.process import UsageError
 from terrace.ir import Block, Operation, Region, Trait
 from terrace.ir.pipeline import PASSES, Context, NoOptions, Pass, Pipeline, Step
 from terrace.ir.symbols import symbol_name
@@ -19,10 +19,6 @@ _DEFINITION = re.compile(r'define_pass\(\s*"([\w-]+)"')
 _OPTION = re.compile(r"""([^\s=]+)(?:=("[^"]*"|'[^']*'|\{.*?\}|\S*))?""")
 _ITEM = re.compile(r"\s*([\w.-]+)\s*(?:\{((?:[^{}]|\{[^{}]*\})*)\}\s*|(\()\s*)?")
 _TRUTH = {"true": True, "1": True, "false": False, "0": False}
-
-
-class UsageError(InputError):
-    """A wrong command line."""
 
 
 def _defining_modules() -> Iterator[tuple[str, list[str]]]:

@@ -1,6 +1,5 @@
-"""Long work: showing it, on a terminal only, and letting Ctrl-C end it."""
+"""A line that says what long work is under way, on a terminal only."""
 
-import signal
 import sys
 import threading
 from collections.abc import Generator
@@ -33,7 +32,7 @@ class Progress(Observer):
     def show(self) -> None:
         from rich.console import Console
 
-        self._status = Console(stderr=True).status(self._doing)
+        self._status = Console(stderr=True).status(self._doing, spinner="line")  # ASCII.
         self._status.start()
 
     def hide(self) -> None:
@@ -55,17 +54,3 @@ def progress(doing: str) -> Generator[Progress]:
         timer.cancel()
         timer.join()
         shown.hide()
-
-
-@contextmanager
-def interruptible() -> Generator[None]:
-    """Let Ctrl-C end the process at once. Python would wait until native code returns."""
-    before = signal.getsignal(signal.SIGINT)
-    if before is not signal.default_int_handler:
-        yield
-        return
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)

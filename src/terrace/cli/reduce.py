@@ -11,8 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from terrace.cli import flags
+from terrace.cli import files, flags
 from terrace.errors import Error, InputError
+from terrace.files import replacing
 
 if TYPE_CHECKING:
     from terrace import api
@@ -76,21 +77,15 @@ def execute(given: argparse.Namespace) -> None:
         small = shrink(case, fails, keep, given.timeout)
     print(f"reduced {case.size.ops} ops to {small.size.ops}, in {given.output}")
     if not given.test:
-        print(f"to see it fail: {shlex.join(_check_command(small, given))}")
+        print(f"to see it fail: {shlex.join(_check_command(small, options, given))}")
 
 
 def _require_new_files(given: argparse.Namespace) -> None:
-    from terrace.cli import files
-
     output: Path = given.output
-    files.require_writable(output)
     if output.suffix == ".npz":
         raise InputError(f"{output} is where the inputs would go", fix="end its name in .mlir")
-    sources = [os.path.realpath(path) for path in (given.file, given.inputs) if path]
-    for path in output, output.with_suffix(".npz"):
-        files.require_writable(path)
-        if os.path.realpath(path) in sources:
-            raise InputError(f"reducing would overwrite {path}", fix="give -o another name")
+    files.require_output(output, given.file, given.inputs)
+    files.require_output(output.with_suffix(".npz"), given.file, given.inputs)
 
 
 def _read(given: argparse.Namespace) -> "tuple[Case, api.Options]":
@@ -101,7 +96,10 @@ def _read(given: argparse.Namespace) -> "tuple[Case, api.Options]":
     from terrace.reduce import Case
     from terrace.signature import Signature
 
-    source, options = flags.request(given)
+    source, options = files.request(given)
+    if files.is_saved(given):
+        saved = files.saved(given)
+        source, options = saved.module(), saved.completed(options)
     module = source if isinstance(source, Module) else parse_file(given.file)
     try:
         entry = api.choose_entry(module, options.entry)
@@ -115,11 +113,11 @@ def _read(given: argparse.Namespace) -> "tuple[Case, api.Options]":
 
 
 def _write(case: "Case", path: Path) -> None:
-    from terrace.cli import arrays, files
+    from terrace.cli import arrays
 
     if case.entry:
         arrays.write(path.with_suffix(".npz"), {f"arg{i}": x for i, x in enumerate(case.arguments)})
-    with files.replacing(path) as stream:
+    with replacing(path) as stream:
         stream.write(f"{str(case.module).rstrip()}\n".encode(errors="surrogateescape"))
 
 
@@ -184,13 +182,14 @@ def _succeeds(command: list[str], timeout: float) -> bool:
             process.wait()
 
 
-def _check_command(case: "Case", given: argparse.Namespace) -> list[str]:
+def _check_command(case: "Case", options: "api.Options", given: argparse.Namespace) -> list[str]:
     words = ["terrace", "check", str(given.output)]
     valued = {
         "inputs": given.output.with_suffix(".npz"),
-        "entry": given.entry,
+        "entry": options.entry,
         "target": None if given.target == "cpu" else given.target,
         "arch": given.arch,
+        "kernel": given.kernel,
         "threads": given.threads,
         "tolerance": given.tolerance,
         "donate": ",".join(map(str, case.donate)) or None,

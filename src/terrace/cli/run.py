@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from terrace.cli import files, flags
+from terrace.cli.process import interruptible
 from terrace.errors import Error
 
 _EXAMPLES = """terrace run model.mlir
@@ -14,7 +15,7 @@ terrace run model.mlir --inputs data.npz --expect data.npz --target reference"""
 def register(commands: flags.Commands) -> None:
     parser = flags.command(commands, "run", "compile a program and run it", _EXAMPLES, execute)
     flags.add_calling(parser)
-    files.accept_saved(parser)
+    flags.keep_saved_options(parser)
     add = parser.add_argument
     add("-o", "--output", type=Path, metavar="Y.npz", help="save arrays result0, result1, ...")
     add("--expect", type=Path, metavar="Z.npz", help="fail unless the results match these")
@@ -23,12 +24,12 @@ def register(commands: flags.Commands) -> None:
 
 def execute(options: argparse.Namespace) -> None:
     from terrace.cli import arrays
-    from terrace.cli.progress import interruptible, progress
+    from terrace.cli.progress import progress
     from terrace.comparison import difference
     from terrace.program import Program
 
     if options.output:
-        files.require_writable(options.output)
+        files.require_output(options.output, options.file)
     with progress("reading"):
         found = files.recall(options)
     signature = found.signature

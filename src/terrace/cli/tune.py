@@ -2,7 +2,7 @@
 
 import argparse
 
-from terrace.cli import flags
+from terrace.cli import files, flags
 
 _EXAMPLES = """terrace tune model.mlir
 terrace tune model.mlir --inputs in.npz --seconds 60"""
@@ -26,7 +26,7 @@ def execute(options: argparse.Namespace) -> int:
     from terrace.cli import arrays
     from terrace.tuning import Trial, Tuner
 
-    tuner, trials = Tuner(*flags.request(options)), list[Trial]()
+    tuner, trials = Tuner(*files.request(options)), list[Trial]()
     with arrays.inputs(tuner.signature, options) as arguments:
         for trial in tuner.trials(arguments, options.seconds):
             trials.append(trial)
