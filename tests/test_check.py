@@ -10,6 +10,7 @@ from terrace.dialects import arith, memref
 from terrace.ir.attributes import scalar_attr
 from terrace.ir.pipeline import NoOptions, Pass, Pipeline, Step
 from terrace.ir.types import F32
+from terrace.outcome import Outcome
 
 TEXT = """
 func.func private @printF32(f32)
@@ -71,6 +72,26 @@ def test_only_a_pass_that_reassociates_gets_a_tolerance():
         checked(nudge, strict=True)
     with pytest.raises(terrace.CompilerBugError, match="pass shove changes"):
         checked(step("shove", setting("scale", 2.01), reassociates=True))
+
+
+def test_printed_integers_get_no_tolerance():
+    def printed(number):
+        return Outcome({}, f"( 1.5, {number} )")
+
+    assert printed(2**62).difference(printed(2**62)) is None
+    assert "is 4611686018427387905, not" in printed(2**62 + 1).difference(printed(2**62), 1e-4)
+
+
+def test_tensor_float_32_is_not_taken_for_a_fault():
+    a, b, c = "tensor<16x32xf32>", "tensor<32x16xf32>", "tensor<16x16xf32>"
+    module = terrace.parse(f"""func.func @main(%a: {a}, %b: {b}, %c: {c}) -> {c} {{
+      %d = linalg.matmul ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c}
+      return %d : {c}
+    }}""")
+    compilation, stages = api.prepare(module, api.Options("cuda-sim", tf32=True)), []
+    arguments = [np.full(p.shape, 1 + 2**-11, np.float32) for p in compilation.signature.parameters]
+    check(compilation, arguments, stages.append)
+    assert stages[-1] == ("native code", "the same, within rounding")
 
 
 def test_a_pass_that_makes_the_program_trap():

@@ -27,6 +27,12 @@ def test_floats(got, want, tolerance, same):
     assert (difference(np.float32(got), np.float32(want), tolerance) is None) == same
 
 
+def test_complex_numbers_are_pairs_of_floats():
+    want = np.complex64([complex(NAN, 1), 2j])
+    assert difference(want.copy(), want, 0) is None
+    assert "at [1, 1] it is -2.0, not 2.0" in difference(np.complex64([want[0], -2j]), want)
+
+
 def test_integers_shapes_and_types_must_be_equal():
     big = np.array([2**62, 5])
     assert difference(np.add(big, [1, 0]), big, 0.5).startswith(

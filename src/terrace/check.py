@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from terrace.api import Compilation
 from terrace.dialects import gpu
-from terrace.errors import CompilerBugError, ExecutionError, Note, UnsupportedError
+from terrace.errors import CompilerBugError, ExecutionError, UnsupportedError
 from terrace.interpreter import Interpreter
 from terrace.ir import Operation
 from terrace.ir.pipeline import Observer, Pipeline, Step
@@ -39,7 +39,8 @@ class _Checker(Observer):
         self.arguments, self.report = self.signature.bind(arguments)[0], report
         self.externals = compilation.options.externals
         self.check_leaks = False
-        self.tolerance = usual_tolerance(compilation.module) if tolerance is None else tolerance
+        usual = usual_tolerance(compilation.module, compilation.options)
+        self.tolerance = usual if tolerance is None else tolerance
         self.structure = _structure(compilation.module)
         as_written = self.interpreted(compilation.module)
         self.baseline = observe(self.signature, self.arguments, as_written)
@@ -54,9 +55,8 @@ class _Checker(Observer):
         try:
             outcome = observe(self.signature, self.arguments, call)
         except (ExecutionError, UnsupportedError) as fault:
-            notes: Sequence[Note] = fault.notes
             message = f"{culprit} makes the program trap: {fault.message}"
-            raise CompilerBugError(message, fault.location, fix, notes) from fault
+            raise CompilerBugError(message, fault.location, fix, fault.notes) from fault
         problem = outcome.difference(self.baseline)
         verdict = "the same" if problem is None else "the same, within rounding"
         if problem and not exact:

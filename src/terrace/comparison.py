@@ -23,6 +23,8 @@ def difference(got: Array, want: Array, tolerance: float | None = None) -> str |
     """
     if (got.shape, got.dtype) != (want.shape, want.dtype):
         return f"is {describe(got)}, not {describe(want)}"
+    if want.dtype.kind == "c":
+        return difference(_parts(got), _parts(want), tolerance)
     if want.dtype.name not in TOLERANCES:
         return _worst(got, want, got != want, None)
     tolerance = TOLERANCES[want.dtype.name] if tolerance is None else tolerance
@@ -31,11 +33,15 @@ def difference(got: Array, want: Array, tolerance: float | None = None) -> str |
         equal = (x == y) | (np.isnan(x) & np.isnan(y))
         distance = np.where(equal, 0, np.nan_to_num(np.abs(x - y), nan=np.inf, posinf=np.inf))
         if tolerance == 0:
-            return _worst(
-                got, want, ~equal | ((np.signbit(x) != np.signbit(y)) & (y == 0)), distance
-            )
+            other_zero = (y == 0) & (np.signbit(x) != np.signbit(y))
+            return _worst(got, want, ~equal | other_zero, distance)
         scale = np.abs(y[np.isfinite(y)]).max(initial=0) or 1
     return _worst(got, want, distance > tolerance * scale, distance)
+
+
+def _parts(numbers: Array) -> Array:
+    """Complex numbers as pairs of floats."""
+    return np.stack([numbers.real, numbers.imag], -1)
 
 
 def _worst(got: Array, want: Array, wrong: Array, distance: Array | None) -> str | None:
@@ -43,9 +49,7 @@ def _worst(got: Array, want: Array, wrong: Array, distance: Array | None) -> str
         return None
     ranked = wrong if distance is None else np.where(wrong, distance, -1)
     at = tuple(map(int, np.unravel_index(np.argmax(ranked), wrong.shape)))
-    values = f"{got[at].item():.17g}, not {want[at].item():.17g}"
-    if distance is None or want.itemsize < 8:
-        values = f"{got[at]!s}, not {want[at]!s}"
+    values = f"{got[at]!s}, not {want[at]!s}"
     if not at:
         return f"is {values}"
     count = np.count_nonzero(wrong)

@@ -9,15 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from terrace.comparison import TOLERANCES, Array, difference
+from terrace.compilation import Options
 from terrace.dialects import func
 from terrace.ir import Operation
-from terrace.ir.types import FloatType, element_type
+from terrace.ir.types import BF16, F16, F32, F64, dtype_of, element_type
 from terrace.signature import Signature
 
 Call = Callable[..., Array | Sequence[Array]]
 """Takes the arguments one by one, and gives one result or several, as a `Program` does."""
 
 _NUMBER = re.compile(r"-?(?:\b\d+\.?\d*(?:e[-+]\d+)?|\bnan|\binf)\b")
+_SURELY_INTEGER = re.compile(r"-?\d{7,}")
+"""A float is printed with a point or an exponent, or else with six digits at most."""
 _LAYOUT = re.compile(r"offset = -?\d+|strides = \[.*?\]")
 """Where a printed tensor lies in memory is bufferization's choice."""
 
@@ -34,12 +37,19 @@ class Outcome(NamedTuple):
         for name, array in want.arrays.items():
             if problem := difference(self.arrays[name], array, tolerance):
                 return f"{name} {problem}"
-        texts = [_LAYOUT.sub("", outcome.printed) for outcome in (self, want)]
-        if _NUMBER.split(texts[0]) == _NUMBER.split(texts[1]):
-            got, wanted = (np.array(_NUMBER.findall(text), np.float64) for text in texts)
-            problem = difference(got, wanted, tolerance)
-            return problem and f"the list of printed numbers {problem}"
+        return _printed_difference(self.printed, want.printed, tolerance)
+
+
+def _printed_difference(got: str, want: str, tolerance: float) -> str | None:
+    texts = _LAYOUT.sub("", got), _LAYOUT.sub("", want)
+    if _NUMBER.split(texts[0]) != _NUMBER.split(texts[1]):
         return "the printed text changed"
+    words = [_NUMBER.findall(text) for text in texts]
+    for one, other in zip(*words, strict=True):
+        if one != other and _SURELY_INTEGER.fullmatch(one) and _SURELY_INTEGER.fullmatch(other):
+            return f"the printed integer is {one}, not {other}"
+    problem = difference(np.array(words[0], np.float64), np.array(words[1], np.float64), tolerance)
+    return problem and f"the list of printed numbers {problem}"
 
 
 def observe(signature: Signature, arguments: Sequence[Array], call: Call) -> Outcome:
@@ -61,12 +71,12 @@ def stopped_clocks(module: Operation) -> dict[str, Callable[[], float]]:
     return {name: lambda: 0.0 for name in declared if name == "rtclock"}
 
 
-def usual_tolerance(module: Operation) -> float:
+def usual_tolerance(module: Operation, options: Options) -> float:
     """A result is no more accurate than the narrowest float that may have gone into it."""
     types = {element_type(value.type) for op in module.walk() for value in op.values}
-    names = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
-    used = [names[t.name] for t in types if isinstance(t, FloatType) and t.name in names]
-    return max(TOLERANCES[name] for name in ("float64", *used))
+    if options.tf32 and options.is_for_gpu:
+        types.add(F16)  # TensorFloat-32 has as short a fraction.
+    return max(TOLERANCES[dtype_of(type).name] for type in {F64} | (types & {F32, F16, BF16}))
 
 
 def compiles_exactly(module: Operation, *, strict: bool) -> bool:

@@ -136,6 +136,19 @@ def test_a_program_that_does_not_fail_is_refused(source, capsys, flags, words):
     assert not source.with_name("small.mlir").exists()
 
 
+def test_flags_for_a_gpu_and_an_endless_timeout_reach_only_whom_they_concern(source, capsys):
+    source.write_text("func.func @main() { return }")
+    assert reduce(source, "--target=cuda-sim", "--arch=sm_90", "--kernel=tma", "--timeout=1e30")
+    assert "there is nothing to reduce" in capsys.readouterr().err
+
+
+def test_a_saved_program_is_reduced_as_its_text_would_be(source):
+    text = "func.func @main(%x: f32) -> f32 { %y = arith.negf %x : f32 return %y : f32 }"
+    terrace.compile(terrace.parse(text), target="reference").save(source)
+    assert reduce(source, "--test", "grep -q negf") == 0
+    assert names(terrace.parse(source.with_name("small.mlir").read_text())) == ["arith.negf"]
+
+
 def test_a_fault_of_the_program_is_not_taken_for_the_compilers(source, capsys):
     source.write_text('func.func @main() { %no = arith.constant false cf.assert %no, "x" return }')
     assert reduce(source) == 1

@@ -27,7 +27,8 @@ class Failure(NamedTuple):
 def warm_up(options: api.Options) -> None:
     """Load the compiler once, and not in each trial's process. Wrong options are refused here."""
     target = "cuda-sim" if options.target == "cuda" else options.target  # CUDA cannot fork.
-    for each in api.Options(target, arch=options.arch), api.Options("reference"):
+    compiled = api.Options(target, arch=options.arch, kernel=options.kernel)
+    for each in compiled, api.Options("reference"):
         api.build(api.parse("func.func @main() { return }"), each)()
 
 
@@ -51,7 +52,7 @@ def failure(
             compilation.context.saves_bugs = False
             program = compilation.finish()
             yield (who := _INTERPRETER)
-            plain = dataclasses.replace(options, target="reference", arch=None)
+            plain = dataclasses.replace(options, target="reference", arch=None, kernel=None)
             arguments = program.signature.bind(case.arguments)[0]
             want = observe(program.signature, arguments, api.build(case.module, plain))
             yield (who := _CODE)
@@ -61,7 +62,7 @@ def failure(
             yield _failed(who, f"fails: {error.message if is_ours else repr(error)}")
             return
         is_exact = compiles_exactly(case.module, strict=options.strict)
-        usual = 0 if is_exact else usual_tolerance(case.module)
+        usual = 0 if is_exact else usual_tolerance(case.module, options)
         if problem := got.difference(want, usual if tolerance is None else tolerance):
             yield Failure("a difference", f"{_CODE} differs from {_INTERPRETER}: {problem}")
 

@@ -12,6 +12,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 
 HUNG = "did not end in time"
+_LONGEST_WAIT = 2**31 // 1000
+"""In seconds. The system counts milliseconds in 32 bits."""
 
 
 class Run(NamedTuple, Generic[T]):
@@ -44,7 +46,7 @@ def isolated(
     sender.close()
     reports: list[Any] = []
     try:
-        while receiver.poll(timeout):
+        while receiver.poll(min(timeout, _LONGEST_WAIT)):
             reports.append(receiver.recv())
             watch(reports[-1])
         return Run(reports, HUNG)
