@@ -5,7 +5,8 @@ import numpy as np
 import terrace
 from terrace import api, target
 from terrace.cli.main import main
-from terrace.profile.kernels import Profiler, table
+from terrace.errors import Location, Source
+from terrace.profile.kernels import Profiler, Row, table
 from terrace.profile.peaks import Peaks
 from terrace.profile.work import WorkCounter
 
@@ -62,6 +63,11 @@ def test_a_kernel_in_a_loop_is_counted_for_each_launch():
 
     assert shown(64e9, 100e9) == "0.003 100.0% 3 32.8 10.2 51% FMA 16x32x32 matmul:7"
     assert "64% mem" in shown(64e9, 16e9)
+
+
+def test_a_line_of_python_is_named_by_its_file():
+    line = Location(Source("/models/bert.py", "return self.dense(x)", 856))
+    assert table([Row("contract", 1.0, 1, None, [line])], None)[1].endswith(" bert.py:856")
 
 
 def test_dynamic_sizes_are_said_not_guessed():

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from terrace.errors import Location, Remark, Source
+from terrace.errors import Location, Remark, excerpts
 
 VERSION = 1
 _WIDTH = 100
@@ -52,23 +52,19 @@ def _size(copy: Data) -> float:
 
 
 def _places(locations: Iterable[Location]) -> dict[Location, Data | None]:
-    """Counts the lines of each source once, as it may have hundreds of megabytes."""
-    places: dict[Location, Data | None] = {}
-    counted: dict[Source, tuple[int, int]] = {}
-    for location in sorted(dict.fromkeys(locations), key=lambda location: location.offset):
-        if (source := location.source) is None:
-            places[location] = None
-            continue
-        offset, line = counted.get(source, (0, source.first_line))
-        line += source.text.count("\n", offset, location.offset)
-        counted[source] = location.offset, line
-        places[location] = {
-            "file": source.name,
-            "line": line,
-            "column": location.column,
-            "text": location.quote()[0].strip(),
-        }
-    return places
+    """Through excerpts, so that the lines of a huge source are counted only once."""
+    return {location: _place(excerpt) for location, excerpt in excerpts(locations).items()}
+
+
+def _place(location: Location) -> Data | None:
+    if location.source is None:
+        return None
+    return {
+        "file": location.source.name,
+        "line": location.line,
+        "column": location.column,
+        "text": location.quote()[0].strip(),
+    }
 
 
 def render(data: Data, limit: int | None = None) -> str:
@@ -173,8 +169,9 @@ def _kernel(kernel: Data, limit: int | None) -> Iterator[str]:
     grid = "x".join("?" if size is None else str(size) for size in kernel["grid"])
     yield from _wrapped(f"@{kernel['module']}, launched by @{kernel['function']} on {grid}", 1)
     # The scalar ops in the body of a structured op would drown the op itself.
-    ops = [note for note in kernel["notes"] if not note["message"].startswith(_SCALAR)]
-    places = {note["place"]["line"]: note["place"] for note in ops or kernel["notes"]}
+    placed = [note for note in kernel["notes"] if note["place"]]
+    ops = [note for note in placed if not note["message"].startswith(_SCALAR)]
+    places = {note["place"]["line"]: note["place"] for note in ops or placed}
     yield from _limited([_quoted(place, 3) for place in places.values()], limit, 3)
     arguments = [
         _wrapped(f"takes {each['value']} : {each['type']}{', noalias' * each['noalias']}", 2)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from terrace.api import Compilation
 from terrace.backends.cpu.executable import Executable
 from terrace.backends.cpu.link import Layout
 from terrace.dialects import func
-from terrace.errors import Location, excerpts
+from terrace.errors import Location, Source, excerpts
 from terrace.ir.types import DYNAMIC
 from terrace.profile.peaks import Peaks
 from terrace.profile.work import Work
@@ -37,9 +38,10 @@ class Profiler:
         options, self._work = compilation.options, work
         self._layout = Layout(compilation.module, compilation.context, timed=True)
         image, handlers = self._layout.image(compilation.externals)
-        run = Executable(image, options.threads, handlers)
-        self.program, self.threads = Program(compilation.signature, "cpu", run), run.threads
-        self._timers = run.globals[-1].view(np.int64).reshape(-1, 2)
+        linked = Executable(image, options.threads, handlers)
+        self.program = Program(compilation.signature, "cpu", linked.run)
+        self.threads = linked.threads
+        self._timers = linked.globals[-1].view(np.int64).reshape(-1, 2)
         self._recorded: list[np.typing.NDArray[np.int64]] = []
 
     def record(self) -> None:
@@ -70,7 +72,7 @@ def table(rows: Sequence[Row], peaks: Peaks) -> list[str]:
         loops = ["?" if n == DYNAMIC else str(n) for n in row.work.loops] if row.work else []
         cells.append(
             [
-                "".join(c if c.isprintable() else " " for c in row.name),
+                _printable(row.name),
                 f"{row.seconds * 1e3:.3f}",
                 f"{row.seconds / total:.1%}",
                 str(row.calls),
@@ -95,11 +97,19 @@ def _rates(row: Row, peaks: Peaks) -> tuple[str, str, str]:
     return f"{operations / 1e9:.1f}", f"{bandwidth / 1e9:.1f}", f"{share:.0%} {limit}"
 
 
+def _label(source: Source, offset: int) -> str:
+    """The op's name in MLIR text. An op from PyTorch has a line of Python, and its file's name."""
+    found = _OP_NAME.match(source.text, offset)
+    if found and not source.name.endswith(".py"):
+        return found[1]
+    return _printable(PurePath(source.name).name)
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else " " for c in text)
+
+
 def _sources(places: Sequence[Location]) -> str:
-    named: dict[str, None] = {}
-    for place in places:
-        if place.source:
-            found = _OP_NAME.match(place.source.text, place.offset)
-            named[f"{found[1] if found else 'op'}:{place.line}"] = None
+    named = {f"{_label(p.source, p.offset)}:{p.line}": None for p in places if p.source}
     more = [f"+{len(named) - _SHOWN_OPS}"] if len(named) > _SHOWN_OPS else []
     return " ".join([*list(named)[:_SHOWN_OPS], *more])
