@@ -7,6 +7,7 @@ from terrace.analysis.parts import is_part_of_tensor
 from terrace.dialects import arith, func, linalg, tensor
 from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Region
 from terrace.ir.attributes import IntegerAttr
+from terrace.ir.graphs import postorder
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import FunctionType, ShapedType
 from terrace.transforms.bufferize.calls import REUSES
@@ -94,24 +95,20 @@ def _with_views(ops: list[Operation], fresh: list[AnyValue | None]) -> list[Oper
 
     With its slices inside, a function takes whole tensors, and so knows all their strides.
     """
-    found: dict[Operation, None] = {}
 
-    def add(op: Operation) -> None:
-        for value in (*op.operands, *op.captures()):
-            match producer := value.producer:
-                case tensor.Empty() if value not in fresh:
-                    add(producer)
-                case arith.Constant() if not isinstance(value.type, ShapedType):
-                    add(producer)
-                case Operation() if is_part_of_tensor(value) and producer not in found:
-                    add(producer)
-                case _:
-                    pass
-        found[op] = None
+    def moves_in(value: AnyValue) -> bool:
+        match value.producer:
+            case tensor.Empty():
+                return value not in fresh
+            case arith.Constant():
+                return not isinstance(value.type, ShapedType)
+            case _:
+                return is_part_of_tensor(value)
 
-    for op in ops:
-        add(op)
-    return list(found)
+    def needs(op: Operation) -> list[Operation]:
+        return [v.producer for v in (*op.operands, *op.captures()) if v.producer and moves_in(v)]
+
+    return postorder(ops, needs, set())
 
 
 def _reusable(body: Block, destinations: int) -> Iterator[tuple[int, int]]:
@@ -134,23 +131,22 @@ def fingerprint(function: func.Func, anywhere: Sequence[tensor.ExtractSlice] = (
     starts: dict[Operation, Hashable] = {
         op: ("static_offsets", op.static_offsets) for op in anywhere
     }
-    numbers: dict[AnyValue, int] = {}
+    ops = function.walk()
+    blocks = [block for op in ops for region in op.regions for block in region.blocks]
+    values = [
+        *(v for block in blocks for v in block.arguments),
+        *(v for o in ops for v in o.values),
+    ]
+    numbers = {each: number for number, each in enumerate((*blocks, *values))}
     parts: list[Hashable] = [function.function_type, function.arg_attrs]
-    numbers.update((value, i) for i, value in enumerate(function.body.entry.arguments))
-    for op in function.walk()[1:]:
-        defined, lengths = [*op.values], list[int]()
-        for region in op.regions:
-            for block in region.blocks:
-                defined += block.arguments
-                lengths.append(len([*block]))
-        for value in defined:
-            numbers[value] = len(numbers)
+    parts += ((len(block.arguments), len([*block])) for block in blocks)
+    parts += (value.type for value in values)
+    for op in ops[1:]:
         parts += (
             op.name,
             op.segments,
-            tuple([numbers[use.value] for use in op.slots]),
-            tuple([value.type for value in defined]),
-            tuple(lengths),
+            tuple([numbers[each] for each in (*op.operands, *op.successors)]),
+            (len(op.values), *[len(region.blocks) for region in op.regions]),
             frozenset(op.properties.items()) - {starts.get(op)},
             frozenset(op.attributes.items()),
             op.location if Effects.FAULT in op.own_effects() else None,
