@@ -118,6 +118,19 @@ def test_a_pad_becomes_a_fill_and_a_copy_into_it(shape, low, high):
     assert (count(module, "tensor.pad"), count(module, "tensor.insert_slice")) == (0, 1)
 
 
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_pad_to_one_row_reads_no_row_that_is_not_there(rows):
+    text = """func.func @main(%x: tensor<?x4xf32>, %high: index) -> tensor<1x4xf32> {
+      %seven = arith.constant 7.0 : f32
+      %padded = tensor.pad %x low[0, 0] high[%high, 0] {
+        ^bb0(%i: index, %j: index): tensor.yield %seven : f32
+      } : tensor<?x4xf32> to tensor<1x4xf32>
+      return %padded : tensor<1x4xf32>
+    }"""
+    padded = terrace.compile(terrace.parse(text))(np.ones((rows, 4), np.float32), 1 - rows)
+    assert padded.tolist() == [[1 if rows else 7] * 4]
+
+
 def test_a_concat_of_dynamic_parts_keeps_their_order():
     text = """func.func @main(%x: tensor<1x?xf32>, %y: tensor<1x2xf32>) -> tensor<1x?xf32> {
       %z = tensor.concat dim(1) %x, %y, %x

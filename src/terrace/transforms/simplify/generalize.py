@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from terrace.analysis.nests import Access, accesses, is_number, is_on_tensors
 from terrace.analysis.parts import before_cast
 from terrace.dialects import arith, linalg, tensor
+from terrace.dialects.linalg.structured import shape_of
 from terrace.dialects.mixed import Index, Slice, mix, static_part
 from terrace.ir import AnyValue, Builder, Effects, Operation, Region
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.rewrite import Rules
-from terrace.ir.types import RankedTensorType
+from terrace.ir.types import DYNAMIC, RankedTensorType
 from terrace.transforms.indices import apply, size_of, sizes_of, typed_sizes
 from terrace.transforms.structured import build
 from terrace.transforms.structured.loops import without_units
@@ -76,7 +77,8 @@ def generalize_pad(op: tensor.Pad, b: Builder) -> AnyValue | None:
     inner = sizes_of(b, op.source)
     total = Dim(0) + Dim(1) + Dim(2)
     sizes = [apply(b, total, each) for each in zip(low, inner, high, strict=True)]
-    dest, kept, sizes = _destination(b, type, sizes)
+    pairs = zip(type.shape, shape_of(before_cast(op.source).type), strict=True)
+    dest, kept, sizes = _destination(b, type, sizes, keep_units=(1, DYNAMIC) in pairs)
     dims = [kept.index(dim) if dim in kept else None for dim in range(type.rank)]
     padded = write_into(b, op.source, _generated(b, op.region, dest, dims), low, kept)
     return build.expand(b, padded, without_units(type.shape), sizes)
@@ -93,9 +95,8 @@ def generalize_concat(op: tensor.Concat, b: Builder) -> AnyValue | None:
         edges.append(apply(b, Dim(0) + Dim(1), [edges[-1], size_of(b, part, op.dim)]))
     sizes = sizes_of(b, op.inputs[0])
     sizes[op.dim] = edges[-1]
-    dest, kept, sizes = _destination(b, type, sizes)
-    if op.dim not in kept and any(not part.type.is_static for part in op.inputs):
-        dest, kept = build.empty(b, sizes, type.element), list(range(type.rank))
+    keep_units = type.shape[op.dim] == 1 and not all(part.type.is_static for part in op.inputs)
+    dest, kept, sizes = _destination(b, type, sizes, keep_units)
     for part, edge in zip(op.inputs, edges, strict=False):
         if 0 not in part.type.shape:
             offsets = [edge if dim == op.dim else 0 for dim in range(type.rank)]
@@ -104,11 +105,14 @@ def generalize_concat(op: tensor.Concat, b: Builder) -> AnyValue | None:
 
 
 def _destination(
-    b: Builder, type: RankedTensorType, sizes: Sequence[Index]
+    b: Builder, type: RankedTensorType, sizes: Sequence[Index], keep_units: bool
 ) -> tuple[AnyValue, list[int], list[Index]]:
-    """An empty `type` without its unit dimensions, the dimensions kept, and all the sizes."""
+    """An empty `type` without its unit dimensions, the dimensions kept, and all the sizes.
+
+    Unit dimensions must stay where a part that is written there may have size 0.
+    """
     typed = typed_sizes(b, sizes, type.shape)
-    kept = [dim for dim, size in enumerate(type.shape) if size != 1]
+    kept = [dim for dim, size in enumerate(type.shape) if size != 1 or keep_units]
     return build.empty(b, [typed[dim] for dim in kept], type.element), kept, typed
 
 
