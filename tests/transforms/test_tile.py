@@ -135,6 +135,15 @@ def test_a_long_sum_keeps_its_accuracy():
     assert program(np.full(1 << 24, 0.1, np.float32)) == pytest.approx(0.1 * (1 << 24), rel=2e-5)
 
 
+@pytest.mark.parametrize("depth", [0, 5, 2**18 + 3])
+def test_a_product_of_dynamic_depth_keeps_its_accuracy(depth):
+    p = Program()
+    text = p.text(p.matmul(p.argument(2, "?"), p.argument("?", 16)))
+    tenths, ones = np.full((2, depth), 0.1, np.float32), np.ones((depth, 16), np.float32)
+    product = terrace.compile(terrace.parse(text))(tenths, ones)
+    np.testing.assert_allclose(product, np.full((2, 16), 0.1 * depth), rtol=5e-5)
+
+
 def test_a_body_with_no_vector_form_is_left_with_a_reason_and_still_runs():
     p = Program()
     body = """%up = arith.cmpf ogt, %a, %b : f32

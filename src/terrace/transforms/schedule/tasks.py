@@ -34,7 +34,9 @@ ONE_TASK = 1 << 14
 _IN_FLIGHT = 4096
 """The bytes that one core reads in the time that memory takes to answer."""
 _LONG_SUM = 1 << 13
-_SUBTOTAL = 1 << 12
+"""The terms in a block of a sum whose blocks need not fit any cache."""
+_SUBTOTAL, _SHORTEST_SUBTOTAL = 1 << 12, 1 << 7
+"""The terms that are summed apart, and the fewest for which that keeps the error down."""
 
 
 @dataclass(frozen=True)
@@ -220,24 +222,27 @@ def _plan_op(op: linalg.Generic, tile: RegisterTile, target: CpuTarget, strict: 
 
 def _subtotals(op: linalg.Generic, plan: OpPlan) -> tuple[tuple[int, int], ...]:
     """Keep the error of a long sum from growing in step with its length, where blocks do not."""
-    sizes, reductions, tile = (
-        nests.loop_sizes(op),
-        nests.loops(op, linalg.REDUCTION),
-        plan.registers,
-    )
-    if reductions == [tile.lanes] or not any(each.rounds for each in nests.combiners(op) or ()):
+    sizes, reductions = nests.loop_sizes(op), nests.loops(op, linalg.REDUCTION)
+    if not reductions or not any(each.rounds for each in nests.combiners(op) or ()):
+        return ()
+    tile = plan.registers
+    if reductions == [tile.lanes]:
         return ()  # Each block of a row is summed apart already.
     granules, found = nests.granules(op), list[tuple[int, int]]()
     for loop in reductions:
-        is_long = (
-            not is_product(op, tile) if sizes[loop] == DYNAMIC else sizes[loop] > 4 * _SUBTOTAL
-        )
+        block = plan.block if loop == reductions[0] else None
+        if sizes[loop] != DYNAMIC:
+            is_long = sizes[loop] > 4 * _SUBTOTAL
+        elif is_product(op, tile):
+            # The loop may be short, so pay for subtotals only where blocks cannot serve as them.
+            inner = nominal_count(sizes[each] for each in reductions[1:])
+            is_long = block is not None and block * inner < _SHORTEST_SUBTOTAL
+        else:
+            is_long = True
         if is_long and loop in granules:
-            block = plan.block if plan.block and loop == reductions[0] else 1
-            multiple = math.lcm(granules[loop], tile.extent(loop), block)
-            found.append(
-                (loop, _round_up(max(_SUBTOTAL, math.isqrt(nominal(sizes[loop]))), multiple))
-            )
+            multiple = math.lcm(granules[loop], tile.extent(loop), block or 1)
+            length = max(_SUBTOTAL, math.isqrt(nominal(sizes[loop])))
+            found.append((loop, _round_up(length, multiple)))
     return tuple(found)
 
 
