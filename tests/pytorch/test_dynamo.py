@@ -169,6 +169,18 @@ def test_sizes_that_depend_on_data():
     assert len(programs) == 2
 
 
+@pytest.mark.parametrize(("dims", "left"), [((), True), ((0,), True), ((1,), False)])
+def test_a_squeeze_whose_rank_depends_on_data_runs_in_pytorch(dims, left):
+    def function(x):
+        return x.nonzero().squeeze(*dims) + 1
+
+    with observed() as (programs, fallbacks):
+        run = compiled(function, fullgraph=True)
+        for x in torch.tensor([[0, 2, 0], [0, 0, 0], [1, 0, 3]]):
+            torch.testing.assert_close(run(x), function(x))
+    assert ("depends on data" in fallbacks[0], not programs) == (left, left)
+
+
 def test_training_runs_in_pytorch():
     model, x = nn.Sequential(nn.Linear(4, 3), nn.Tanh()), torch.randn(2, 4)
     with torch.enable_grad(), observed() as (programs, fallbacks):

@@ -123,3 +123,27 @@ def test_a_number_or_a_tensor_of_rank_0_is_rounded_only_where_pytorch_rounds_it(
 
     halves, bytes = torch.tensor([0.001, -0.003, 0.5]).half(), torch.tensor([0, 44, 255]).byte()
     agrees(function, (halves, bytes, torch.tensor(1e5)))
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-6), (torch.float64, 1e-14)])
+def test_gelu_by_tanh_is_as_exact_as_its_type(dtype, tolerance):
+    x = torch.tensor(SPECIAL, dtype=dtype)
+    agrees(lambda x: F.gelu(x, approximate="tanh"), (x,), tolerance=tolerance)
+
+
+def test_scattered_halves_are_summed_in_float32():
+    def function(ones, at):
+        return ones.new_zeros(2, 32).index_add(0, at, ones), ones[0].scatter_add(0, at, ones[:, 0])
+
+    agrees(function, (torch.ones(400, 32).bfloat16(), torch.zeros(400, dtype=torch.int64)))
+
+
+@pytest.mark.parametrize("scale", [-0.5, 0.0])
+def test_causal_attention_with_a_scale_that_is_not_positive(scale):
+    def function(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale)
+
+    q, k, v = torch.randn(3, 1, 2, 5, 8)
+    scores = (q @ k.mT * scale).masked_fill(torch.ones(5, 5).triu(1).bool(), -math.inf)
+    got = torch.compile(function, backend="terrace")(q, k, v)
+    torch.testing.assert_close(got, scores.softmax(-1) @ v)

@@ -157,6 +157,17 @@ def reciprocal(x: Tensor) -> Tensor:
     return torch.div(1, x)
 
 
+@_decomposes(aten.gelu.default)
+def gelu(x: Tensor, *, approximate: str = "none") -> Any:
+    """torch-mlir's form with `tanh` has the square root of 2 / pi to three digits only."""
+    if approximate != "tanh":
+        return NotImplemented
+    y = _wide(x)
+    return (0.5 * y * (1 + (math.sqrt(2 / math.pi) * (y + 0.044715 * (y * y * y))).tanh())).to(
+        x.dtype
+    )
+
+
 @_decomposes(aten.isnan.default)
 def isnan(x: Tensor) -> Tensor:
     return x != x

@@ -9,11 +9,12 @@ import torch
 from torch.fx import GraphModule, Node
 
 from terrace import api, target
-from terrace.errors import InputError
+from terrace.errors import InputError, UnsupportedError
 from terrace.torch import decompositions, frozen, internals, nodes, torch_mlir
-from terrace.torch.fallbacks import Reporter
+from terrace.torch.fallbacks import Reporter, summary
 from terrace.torch.lowering import obstacle
 from terrace.torch.memory import to_array
+from terrace.torch.shapes import rank_depends_on_data
 from terrace.torch.stitching import stitch
 
 OPTIONS = "frozen", "threads", "strict", "arch"
@@ -47,17 +48,19 @@ def backend(
         return graph.forward
 
     def compile(traced: GraphModule, weights: Sequence[int]) -> CompiledGraph:
+        if any(map(rank_depends_on_data, traced.graph.nodes)):
+            raise UnsupportedError("the rank of a squeeze's result depends on data")
         return CompiledGraph(traced, weights if freezes else [], chosen, reporter)
 
     torch_mlir.installed()
     try:
         return internals.functionalize(graph, example_inputs, decompositions.table(), compile)
-    except (
-        Exception
-    ) as error:  # Tracing runs PyTorch's and the user's code, which may raise anything.
+    except UnsupportedError as error:
+        cause = error.message
+    except Exception as error:  # Tracing runs PyTorch's and the user's code.
         if internals.asks_to_capture_again(error):
             raise
-        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        cause = summary(error)
     reporter.once(cause, f"terrace leaves a graph to PyTorch, which could not trace it: {cause}")
     return graph.forward
 

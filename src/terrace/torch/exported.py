@@ -17,6 +17,7 @@ from terrace.ir.pipeline import collector_paused
 from terrace.ir.types import INDEX
 from terrace.signature import Array
 from terrace.torch import decompositions, nodes, scalars
+from terrace.torch.fallbacks import summary
 from terrace.torch.function import Function
 from terrace.torch.lowering import Lowering, obstacle
 from terrace.torch.memory import to_array
@@ -64,7 +65,7 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
         try:
             return cast("Any", program).run_decompositions(dict(decompositions.table()))
         except Exception as error:  # It fails, for one, on mutated buffers that share memory.
-            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            cause = summary(error)
             message = f"PyTorch cannot trace this program into ops without side effects: {cause}"
             raise UnsupportedError(message, fix=_FIX) from error
 

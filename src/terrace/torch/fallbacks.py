@@ -46,6 +46,11 @@ class Reporter:
             _warn(message)
 
 
+def summary(error: Exception) -> str:
+    """One line on an error of PyTorch's, whose messages can fill a screen."""
+    return f"{type(error).__name__}: {error}".partition("\n")[0]
+
+
 def _place(location: Location) -> str:
     name = location.source.name if location.source else NO_FILE
     return "" if name == NO_FILE else f" at {name}:{location.line}"

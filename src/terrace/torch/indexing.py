@@ -191,6 +191,9 @@ def _scatter(
     For each dimension of `into`, the place is in a tensor or is one of the update's own indices.
     The rows of indices that `tm_tensor.scatter` wants are traced back, and never stored.
     """
+    if how in ("sum", "prod") and (wide := scalars.widened(dtype)) is not dtype:
+        into, updates = (f.converted(each, dtype, wide) for each in (into, updates))
+        return f.converted(_scatter(f, into, updates, shape, places, how, wide), wide, dtype)
     count, sizes = math.prod(shape), [f.expressions.index(size) for size in shape]
 
     def column(place: Access | int) -> AnyValue:

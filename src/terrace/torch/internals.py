@@ -55,6 +55,12 @@ def functionalize(
     )(graph, inputs)
 
 
+def data_may_make_one(size: int | torch.SymInt) -> bool:
+    """Whether a size depends on data and may be 1. Tracing goes on as if it could not be."""
+    shapes = _module("fx.experimental.symbolic_shapes")
+    return shapes.has_free_unbacked_symbols(size) and not shapes.statically_known_true(size != 1)
+
+
 def asks_to_capture_again(error: Exception) -> bool:
     return isinstance(error, _module("_dynamo.exc").RestartAnalysis)
 

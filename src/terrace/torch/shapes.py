@@ -14,7 +14,7 @@ from terrace.dialects.mixed import Index, Reassociation, Slice, static_part
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.types import DYNAMIC, I64, INDEX, RankedTensorType
-from terrace.torch import nodes, scalars
+from terrace.torch import internals, nodes, scalars
 from terrace.torch.function import Function
 from terrace.torch.nodes import ELEMENTS, Expr
 from terrace.torch.rules import rule
@@ -91,11 +91,24 @@ def view(f: Function, node: Node, x: Node, *_: Any) -> AnyValue:
     return reshape(f, f.tensor(x), nodes.shape(x), nodes.shape(node))
 
 
+def _squeezed_dims(x: Node, dims: Any = None) -> Sequence[int]:
+    return range(nodes.rank(x)) if dims is None or not nodes.rank(x) else nodes.items(dims)
+
+
+def rank_depends_on_data(node: Node) -> bool:
+    """Whether this squeezes a dimension that data may give size 1, which tracing would keep."""
+    if not nodes.op_name(node.target).startswith("aten.squeeze"):
+        return False
+    x, *dims = nodes.arguments(node).values()
+    sizes = nodes.value(x).shape
+    return any(internals.data_may_make_one(sizes[dim]) for dim in _squeezed_dims(x, *dims))
+
+
 @rule("squeeze squeeze.dim squeeze.dims")
 def squeeze(f: Function, node: Node, x: Node, dims: Any = None) -> AnyValue:
     """Tracing keeps a dynamic dimension, which an exported program may then get with size 1."""
     sizes = f.sizes(x)
-    for dim in range(len(sizes)) if dims is None or not sizes else nodes.items(dims):
+    for dim in _squeezed_dims(x, dims):
         if not isinstance(size := sizes[dim], int):
             stays = scalars.compare(f.b, "ne", size, arith.constant(f.b, 1), torch.int64)
             f.require(stays, f"this squeeze was traced to keep dimension {dim}, now of size 1")
