@@ -49,6 +49,22 @@ def test_host_and_kernels_see_each_others_writes():
         assert list(m) == [4 * start, 4 * start, 8, 12]
 
 
+def test_a_vector_on_the_host_may_reach_past_its_view():
+    view = "%first[%c0] : memref<1xi32, strided<[1]>>, vector<3xi32>"
+    program = compiled(
+        "(%m: memref<4xi32>)",
+        f"""{double("%m")}
+        %first = memref.subview %m[0] [1] [1] : memref<4xi32> to memref<1xi32, strided<[1]>>
+        %x = vector.load {view}
+        %y = arith.muli %x, %x : vector<3xi32>
+        vector.store %y, {view}
+        {double("%m")}
+        return""",
+    )
+    program(m := numbers(1, 2, 3, 4))
+    assert list(m) == [8, 32, 72, 16]
+
+
 def test_a_global_lasts_between_calls():
     program = compiled(
         "() -> memref<4xi32>",

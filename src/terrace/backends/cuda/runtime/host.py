@@ -27,7 +27,11 @@ from terrace.ir.types import DYNAMIC, MemRefType
 from terrace.printing import write_out
 
 _LARGEST = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
-_MOST_THREADS, _MOST_RECORDED, _MOST_KEPT = 1024, 10_000, 64
+_MOST_THREADS = 1024
+_MOST_RECORDED = 10_000
+"""Launches in one replay."""
+_MOST_KEPT = 64
+"""Freed buffers that stay allocated for a replay."""
 _NO_TMA = "choose the kind of kernel cp-async, which takes any array"
 _LARGEST_MAPPED = 2**31 - 512
 """A box's coordinates have 32 bits, and may lie a tile past the end."""
@@ -133,6 +137,7 @@ class Host(Machine):
         if not effects & (Effects.READ | Effects.WRITE | Effects.OUTPUT):
             return run
         writes, shows = Effects.WRITE in effects, Effects.OUTPUT in effects
+        may_leave_view = op.name.startswith("vector.")  # As far as its allocation.
 
         def on_host(frame: Frame, *operands: Any) -> Any:
             self.finish()
@@ -143,7 +148,8 @@ class Host(Machine):
                     mirror = self.mirror(buffer.allocation)
                     if not (mirror.is_constant and buffer.allocation.kind == "global"):
                         self.commands = None
-                    mirror.to_host(*bytes_of(buffer), writes)
+                    low, high = (0, mirror.size) if may_leave_view else bytes_of(buffer)
+                    mirror.to_host(low, high, writes)
             return run(frame, *operands)
 
         return on_host
@@ -195,7 +201,7 @@ class Host(Machine):
                 return TOKEN
             if grid[0] % kernel.cluster:
                 raise Trap(f"has a grid of {grid}, which clusters of {kernel.cluster} do not fill")
-            parameters = [b"", base]
+            parameters = [b"", base]  # Addresses stay empty until the command is placed.
             pointers, extents = [(0, self._status, 0)], [Extent(self._status, 0, 4)]
             for operand, passed in zip(op.kernel_operands, dynamic, strict=True):
                 value = values[operand]
