@@ -4,7 +4,6 @@ It has the real bindings' types, and holds its caller to the driver API's docume
 a stream happens only when somebody waits for it, so a missing wait gives a wrong result.
 """
 
-import contextlib
 import ctypes
 import itertools
 import math
@@ -25,6 +24,9 @@ _NEED_CONTEXT = tuple(
     f"cu{stem}"
     for stem in ["Mem", "Module", "Launch", "Stream", "GraphLaunch", "Tensor", "Occupancy", "Event"]
 )
+_INT, _POINTER = ctypes.c_int, ctypes.c_void_p
+_LISTS = [ctypes.POINTER(ctypes.c_uint64)] * 2 + [ctypes.POINTER(ctypes.c_uint32)] * 2
+_ENCODE_TILED = ctypes.CFUNCTYPE(_INT, _POINTER, _INT, _INT, _POINTER, *_LISTS, *[_INT] * 4)
 
 
 class Refusal(Exception):
@@ -174,22 +176,30 @@ class StandIn:
         require(which.value == 8 and value <= self.shared)
         self.limits[int(function)] = value
 
-    def _cuTensorMapEncodeTiled(self, *arguments):
-        with contextlib.suppress(RuntimeError):  # It checks types before it misses the driver.
-            real.cuTensorMapEncodeTiled(*arguments)
-        type, rank, address, *lists, interleave, swizzle, _, fill = arguments
-        sizes, strides, box, steps = (tuple(map(int, each)) for each in lists)
-        element, span = int(type.name.rpartition("UINT")[2]) // 8, (0, 32, 64, 128)[swizzle.value]
+    def _cuGetProcAddress(self, name, version, flags):
+        assert (name, flags) == (b"cuTensorMapEncodeTiled", 0) and version >= 12000
+        encode = self.cuTensorMapEncodeTiled
+        self._encode_tiled = _ENCODE_TILED(lambda *arguments: int(encode(*arguments)[0]))
+        return ctypes.cast(self._encode_tiled, ctypes.c_void_p).value
+
+    def _cuTensorMapEncodeTiled(self, encoded, type, rank, address, *arguments):
+        *lists, interleave, swizzle, _, fill = arguments
+        sizes, strides, box, steps = (tuple(each[:rank]) for each in lists)
+        strides = strides[:-1]
+        element = int(real.CUtensorMapDataType(type).name.rpartition("UINT")[2]) // 8
+        span = real.CUtensorMapSwizzle(swizzle).name.rpartition("_")[2]
+        span = 0 if span == "NONE" else int(span.removesuffix("B"))
+        require(encoded % 64 == 0)
         require(self.capability >= (9, 0), "NOT_SUPPORTED")
-        require(1 <= rank <= 5 and len(sizes) == len(box) == len(strides) + 1 == rank)
+        require(1 <= rank <= 5)
         require(address % 16 == 0 and all(0 < size <= 2**32 for size in sizes))
         require(all(stride % 16 == 0 and stride < 2**40 for stride in strides))
         require(all(0 < size <= 256 for size in box) and box[0] * element % 16 == 0)
         require(not span or box[0] * element <= span)
-        assert steps == (1,) * rank and interleave.value == fill.value == 0, "not simulated"
-        encoded, packed = real.CUtensorMap(), TensorMap(address, element, sizes, strides, box, span)
-        ctypes.memmove(encoded.getPtr(), packed.packed(), 128)
-        return encoded
+        assert steps == (1,) * rank and interleave == fill == 0, "not simulated"
+        ctypes.memmove(
+            encoded, TensorMap(address, element, sizes, strides, box, span).packed(), 128
+        )
 
     def _cuOccupancyMaxActiveBlocksPerMultiprocessor(self, function, threads, shared):
         return int(shared <= self.limits.get(int(function), 48 << 10))

@@ -238,6 +238,15 @@ def test_no_gpu_and_no_ptxas(driver, monkeypatch):
         compiled(DOUBLE)
 
 
+def test_a_driver_that_lacks_a_function_of_the_bindings(driver):
+    def missing(*_):
+        raise RuntimeError('Function "cuModuleLoadData" not found')
+
+    driver.cuModuleLoadData = missing
+    with pytest.raises(terrace.UnsupportedError, match="update the driver"):
+        compiled(DOUBLE)
+
+
 def test_no_driver_and_no_bindings(monkeypatch):
     if not bindings.local_gpu():
         with pytest.raises(terrace.UnsupportedError, match="CUDA driver"):

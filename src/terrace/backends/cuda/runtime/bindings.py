@@ -1,8 +1,11 @@
 """Calls of the CUDA driver through cuda-bindings, with failures as errors that say what to do."""
 
+import ctypes
+import functools
 import importlib
 from typing import Any
 
+from terrace.backends.cuda import tensor_maps
 from terrace.errors import UNKNOWN, ExecutionError, Location, UnsupportedError
 from terrace.target import GPUS, GpuTarget
 
@@ -17,6 +20,14 @@ _FIXES = {
     "CUDA_ERROR_INVALID_HANDLE": "pass a stream that is alive, and of the program's GPU",
 }
 _OTHERWISE = "run it with the target cuda-sim, which names the instruction and thread at fault"
+_CUDA_12_0 = 12_000
+_ENCODE_TILED = ctypes.CFUNCTYPE(
+    ctypes.c_int,
+    *(ctypes.c_void_p, ctypes.c_int, ctypes.c_uint32, ctypes.c_void_p),  # Map, type, rank, array.
+    *[ctypes.POINTER(ctypes.c_uint64)] * 2,  # Sizes and strides.
+    *[ctypes.POINTER(ctypes.c_uint32)] * 2,  # The box and its steps.
+    *[ctypes.c_int] * 4,  # Interleave, swizzle, L2 promotion and fill.
+)
 
 
 def load() -> Any:
@@ -27,6 +38,12 @@ def load() -> Any:
             "the target cuda needs the package cuda-bindings",
             fix="install it with: pip install cuda-bindings",
         ) from None
+
+
+def _require_success(name: str, status: Any, doing: str, at: Location = UNKNOWN) -> None:
+    if status:
+        message = f"{doing or 'a call of the CUDA driver'} failed: {name} gave {status.name}"
+        raise ExecutionError(message, at, _FIXES.get(status.name, _OTHERWISE))
 
 
 class Driver:
@@ -56,11 +73,46 @@ class Driver:
 
     def call(self, name: str, *arguments: Any, doing: str = "", at: Location = UNKNOWN) -> Any:
         """The function's result, if it has one."""
-        status, *results = getattr(self.api, name)(*arguments)
-        if status:
-            message = f"{doing or 'a call of the CUDA driver'} failed: {name} gave {status.name}"
-            raise ExecutionError(message, at, _FIXES.get(status.name, _OTHERWISE))
+        try:
+            status, *results = getattr(self.api, name)(*arguments)
+        except RuntimeError as cause:  # The bindings look for each function at its first call.
+            raise UnsupportedError(
+                f"the CUDA driver has no {name} that suits cuda-bindings: {cause}",
+                at,
+                "update the driver, or install a cuda-bindings of the driver's version",
+            ) from None
+        _require_success(name, status, doing, at)
         return results[0] if results else None
+
+    @functools.cached_property
+    def _encode_tiled(self) -> Any:
+        address = self.call("cuGetProcAddress", b"cuTensorMapEncodeTiled", _CUDA_12_0, 0)
+        return _ENCODE_TILED(int(address))
+
+    def encode(self, map: tensor_maps.TensorMap) -> bytes:
+        """Elements travel as unsigned integers, so that no bit of them changes.
+
+        This goes round the bindings, whose `CUtensorMap` lacks the alignment that the driver asks.
+        """
+        api, rank = self.api, len(map.sizes)
+        room = ctypes.create_string_buffer(2 * tensor_maps.SIZE)
+        start = ctypes.addressof(room) + -ctypes.addressof(room) % tensor_maps.SIZE
+        status = self._encode_tiled(
+            start,
+            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * map.element}"),
+            rank,
+            map.address,
+            (ctypes.c_uint64 * rank)(*map.sizes),
+            (ctypes.c_uint64 * rank)(*map.strides),
+            (ctypes.c_uint32 * rank)(*map.box),
+            (ctypes.c_uint32 * rank)(*[1] * rank),
+            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            tensor_maps.SWIZZLES.index(map.swizzle),
+            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        _require_success("cuTensorMapEncodeTiled", api.CUresult(status), "encoding a tensor map")
+        return ctypes.string_at(start, tensor_maps.SIZE)
 
     def runs(self, target: GpuTarget) -> bool:
         is_new_enough = int(target.arch.removeprefix("sm_")) <= self.capability

@@ -14,7 +14,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
-from terrace.backends.cuda import ptxas, tensor_maps
+from terrace.backends.cuda import ptxas
 from terrace.backends.cuda.binary import Kernel
 from terrace.backends.cuda.runtime.bindings import Driver
 from terrace.backends.cuda.runtime.device import Graph, Launch, Sizes
@@ -168,26 +168,6 @@ class Gpu:
             self._shared_limits[ptx] = size
         return self._functions[ptx]
 
-    def _encode(self, map: tensor_maps.TensorMap) -> bytes:
-        """Elements travel as unsigned integers, so that no bit of them changes."""
-        api = self._driver.api
-        encoded = self._call(
-            "cuTensorMapEncodeTiled",
-            getattr(api.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * map.element}"),
-            len(map.sizes),
-            map.address,
-            [api.cuuint64_t(size) for size in map.sizes],
-            [api.cuuint64_t(stride) for stride in map.strides],
-            [api.cuuint32_t(size) for size in map.box],
-            [api.cuuint32_t(1) for _ in map.box],
-            api.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            api.CUtensorMapSwizzle(tensor_maps.SWIZZLES.index(map.swizzle)),
-            api.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            api.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-            doing="encoding a tensor map",
-        )
-        return ctypes.string_at(encoded.getPtr(), tensor_maps.SIZE)
-
     def _grid(self, launch: Launch) -> Sizes:
         if not launch.kernel.persistent:
             return launch.grid
@@ -210,7 +190,7 @@ class Gpu:
 
     def launch(self, launch: Launch) -> None:
         """The size of a cluster is in the kernel's code, so the launch need not name it."""
-        parameters = _Parameters(launch.encoded(self._encode))
+        parameters = _Parameters(launch.encoded(self._driver.encode))
         sizes = *self._grid(launch), *launch.block, launch.shared_bytes
         arguments = self._function(launch), *sizes, self._stream, parameters.address, 0
         self._start("cuLaunchKernel", *arguments, doing="this launch", at=launch.location)
@@ -218,7 +198,7 @@ class Gpu:
     def _with_node(self, name: str, launch: Launch, *arguments: Any) -> Any:
         """Call a function whose last argument describes a graph's kernel node."""
         node = self._driver.api.CUDA_KERNEL_NODE_PARAMS()
-        parameters = _Parameters(launch.encoded(self._encode))
+        parameters = _Parameters(launch.encoded(self._driver.encode))
         node.func, node.sharedMemBytes = self._function(launch), launch.shared_bytes
         node.gridDimX, node.gridDimY, node.gridDimZ = self._grid(launch)
         node.blockDimX, node.blockDimY, node.blockDimZ = launch.block
