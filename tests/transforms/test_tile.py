@@ -186,6 +186,14 @@ def test_recorded_decisions_that_are_wrong_are_ignored(attribute):
     assert_same(text, transformed(text, "tile", "vectorize", chosen_target=CRAMPED, strict=True))
 
 
+@pytest.mark.parametrize("sizes", [(20000, 10), ("?", "?")])
+def test_ops_of_other_sizes_are_no_group_though_their_numbers_say_so(sizes):
+    p = Program()
+    text = p.text(*(p.generic("n -> n", EXP, p.argument(size)) for size in sizes))
+    text = text.replace('"]}', '"], terrace.group = 0, terrace.axes = array<i64: 0>}')
+    assert count(transformed(text, "tile"), "scf.forall") == 2
+
+
 @pytest.mark.parametrize("columns", [1024, 1021])  # Rows that are aligned, and rows that are not.
 def test_a_result_too_large_for_the_caches_is_written_past_them(columns):
     def text(rows):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from filechecked import same_results, transformed
+from tensor_programs import SUM, Program, generics
 
 from terrace.dialects import func, tensor
 
@@ -57,3 +58,12 @@ def test_a_long_chain_of_slices_moves_in_with_its_reader():
     }}"""
     _, outlined = transformed(text, "decompose", "lay-out").find(func.Func)
     assert len(outlined.find(tensor.ExtractSlice)) == count
+
+
+def test_what_is_left_of_a_split_reduction_joins_no_other_group():
+    shapes = (2, 70000), (3000, 20), (3001, 20), (3002, 20), (3, 70000)
+    p = Program()
+    text = p.text(*(p.generic("m n -> m", SUM, p.argument(*shape)) for shape in shapes))
+    module = transformed(text, "simplify", "fuse", "split-reductions", "lay-out")
+    rows = [[op.results[0].type.shape[0] for op in generics(f)] for f in module.find(func.Func)]
+    assert [each for each in rows if len(each) > 1] == [[3000] * 2, [3001] * 2, [3002] * 2]

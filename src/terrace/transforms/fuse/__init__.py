@@ -42,9 +42,8 @@ def fuse(module: Module, options: NoOptions, context: Context) -> None:
         _unshare_fill(op)
     for block in host_blocks(module):
         for number, group in enumerate(find_groups(block, context)):
-            if len(group.members) > 1:
-                group.record(number)
-            else:
+            group.renumber(number)
+            if len(group.members) == 1:
                 _lengthen_loops(group)
     rewrite(module, Rules(RESHAPES, CONSTANTS))
 

@@ -31,8 +31,7 @@ def lay_out(module: Module, options: NoOptions, context: Context) -> None:
                     lay_out_contractions(group, packed, context)
                     stream_large_results(group, context)
                 overwrite_dying_inputs(group)
-                if len(group.members) > 1:
-                    group.record(number)
+                group.renumber(number)
         if _is_in_function_of(block, module):
             for group in recorded_groups(block):
                 functions.outline(group)

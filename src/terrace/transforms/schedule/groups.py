@@ -13,6 +13,8 @@ from terrace.dialects import gpu, linalg, scf
 from terrace.ir import AnyValue, Block, Operation
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
+from terrace.ir.graphs import postorder
+from terrace.ir.types import DYNAMIC
 
 GROUP, AXES = "terrace.group", "terrace.axes"
 LIVE = "terrace.live"
@@ -88,28 +90,51 @@ class Group:
         for op, axes in self.members.items():
             op.attributes.update({GROUP: IntegerAttr(number), AXES: DenseArrayAttr(axes)})
 
+    def renumber(self, number: int) -> None:
+        """Record the group. A lone op needs no record, and its old number may now be another's."""
+        if len(self.members) > 1:
+            self.record(number)
+        else:
+            self.last.attributes.pop(GROUP, None)
+            self.last.attributes.pop(AXES, None)
+
     def is_consistent(self) -> bool:
         """Whether every member can run on a tile with only the others' tiles of the same task."""
-        for op, axes in self.members.items():
-            if len(set(axes)) < len(axes) or not set(axes) <= set(
-                nests.cuttable_parallel_loops(op)
-            ):
-                return False
-            if any(value.owner in self.members for value in op.captures()):
-                return False
-            for use in op.slots:
-                if (
-                    isinstance(producer := use.value.owner, linalg.Generic)
-                    and producer in self.members
-                ):
-                    shared = shared_loops(op, use.index)
-                    if tuple(shared.get(loop) for loop in self.members[producer]) != axes:
-                        return False
+        if len({len(axes) for axes in self.members.values()}) > 1:
+            return False
+        if not all(map(self._reads_own_tiles, self.members)) or not self._sizes_agree():
+            return False
         assert self.last.block
         users = (use.op.ancestor_in(self.last.block) for r in self.escaping() for use in r.uses)
-        return len({len(axes) for axes in self.members.values()}) == 1 and not any(
+        return not any(
             user and user not in self.members and user.is_before(self.last) for user in users
         )
+
+    def _reads_own_tiles(self, op: linalg.Generic) -> bool:
+        axes, cuttable = self.members[op], nests.cuttable_parallel_loops(op)
+        if len(set(axes)) < len(axes) or not set(axes) <= set(cuttable):
+            return False
+        if any(value.owner in self.members for value in op.captures()):
+            return False
+        for use in op.slots:
+            if isinstance(producer := use.value.owner, linalg.Generic) and producer in self.members:
+                shared = shared_loops(op, use.index)
+                if tuple(shared.get(loop) for loop in self.members[producer]) != axes:
+                    return False
+        return True
+
+    def _sizes_agree(self) -> bool:
+        """Whether each axis has one size: by the types, or because results link all the members."""
+        sizes = {tuple(nests.loop_sizes(op)[i] for i in axes) for op, axes in self.members.items()}
+        if len(sizes) == 1 and DYNAMIC not in sizes.pop():
+            return True
+
+        def linked(op: Operation) -> list[Operation]:
+            producers = [value.producer for value in op.operands if value.producer]
+            users = [user for value in op.values for user in value.users]
+            return [each for each in (*producers, *users) if each in self.members]
+
+        return len(postorder([self.last], linked, set[Operation]())) == len(self.members)
 
 
 def shared_loops(op: linalg.Generic, operand: int) -> Mapping[int, int]:

@@ -41,8 +41,7 @@ def shorten_softmax(module: Module, options: NoOptions, context: Context) -> Non
                 found = op.block and softmax_ending_in(op)
                 if found and all(each in group.members for each in found[:4]):
                     _shorten(found, group, context)
-            if len(group.members) > 1:
-                group.record(position)
+            group.renumber(position)
     erase_dead(module)
 
 
