@@ -1,5 +1,7 @@
 """A generated program with its inputs, and what any way of running it must give."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,6 +24,8 @@ class Case:
     donate: tuple = ()
     seed: int = 0
     """A judge's own choices, such as the machine to compile for, come from this."""
+    faulty_calls: Sequence = ()
+    """The arguments of calls that must raise `ExecutionError`."""
 
     @cached_property
     def module(self):
@@ -54,6 +58,13 @@ class Case:
             others = [*results[:i], *(given[k] for k in kept)]
             assert not any(np.shares_memory(result, x) for x in others), f"result {i} is shared"
         return results
+
+    def provoke(self, call, place=None):
+        """Assert that each faulty call raises an error."""
+        for arguments in self.faulty_calls:
+            with suppress(terrace.ExecutionError):
+                self.results(call, arguments, place)
+                raise AssertionError(f"no fault for the arguments {arguments[:2]}")
 
     def compare(self, call, place=None):
         """Assert that `call` gives what the interpreter does. `place` copies an argument."""

@@ -55,6 +55,7 @@ def on_cpu(case):
     with guards.installed():
         program = compilation.link()
     for guards.at_end, guards.threads in (True, 1), (False, 2):
+        case.provoke(program, guards.place)
         case.compare(program, guards.place)
     guards.at_end, shapes = True, iter(case.expected)
 
@@ -94,4 +95,6 @@ def on_simulator(case):
     rng = random.Random(f"gpu {case.seed}")
     arch = rng.choice(["sm_80", "sm_90"])
     kernel = rng.choice(target.KERNELS) if arch == "sm_90" and rng.random() < 0.5 else None
-    case.compare(case.prepared("cuda-sim", arch=arch, kernel=kernel).finish())
+    program = case.prepared("cuda-sim", arch=arch, kernel=kernel).finish()
+    case.provoke(program)
+    case.compare(program)

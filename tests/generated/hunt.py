@@ -33,6 +33,7 @@ GENERATORS = {
     "joined-models": joined_models,
     "aliasing": aliasing.generate,
     "kernels": kernels.generate,
+    "faulty-kernels": kernels.generate_faulty,
     "upstream-kernels": partial(kernels.generate, for_upstream=True),
 }
 JUDGES = {

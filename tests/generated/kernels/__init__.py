@@ -6,6 +6,7 @@ results are compared exactly. Importing a module of steps adds them to the table
 """
 
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +15,19 @@ from generated.kernels import accesses, affine, control, scalars, vectors, views
 from generated.kernels.program import LOG_ROWS, LOG_WIDTH, Program, Scope
 from generated.models.numbers import FLOATS, Numbers
 from generated.text import listed
+from terrace import ExecutionError
+from terrace.interpreter import Interpreter
 
-__all__ = ["accesses", "affine", "control", "generate", "scalars", "vectors", "views"]
+__all__ = [
+    "accesses",
+    "affine",
+    "control",
+    "generate",
+    "generate_faulty",
+    "scalars",
+    "vectors",
+    "views",
+]
 
 _INTEGERS = ["i8", "i16", "i32", "i32", "i32", "i64"]
 _SIZES = [1, 2, 3, 4, 4, 5, 6, 8, 8, 12, 17]
@@ -23,9 +35,27 @@ _SIZES = [1, 2, 3, 4, 4, 5, 6, 8, 8, 12, 17]
 
 def generate(seed, for_upstream=False):
     """A program for upstream has only what its passes can lower, and only integers."""
+    case = _generate(seed, for_upstream, strays=0)
+    return replace(case, calls=case.calls[:2])
+
+
+def generate_faulty(seed):
+    """Some indices are out of range for some `%k`. The interpreter says for which."""
+    case = _generate(seed, for_upstream=False, strays=0.15)
+    interpreter, sound, faulty = Interpreter(case.module), [], []
+    for arguments in case.calls:
+        try:
+            interpreter.call("main", arguments)
+            sound.append(arguments)
+        except ExecutionError:
+            faulty.append(arguments)
+    return replace(case, calls=sound, faulty_calls=faulty) if sound else generate(seed)
+
+
+def _generate(seed, for_upstream, strays):
     rng = random.Random(seed)
     element = rng.choice(_INTEGERS if for_upstream else [*_INTEGERS, "f32", "f32", *FLOATS])
-    p = Program(rng, element, for_upstream)
+    p = Program(rng, element, for_upstream, strays)
     shapes = [rng.choices(_SIZES, k=rng.choice([1, 2, 2, 3])) for _ in range(rng.randint(1, 3))]
     buffers = [p.allocated(shape) for shape in shapes]
     for i, buffer in enumerate(buffers):
@@ -46,6 +76,6 @@ def generate(seed, for_upstream=False):
     text = "\n  ".join([head, *p.lines, f"return {listed(names)} : {types}"]) + "\n}\n"
     calls = [
         [np.array(0), np.array(k), *(Numbers.FRACTIONS.draw(rng, s, element) for s in shapes)]
-        for k in rng.sample(range(8), 2)
+        for k in p.shuffled(range(8))
     ]
     return Case(text, calls, [None] * len(results), strict=element in FLOATS, seed=seed)

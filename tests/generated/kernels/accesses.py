@@ -87,7 +87,7 @@ def transfer(p):
         dim: extent.get(dim, 1) <= size and p.chance(0.6) for dim, size in enumerate(view.shape)
     }
     starts = [
-        p.index(size - (extent.get(dim, 1) - 1) * inside[dim])
+        p.start(size - (extent.get(dim, 1) - 1) * inside[dim], is_vector=True)
         for dim, size in enumerate(view.shape)
     ]
     # A mask has the transferred dimensions in the order of memory.

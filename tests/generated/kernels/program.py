@@ -126,6 +126,8 @@ class Program:
     rng: random.Random
     element: str
     for_upstream: bool
+    strays: float
+    """The share of the places in memory that may be just out of range."""
     lines: list = field(default_factory=list)
     log: View | None = None
     scope: Scope | None = None
@@ -176,11 +178,17 @@ class Program:
         total = self.emit(f"arith.addi {self.recent(self.scope.indices)}, {shift} : index")
         return self.emit(f"arith.remui {total}, {self.number(bound, 'index')} : index")
 
+    def start(self, bound, is_vector=False):
+        """An index into memory. A vector may leave its view, and so race with another trip."""
+        if not self.chance(self.strays) or (is_vector and self.scope.log_row):
+            return self.index(bound)
+        index, shift = self.index(bound + 1), self.number(self.chance(0.3) * -1, "index")
+        return self.emit(f"arith.addi {index}, {shift} : index")
+
     def place(self, view, extent=()):
         """The view with indices from which a box of this extent fits in its last dimensions."""
-        extent = [1] * (view.rank - len(extent)) + list(extent)
-        starts = (self.index(size - n + 1) for size, n in zip(view.shape, extent, strict=True))
-        return f"{view.name}[{listed(starts)}]"
+        box = zip(view.shape, [1] * (view.rank - len(extent)) + list(extent), strict=True)
+        return f"{view.name}[{listed(self.start(size - n + 1, bool(extent)) for size, n in box)}]"
 
     def condition(self):
         return self.emit(f"arith.cmpi eq, {self.index(2)}, %z : index")

@@ -40,7 +40,7 @@ def part(p, whole, shape, drops_first=False):
     for length, size in zip(whole.shape, shape, strict=True):
         steps.append(2 if 2 * size <= length + 1 and p.chance(0.25) else 1)
         room = length - (size - 1) * steps[-1]
-        offsets.append(p.index(room) if p.chance(0.4) else p.rng.randrange(room))
+        offsets.append(p.start(room) if p.chance(0.4) else p.rng.randrange(room))
     return subview(p, whole, offsets, shape, steps, drops_first)
 
 
