@@ -177,6 +177,14 @@ def test_a_wrong_option_is_named(options, message):
         terrace.compile(terrace.parse(ADD), **options)
 
 
+def test_an_array_that_takes_no_memory_is_held_to_the_limit_on_sizes(compiled):
+    run = compiled(identity("tensor<?x?xi8>"))
+    assert run(np.zeros((0, 2**48), "i1")).shape == (0, 2**48)
+    for array in np.zeros((0, 2**60), "i1"), np.broadcast_to(np.int8(0), (2**30, 2**30)):
+        with pytest.raises(terrace.InputError, match="over the limit"):
+            run(array)
+
+
 def test_sources(tmp_path):
     (path := tmp_path / "add.mlir").write_text(ADD)
     for source in path, str(path):

@@ -5,6 +5,7 @@ row-major, or has the strides that its memref type asks for. One that the functi
 writable, and shares memory with no tensor argument.
 """
 
+import math
 import operator
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from terrace import limits
 from terrace.dialects import func
 from terrace.errors import InputError, Location, UnsupportedError, excerpts
 from terrace.ir.types import (
@@ -137,6 +139,14 @@ class Parameter:
                 "pass a tensor in the CPU's memory, such as x.detach().cpu() in PyTorch",
             ) from None
 
+    def require_within_limit(self, array: Array) -> None:
+        """An empty or broadcast array can have sizes that no memory could hold."""
+        if math.prod(filter(None, array.shape)) > limits.ELEMENTS:
+            raise self.error(
+                f"got the shape {array.shape}, over the limit of {limits.ELEMENTS} elements",
+                "pass a smaller array",
+            )
+
     def accepts(self, array: Array) -> bool:
         """Whether an array from `view` can be used where it lies."""
         flags = array.flags
@@ -146,10 +156,10 @@ class Parameter:
             return False
         if self.strides is None:
             return flags.c_contiguous
+        width = array.itemsize
         return all(
-            size < 2 or (step % array.itemsize == 0 if want == DYNAMIC else step == want * width)
+            size < 2 or (step % width == 0 if want == DYNAMIC else step == want * width)
             for want, step, size in zip(self.strides, array.strides, array.shape, strict=True)
-            for width in [array.itemsize]
         )
 
     def copy(self, array: Array) -> Array:
@@ -233,8 +243,9 @@ class Signature:
             is_typed = type(given) is np.ndarray and array.dtype is p.dtype
             if not (is_typed and (array.shape == p.shape or p.fits(array.shape))):
                 arrays[p.index] = array = p.view(given)
-            elif p.strides is None and array.flags.carray:
+            elif p.strides is None and array.flags.carray and array.size:
                 continue
+            p.require_within_limit(array)
             if not p.accepts(array):
                 arrays[p.index] = p.copy(array)
                 if p.is_buffer:
