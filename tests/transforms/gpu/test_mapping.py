@@ -178,7 +178,7 @@ def test_a_window_does_not_give_its_loop_a_size():
     text = """
     func.func @main(%x: tensor<?xf32>, %y: tensor<?xf32>) -> tensor<?xf32> {
       %r = linalg.generic {iterator_types = ["parallel"],
-          indexing_maps = [affine_map<(i) -> (i + 0)>, affine_map<(i) -> (i)>]}
+          indexing_maps = [affine_map<(i) -> (i + 1)>, affine_map<(i) -> (i)>]}
           ins(%x : tensor<?xf32>) outs(%y : tensor<?xf32>) {
       ^bb0(%a: f32, %b: f32):
         linalg.yield %a : f32
@@ -304,3 +304,56 @@ def test_unsigned_arguments_and_results_are_converted_by_many_threads(size):
     assert all("%tid.x" in each for each in kernels)
     main = lowered(text).module
     assert not [op for op in main.walk() if op.name in ("memref.load", "memref.store")]
+
+
+def serial_remarks(text):
+    return [each.message for each in lowered(text).context.remarks if each.kind == "serial"]
+
+
+def test_a_body_that_no_kernel_can_hold_runs_on_the_host_and_says_so():
+    text = """
+    func.func @main(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
+      %r = linalg.generic {iterator_types = ["parallel", "parallel"],
+          indexing_maps = [affine_map<(i, j) -> (i, j)>]} outs(%x : tensor<2x4xf32>) {
+      ^bb0(%a: f32):
+        %whole = vector.broadcast %a : f32 to vector<1xf32>
+        %halves = vector.bitcast %whole : vector<1xf32> to vector<2xi16>
+        %upper = vector.extract %halves[1] : i16 from vector<2xi16>
+        %b = arith.sitofp %upper : i16 to f32
+        linalg.yield %b : f32
+      } -> tensor<2x4xf32>
+      return %r : tensor<2x4xf32>
+    }"""
+    assert (lowered(text).link()(np.ones((2, 4), np.float32)) == 0x3F80).all()
+    assert serial_remarks(text) == [
+        "this loop runs on the host, because only the host can run this 'vector.bitcast'"
+    ]
+
+
+def test_a_loop_that_only_starts_kernels_needs_no_remark():
+    text = """
+    func.func @main(%x: memref<8xf32>, %n: index) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      scf.for %i = %c0 to %n step %c1 {
+        linalg.add ins(%x, %x : memref<8xf32>, memref<8xf32>) outs(%x : memref<8xf32>)
+      }
+      return
+    }"""
+    assert serial_remarks(text) == []
+
+
+@pytest.mark.parametrize("kind", ["constant", ""])
+def test_a_global_that_a_loop_names_is_an_argument_of_its_kernel(kind):
+    text = f"""
+    memref.global "private" {kind} @ones : memref<9000xf32> = dense<1.0>
+    func.func @main(%x: memref<8xf32>) {{
+      scf.forall (%i) in (8) {{
+        %ones = memref.get_global @ones : memref<9000xf32>
+        %v = memref.load %ones[%i] : memref<9000xf32>
+        memref.store %v, %x[%i] : memref<8xf32>
+      }}
+      return
+    }}"""
+    (ptx,) = agree(text, [whole(8)])
+    assert len(ptx) < 9000

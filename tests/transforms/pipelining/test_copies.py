@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from filechecked import same_results, transformed
+from on_gpu import agree
 
 import terrace
 from terrace import interpreter, target
@@ -80,6 +81,9 @@ SCALARS = "\n".join(
         memref.store %s{k}, %tile[%t, %k{k}] : {TILE}"""
     for k in range(4)
 )
+SQUARE = f"""%v = vector.load %x[%i, %c0] {{terrace.aligned}} : memref<?x4xf32>, vector<2x2xf32>
+    %left = arith.muli %t, %c2 : index
+    vector.store %v, %tile[%c0, %left] {{terrace.aligned}} : {TILE}, vector<2x2xf32>"""
 PLAIN = "{in_bounds = [true]}"
 FILLINGS = {
     "whole": (fill(), 1),
@@ -145,6 +149,54 @@ def test_barriers_that_order_other_stores_stay():
     assert len(loop.find(gpu.Barrier)) == 2
     assert module.find(gpu.Barrier)[0].is_before(loop)
     same_results(text, module, *arguments(7))
+
+
+def test_a_square_is_no_single_copy():
+    module, _ = pipelined(text := program(SQUARE))
+    assert not module.find(nvgpu.AsyncCopy)
+    same_results(text, module, *arguments(10))
+
+
+def test_a_layout_without_strides_loads_into_registers():
+    pairs = "memref<?x4xf32, affine_map<(i, j) -> (i floordiv 2, j, i mod 2)>>"
+    module, remark = pipelined(program(SCALARS).replace("memref<?x4xf32>", pairs))
+    assert remark.data["stages"] == 2 and not module.find(nvgpu.AsyncCopy)
+
+
+def test_a_view_that_each_trip_makes_reaches_the_gpu():
+    view = "memref<1x4xf32, strided<[4, 1], offset: ?>>"
+    filling = SCALARS.replace("%x[%i,", "%w[%c0,").replace("memref<?x4xf32>", view)
+    text = program(
+        f"%w = memref.subview %x[%i, 0] [1, 4] [1, 1] : memref<?x4xf32> to {view}\n{filling}"
+    )
+    assert pipelined(text)[1].data["stages"] == 2
+    agree(text, arguments(6))
+
+
+def test_a_barrier_at_the_top_still_orders_an_earlier_store():
+    top = f"""gpu.barrier
+        %other = arith.subi %c1, %t : index
+        %theirs = memref.load %spare[%other, %c0] : {TILE}"""
+    text = program(top + fill(), before=f"memref.store %one, %spare[%t, %c0] : {TILE}")
+    text = text.replace("addf %sum, %sum", "addf %sum, %theirs")
+    module, remark = pipelined(text)
+    assert remark.data["stages"] == 3
+    same_results(text, module, *arguments(10))
+
+
+@pytest.mark.parametrize(("column", "stages"), [("%c0", 3), ("%j", 1)])
+def test_a_loop_that_runs_again_may_read_what_it_stored_before(column, stages):
+    filling = f"""%s = memref.load %x[%i, %t] : memref<?x4xf32>
+        memref.store %s, %tile[%t, {column}] : {TILE}"""
+    outer = "%last = scf.for %j = %c0 to %c2 step %c1 iter_args(%unused = %zero) -> f32 {"
+    text = program(filling, before=outer, after="scf.yield %total : f32 }")
+    text = text.replace("store %total", "store %last").replace(
+        f"%all = vector.transfer_read %tile[%c0, %c0], %zero : {TILE},",
+        f"%e = memref.load %tile[%t, %c0] : {TILE}\n %all = vector.broadcast %e : f32 to",
+    )
+    module, remark = pipelined(text)
+    assert remark.data["stages"] == stages
+    same_results(text, module, *arguments(10))
 
 
 STOPPED = {

@@ -147,6 +147,35 @@ def test_a_view_crosses_stages(peel, trips):
     same_results(text, expanded(text, peel), x, np.zeros_like(x), trips)
 
 
+@pytest.mark.parametrize("rows", [2, 2000])
+def test_a_view_for_no_trip_passes_the_checks_at_run_time(rows):
+    whole, view = (
+        f"memref<{rows}x?xf32, strided<[4, 1]>>",
+        f"memref<{rows}xf32, strided<[4], offset: ?>>",
+    )
+    text = loop(f"""%w = memref.subview %x[0, %i] [{rows}, 1] [1, 1] {at(0, 0)} : {whole} to {view}
+                    %v = memref.load %w[%c1] {at(1, 1)} : {view}
+                    memref.store %v, %y[%i] {at(1, 2)} : memref<?xf32>""")
+    text = text.replace("%x: memref<?xf32>", f"%x: {whole}")
+    program = terrace.compile(expanded(text, peel=False), threads=1)
+    program(np.arange(4 * rows, dtype=np.float32).reshape(rows, 4), y := np.zeros(4, np.float32), 4)
+    assert y.tolist() == [4, 5, 6, 7]
+
+
+def through_the_stack(stage):
+    return f"""%s = memref.alloca() {at(0, 0)} : memref<1xf32>
+               %w = memref.cast %s {at(0, 1)} : memref<1xf32> to memref<?xf32>
+               %v = memref.load %x[%i] {at(0, 2)} : memref<?xf32>
+               memref.store %v, %w[%c0] {at(0, 3)} : memref<?xf32>
+               %u = memref.load %w[%c0] {at(stage, 4)} : memref<?xf32>
+               memref.store %u, %y[%i] {at(1, 5)} : memref<?xf32>"""
+
+
+def test_stack_memory_may_serve_one_stage():
+    text, x = loop(through_the_stack(0)), np.arange(5, dtype=np.float32)
+    same_results(text, expanded(text), x, -x, 5)
+
+
 def shift(load_stage, store_stage):
     """Each trip loads what the one before stored."""
     return f"""%j = arith.addi %i, %c1 {at(0, 0)} : index
@@ -165,6 +194,7 @@ def test_a_dependence_through_memory_that_is_kept():
         (loop(copy(at(1, 0), at(0, 1))), "scheduled before its operands"),
         (loop(copy(at(1, 1), at(1, 0))), "scheduled before its operands"),
         (loop(shift(0, 1)), "before an access to the same memory"),
+        (loop(through_the_stack(1)), "stack memory that is gone"),
         (loop(copy(at(0, 0), "")), "not assigned a pipeline stage"),
         (loop(copy(at(0, 0), at(1, 0))), "order 0 of another op"),
         (loop(copy(at(0, 0), at(-1, 1))), "invalid pipeline stage"),

@@ -125,3 +125,54 @@ def test_bad_stage_counts(option, stated):
     with pytest.raises(terrace.Error, match="stages") as caught:
         pipelined(program(read("%v"), DOT, on_loop=f"terrace.num_stages = {stated}"), option)
     assert "1 to 64" in caught.value.fix
+
+
+def last_odd(type):
+    return f"""
+    func.func @main(%x: memref<?x{type}>, %n: index, %first: {type}) -> {type} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %r = scf.for %i = %c0 to %n step %c1 iter_args(%kept = %first) -> {type} {{
+        %v = memref.load %x[%i] : memref<?x{type}>
+        %odd = arith.index_cast %i : index to i1
+        %next = arith.select %odd, %v, %kept : {type}
+        scf.yield %next : {type}
+      }}
+      return %r : {type}
+    }}"""
+
+
+@pytest.mark.parametrize("type", ["si32", "vector<2xui8>", "f8E8M0FNU", "vector<4xf8E4M3FN>"])
+def test_types_without_a_constant_zero_run_ahead(type):
+    assert pipelined(last_odd(type))[1][0].data["stages"] == 3
+
+
+def test_unsigned_numbers_keep_their_values():
+    module, _ = pipelined(text := last_odd("ui8"))
+    for trips, wanted in (0, 7), (1, 7), (5, 203):
+        x = np.arange(200, 200 + trips, dtype=np.uint8)
+        assert same_results(text, module, x, trips, np.uint8(7)) == [wanted]
+
+
+@pytest.mark.parametrize("type", ["complex<f32>", "ui4", "memref<4xf32, 1>"])
+def test_a_loop_is_untouched_if_nothing_can_stand_in_for_its_load(type):
+    module, [remark] = pipelined(last_odd(type))
+    assert "cannot be skipped" in remark.notes[0].message
+    assert "scf.if" not in str(module)
+
+
+def test_buffers_that_are_distinct_on_one_trip_may_swap_places():
+    text = """
+    func.func @main(%x: memref<f32>, %y: memref<f32>, %n: index) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      scf.for %i = %c0 to %n step %c1 iter_args(%p = %x, %q = %y) -> (memref<f32>, memref<f32>) {
+        %from, %to = memref.distinct_objects %p, %q : memref<f32>, memref<f32>
+        %v = memref.load %from[] : memref<f32>
+        %twice = arith.addf %v, %v : f32
+        memref.store %twice, %to[] : memref<f32>
+        scf.yield %q, %p : memref<f32>, memref<f32>
+      }
+      return
+    }"""
+    same_results(text, pipelined(text)[0], np.float32(1), np.float32(1), 5)

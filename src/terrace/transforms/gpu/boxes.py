@@ -37,11 +37,6 @@ def is_in_boxes(op: Transfer, type: VectorType, launch: gpu.Launch) -> bool:
     )
 
 
-def start_of(launch: gpu.Launch) -> Builder:
-    entry = launch.body.entry
-    return Builder(entry, entry.first, launch.location)
-
-
 class Boxes:
     """Boxes of `rows` rows of one panel, along the dimensions of a transfer like `model`."""
 

@@ -27,10 +27,32 @@ class Kernel:
         launch = gpu.Launch((), grid, one, one, size, one, one, x, y, y, body=Region(body))
         self.op = host.add(launch)
         self.b = Builder.before(host.inside(body).add(gpu.Terminator()))
-        self.block, self.thread = body.arguments[0], body.arguments[3]
+        self.block, self.thread = block_id(launch), thread_id(launch)
 
     def shared(self, shape: Sequence[int], element: Type) -> AnyValue:
         return add_shared(self.op, MemRefType(tuple(shape), element, None, WORKGROUP))
+
+
+def block_id(launch: gpu.Launch) -> AnyValue:
+    """Along x, as the next three are."""
+    return launch.body.entry.arguments[0]
+
+
+def thread_id(launch: gpu.Launch) -> AnyValue:
+    return launch.body.entry.arguments[3]
+
+
+def grid_size(launch: gpu.Launch) -> AnyValue:
+    return launch.body.entry.arguments[6]
+
+
+def block_size(launch: gpu.Launch) -> AnyValue:
+    return launch.body.entry.arguments[9]
+
+
+def start_of(launch: gpu.Launch) -> Builder:
+    entry = launch.body.entry
+    return Builder(entry, entry.first, launch.location)
 
 
 def add_shared(launch: gpu.Launch, type: MemRefType) -> AnyValue:

@@ -16,6 +16,8 @@ from terrace.transforms.gpu.tiles import ProductPlan, Tile, best_sides
 _SIDES = (128, 256), (256, 128), (128, 128), (256, 64), (64, 256), (128, 64), (64, 128), (64, 64)
 """A thread has room for 128 sums, and two groups for 256 rows."""
 _TERMS, _MOST_STAGES = (64, 128), 8
+_SHORTEST_RUN = 48
+"""Of rows or columns that are made of several loops. A tile takes only the innermost."""
 _RESERVED = 34 << 10
 """Shared memory for results on their way out, and for barriers."""
 _CP_ASYNC = [
@@ -150,6 +152,6 @@ def _obstacle(plan: ProductPlan, loops: Loops) -> str | None:
         if reason := warpgroups.obstacle(product.inputs[plan.sides[side]], *along):
             return f"its {name} operand {reason}"
     for *outer, last in plan.rows, plan.columns:
-        if 0 < sizes[last] < 48 and any(sizes[axis] != 1 for axis in outer):
+        if 0 < sizes[last] < _SHORTEST_RUN and any(sizes[axis] != 1 for axis in outer):
             return f"its rows or columns come in runs of {sizes[last]}, too few for a tile"
     return epilogues.obstacle(plan.members, product, loops[:2])

@@ -44,12 +44,13 @@ def obstacle(root: Operation, reach: Reach) -> Note | None:
             hands_on or not 0 <= op.result.type.size <= _LOCAL_ELEMENTS
         ):
             return Note(op.location, "it allocates what one thread of a GPU cannot")
-        if not _has_code(op) or not all(_is_plain(v.type) for v in (*op.operands, *op.values)):
+        if not has_code(op) or not all(_is_plain(v.type) for v in (*op.operands, *op.values)):
             return Note(op.location, f"only the host can run this '{op.name}'")
     return None
 
 
-def _has_code(op: Operation) -> bool:
+def has_code(op: Operation) -> bool:
+    """Whether the emitter has a rule for the op, or a later pass lowers it to such ops."""
     if isinstance(op, func.Call | func.Func) or op.name in VECTOR_OPS:
         return True
     if isinstance(op, builtin.UnrealizedCast):

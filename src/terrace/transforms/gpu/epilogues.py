@@ -53,8 +53,8 @@ class Epilogue:
             # Each thread of the group reads and writes all of it, as far as the IR says.
             warpgroups.group_barrier(self._b, thread)
         for place, value in self._written.items():
-            arguments = self._b, self._whole(value), place.value, *self._place(place)
-            op = warpgroups.write_ragged(*arguments)
+            whole = self._whole(value)
+            op = warpgroups.write_ragged(self._b, whole, place.value, *self._place(place))
             self._mark_pairs(op, place, members)
             if not warpgroups.obstacle(place, *self._loops):
                 op.attributes[marks.TILE] = UNIT

@@ -17,6 +17,8 @@ from terrace.transforms.gpu.marks import ALIGNED, WIDEST_ACCESS
 from terrace.transforms.gpu.members import Member, Place, places_of
 from terrace.transforms.indices import add, apply
 
+_UNSAFE = Effects.PARTIAL | Effects.FAULT | Effects.READ
+
 
 class Run(NamedTuple):
     """`width` trips of one loop, which start at a multiple of `width`."""
@@ -190,6 +192,3 @@ class Lanes:
     def map(self, member: Member) -> None:
         """Run a member that reduces nothing."""
         self.finish(member, [self.step(member, *each) for each in enumerate(self.starts(member))])
-
-
-_UNSAFE = Effects.PARTIAL | Effects.FAULT | Effects.READ

@@ -3,7 +3,7 @@
 from terrace.analysis.reach import Reach
 from terrace.dialects import arith, func, gpu, memref, scf
 from terrace.dialects.mixed import Index
-from terrace.errors import Remark
+from terrace.errors import Note, Remark
 from terrace.ir import Builder, Effects, Operation
 from terrace.ir.affine import Dim
 from terrace.ir.pipeline import Context
@@ -14,6 +14,8 @@ from terrace.transforms.gpu.marks import ALIGNED
 from terrace.transforms.indices import add, apply, multiply, trip_count
 
 _THREADS = 128
+_KIND = "serial"
+_ACCESS = Effects.READ | Effects.WRITE
 
 
 def launch_trips(loop: Operation) -> None:
@@ -38,16 +40,46 @@ def launch_trips(loop: Operation) -> None:
 
 def launch_serial_loops(module: Operation, reach: Reach, context: Context) -> None:
     """One slow thread still beats the host, which would have to fetch the data first."""
+    left: list[tuple[Operation, Note]] = []
     for op in device.host_ops(module, reach):
         if not isinstance(op, scf.For | scf.While) or op.enclosing(gpu.Launch):
             continue
-        touches = op.all_effects() & (Effects.READ | Effects.WRITE)
-        returnable = all(_is_storable(result.type) for result in op.values)
-        if touches and returnable and not op.find(func.Call) and not device.obstacle(op, reach):
+        if not op.all_effects() & _ACCESS:
+            continue
+        if obstacle := _obstacle(op, reach):
+            left.append((op, obstacle))
+        else:
             reason = "its trips are not known to be independent"
-            message = f"this loop runs in one thread of the GPU, because {reason}"
-            context.remarks.append(Remark("serial", op.location, message, data={"reason": reason}))
+            context.remarks.append(_remark(op, "in one thread of the GPU", reason))
             _in_one_thread(op)
+    # Parallel loops have been remarked on, and the loops of one structured op share its place.
+    told = {each.location for each in context.remarks if each.kind == _KIND}
+    for op, obstacle in left:
+        if op.location not in told and _accesses_on_host(op):
+            told.add(op.location)
+            context.remarks.append(_remark(op, "on the host", obstacle.message, obstacle))
+
+
+def _obstacle(loop: Operation, reach: Reach) -> Note | None:
+    if found := device.obstacle(loop, reach):
+        return found
+    if calls := loop.find(func.Call):
+        return Note(calls[0].location, "it calls a function, which may start kernels itself")
+    for result in loop.values:
+        if not _is_storable(result.type):
+            return Note(loop.location, f"a kernel cannot give back its {result.type}")
+    return None
+
+
+def _accesses_on_host(loop: Operation) -> bool:
+    """A loop that only calls functions and starts kernels is where it should be."""
+    own = (op for op in loop.walk() if op.name.startswith(("memref.", "vector.")))
+    return any(op.own_effects() & _ACCESS and not op.enclosing(gpu.Launch) for op in own)
+
+
+def _remark(loop: Operation, where: str, reason: str, *notes: Note) -> Remark:
+    message = f"this loop runs {where}, because {reason}"
+    return Remark(_KIND, loop.location, message, notes, data={"reason": reason})
 
 
 def _is_storable(type: Type) -> bool:

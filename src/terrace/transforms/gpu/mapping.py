@@ -7,6 +7,7 @@ Requires bufferized IR. Afterwards no structured op on buffers and no `scf.foral
   (`products`, or `group_products` on sm_90), rows shared by teams of threads (`teams`), or a
   thread for each point (`points`).
 - Any other loop that only moves and computes numbers runs in one thread, beside its data.
+- What is left runs on the host. Both kinds of loop leave a remark.
 """
 
 from collections.abc import Iterator, Sequence
@@ -77,6 +78,7 @@ def map_to_threads(module: Module, options: Options, context: Context) -> None:
     lower_to_loops(module, context=context)
     _drop_unread_buffers(module)
     launch_serial_loops(module, Reach(symbols), context)
+    _pass_globals(module)
 
 
 def _copies_as_generics(module: Module, reach: Reach, entry: str | None) -> None:
@@ -106,21 +108,17 @@ def _groups(ops: Sequence[Operation]) -> list[list[Member]]:
     """The ops that can be mapped, with those together that fusion grouped and nothing parts."""
     groups: list[list[Member]] = []
     for op in ops:
-        if (
-            isinstance(op, linalg.Structured)
-            and not isinstance(op, linalg.Generic)
-            and not op.values
-        ):
+        if isinstance(op, linalg.Structured) and not op.values:
             op = _generalized(op)
         if not isinstance(op, linalg.Generic) or not is_mappable(op):
             continue
         if any(isinstance(each, linalg.Structured) for each in op.ancestors()):
             continue
         member, axes = Member.alone(op), op.attributes.get(AXES)
-        if isinstance(axes, DenseArrayAttr) and len({*axes.values} & {*member.axes}) == len(
-            axes.values
-        ):
-            member = Member(op, axes.values)
+        if isinstance(axes, DenseArrayAttr):
+            distinct_and_parallel = {*axes.values} & {*member.axes}
+            if len(distinct_and_parallel) == len(axes.values):
+                member = Member(op, axes.values)
         if groups and _follows(member, groups[-1][-1]):
             groups[-1].append(member)
         else:
@@ -129,7 +127,7 @@ def _groups(ops: Sequence[Operation]) -> list[list[Member]]:
 
 
 def _generalized(op: linalg.Structured) -> Operation:
-    if len(op.body.entry.arguments) != len(op.operands):
+    if isinstance(op, linalg.Generic) or len(op.body.entry.arguments) != len(op.operands):
         return op
     maps, iterators = tuple(op.maps), tuple(op.iterators)
     new = Builder.before(op).add(
@@ -211,6 +209,13 @@ def _build(plan: Plan, b: Builder, context: Context) -> None:
             build_teams(b, plan)
         case PointPlan():
             build_points(b, plan)
+
+
+def _pass_globals(module: Module) -> None:
+    """As an argument, a global may change, and its numbers stay out of the kernel's text."""
+    for op in module.find(memref.GetGlobal):
+        if op.result.type.space is None and (launch := op.enclosing(gpu.Launch)):
+            op.move_before(launch)
 
 
 def _drop_unread_buffers(module: Module) -> None:

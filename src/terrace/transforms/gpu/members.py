@@ -27,6 +27,7 @@ from terrace.ir.types import (
     element_type,
     row_major_strides,
 )
+from terrace.transforms.gpu import device
 from terrace.transforms.indices import size_of
 
 EVEN = 8
@@ -210,6 +211,7 @@ def is_mappable(op: linalg.Generic) -> bool:
         and all(
             i.all_effects() in Effects.PARTIAL | Effects.FAULT | Effects.READ for i in op.body.entry
         )
+        and all(map(device.has_code, op.walk()))
         and len(op.find(linalg.Structured)) == 1
         and not any(each.symbols for each in op.maps)
         and nests.bounds_all_loops(op.maps, len(op.iterators))

@@ -20,7 +20,9 @@ from terrace.transforms.indices import apply, multiply
 
 _THREADS = 128
 _MANY_POINTS = 1 << 16
+"""With fewer, a reduction needs a thread for each point to keep the GPU busy."""
 _PATCH = 8, 4
+"""The rows and the runs that one warp takes of a transposed input."""
 
 
 class Digit(NamedTuple):

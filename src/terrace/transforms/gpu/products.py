@@ -137,11 +137,8 @@ class _Input:
         along = inner[-1] if self.terms_last else own[-1]
         size = product.sizes[along]
         if self.terms_last and (merged := self._with_merged_terms(host)):
-            self.place, along, size = (
-                merged,
-                len(product.loops),
-                nests.nominal_count(product.sizes[inner.start :]),
-            )
+            self.place, along = merged, len(product.loops)
+            size = nests.nominal_count(product.sizes[inner.start :])
         sides = plan.tile[side], plan.tile.terms
         self.shape = sides if self.terms_last else sides[::-1]
         most = min(plan.widest, self.shape[1], sides[0] * sides[1] // plan.threads)

@@ -17,7 +17,7 @@ from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import MemRefType
 from terrace.target import GPUS
 from terrace.transforms.gpu import build, lanes
-from terrace.transforms.gpu.boxes import BARRIER_ROOM, Boxes, is_in_boxes, start_of
+from terrace.transforms.gpu.boxes import BARRIER_ROOM, Boxes, is_in_boxes
 from terrace.transforms.gpu.marks import PANEL, TILE
 from terrace.transforms.gpu.warpgroups import GROUP, group_barrier
 from terrace.transforms.indices import apply
@@ -55,8 +55,9 @@ def store_through_tma(module: Operation, options: NoOptions, context: Context) -
 
 class _Stores:
     def __init__(self, launch: gpu.Launch, groups: int, model: vector.TransferWrite) -> None:
-        self._launch, self._start, element = launch, start_of(launch), model.value.type.element
-        self._thread, b = launch.body.entry.arguments[3], self._start
+        self._launch, self._thread = launch, build.thread_id(launch)
+        self._start = b = build.start_of(launch)
+        element = model.value.type.element
         self._group = apply(b, Dim(0) // GROUP, [self._thread])
         self._leads = build.is_zero(b, apply(b, Dim(0) % GROUP, [self._thread]))
         self._maps: dict[tuple[AnyValue, object], Boxes] = {}

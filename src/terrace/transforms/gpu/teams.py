@@ -24,7 +24,9 @@ from terrace.transforms.structured.combiners import combine, neutral
 
 _THREADS, _LARGEST_TEAM = 128, 512
 _RUNS_A_THREAD = 4
+"""A team grows past one warp only as far as each thread keeps so many."""
 _HELD_ELEMENTS = 32
+"""The most of a row that one thread keeps in registers."""
 _SHORTEST_ROW, _LONG_ROW, _FEW_ROWS = 16, 2048, 1024
 
 

@@ -62,13 +62,9 @@ class ProductPlan:
 def plan_product(members: Sequence[Member], widest: int, context: Context) -> ProductPlan | None:
     """None unless one member is a contraction, and the others only work on its result."""
     product, *others = [each for each in members if each.inner] or [None]
-    if (
-        not product
-        or others
-        or context.strict
-        or product.spreads
-        or not nests.sums_products(product.op)
-    ):
+    if not product or others or context.strict:
+        return None
+    if product.spreads or not nests.sums_products(product.op):
         return None
     result, written = product.outputs[0], {p.value for each in members for p in each.outputs}
     if result.element in (F16, BF16) or any(place.value in written for place in product.inputs):

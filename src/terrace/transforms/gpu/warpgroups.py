@@ -44,7 +44,7 @@ class Groups(build.Kernel):
         if not self._persistent:
             trip(self.b, self.block)
             return
-        scf.loop(self.b, self.block, self._blocks, self.op.body.entry.arguments[6], (), trip)
+        scf.loop(self.b, self.block, self._blocks, build.grid_size(self.op), (), trip)
         self.op.find(scf.For)[0].attributes[marks.PERSISTENT] = UNIT
 
 

@@ -20,7 +20,15 @@ from terrace.transforms.pipelining.loads import Hazards, Obstacle, changes_memor
 from terrace.transforms.pipelining.plan import USUAL_STAGES, Plan, declined, limit_to_room
 from terrace.transforms.pipelining.rotation import rotate
 from terrace.transforms.pipelining.schedule import Schedule, body_ops
-from terrace.transforms.pipelining.tiles import Load, Store, TileLoop, buffer_of, overlapping
+from terrace.transforms.pipelining.stand_ins import has_stand_in
+from terrace.transforms.pipelining.tiles import (
+    Load,
+    Store,
+    TileLoop,
+    buffer_of,
+    overlapping,
+    runs_once,
+)
 from terrace.transforms.pipelining.transfers import (
     bytes_of,
     can_copy,
@@ -44,6 +52,9 @@ def pipeline_with_copies(
     for load in (op for op in body_ops(loop) if op in sources and is_load(op)):
         if isinstance(needed := hazards.ahead([load]), Obstacle):
             plan.stopped[load] = needed
+        elif odd := next((x for op in needed for x in op.values if not has_stand_in(x.type)), None):
+            reason = f"gives a {odd.type}, for which nothing can stand in after the last trip"
+            plan.stopped[load] = Obstacle(odd.producer or load, reason)
         else:
             movable[load] = needed
     if not movable:
@@ -55,7 +66,7 @@ def pipeline_with_copies(
         for store in found.stores
         if isinstance(load := store.operands[0].producer, Load)
         and load in movable
-        and can_copy(found.launch, load, store)
+        and can_copy(found, load, store)
     }
     for store in overlapping(found, copies):  # Copies land in no particular order.
         copies.pop(store, None)
@@ -115,11 +126,14 @@ def _rewrite(found: TileLoop, plan: Plan, copies: dict[Store, Load], hazards: Ha
 
 
 def _may_follow_a_store(found: TileLoop, plan: Plan, hazards: Hazards) -> bool:
-    """Whether the first trip's barrier may be what orders some store before later trips' loads."""
+    """Whether a barrier of the first trip may be what orders some store before the loop's loads.
+
+    That matters to the loads that will come before the first barrier that is left.
+    """
     ops, loop = found.launch.walk(), found.loop
-    runs_once = loop.block is found.launch.body.entry
-    earlier = ops[: ops.index(loop)] if runs_once else ops
-    reads = [x for op in plan.ahead for x in op.walk() if Effects.READ in x.own_effects()]
+    earlier = ops[: ops.index(loop)] if runs_once(found.launch, loop) else ops
+    first = (op for op in body_ops(loop) if op in plan.ahead or op.is_before(found.barrier))
+    reads = [x for op in first for x in op.walk() if Effects.READ in x.own_effects()]
     changes = [op for op in earlier[1:] if changes_memory(op)]
     return any(hazards.overwrites(change, read) for change in changes for read in reads)
 

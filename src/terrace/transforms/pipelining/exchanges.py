@@ -17,6 +17,7 @@ from terrace.transforms.gpu.boxes import is_in_boxes
 from terrace.transforms.gpu.marks import TILE, WGMMA
 from terrace.transforms.gpu.warpgroups import GROUP
 from terrace.transforms.pipelining.loads import Obstacle
+from terrace.transforms.pipelining.transfers import is_all_zeros
 
 
 class Copy(NamedTuple):
@@ -80,8 +81,7 @@ def _copy(launch: gpu.Launch, read: vector.TransferRead) -> Copy | None:
             fills = type.shape == read.result.type.shape and not type.layout and not write.mask
             fills &= write.permutation_map.positions == (0, 1)
             fills &= all(arith.constant_int(index) == 0 for index in write.indices)
-            zeros = getattr(arith.constant_value(read.padding), "bits", None) == 0
-            own = write.base in launch.workgroup_buffers
+            zeros, own = is_all_zeros(read.padding), write.base in launch.workgroup_buffers
             plain = fills and zeros and own and is_in_boxes(read, read.result.type, launch)
             return Copy(read, write) if plain else None
         case _:

@@ -20,15 +20,10 @@ from dataclasses import dataclass, field
 from terrace.dialects import arith, scf
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
-from terrace.ir.types import (
-    I1,
-    IndexType,
-    IntegerType,
-    Type,
-)
+from terrace.ir.types import I1, IndexType, IntegerType
 from terrace.transforms.licm import is_harmless
 from terrace.transforms.pipelining.schedule import Schedule, check, inputs
-from terrace.transforms.pipelining.stand_ins import has_stand_in, make_stand_in
+from terrace.transforms.pipelining.stand_ins import StandIns, has_stand_in
 from terrace.transforms.pipelining.trips import Guard, Trips, counter_width
 
 Mask = Callable[[Builder, Operation, AnyValue], None]
@@ -62,6 +57,7 @@ class _Part:
     values: dict[tuple[AnyValue, int], AnyValue]
     """By a value of the original body, and a trip."""
     missing: Callable[[AnyValue, int], AnyValue]
+    """Gives a value that the part has not computed."""
 
 
 class _Expander:
@@ -69,7 +65,7 @@ class _Expander:
         self._loop, self._options, self._last = schedule.loop, options, schedule.last_stage
         self._body, self._before = self._loop.body.entry, Builder.before(self._loop)
         self._trips = Trips(self._loop, self._last)
-        self._stand_ins: dict[Type, AnyValue] = {}
+        self._stand_ins = StandIns(self._loop)
         self._cheap = self._recomputable()
         self._runs = [
             (stage, run) for stage, ops in schedule.runs() for run in self._guarded_runs(ops)
@@ -85,6 +81,7 @@ class _Expander:
             results = self._epilogue(held)
         else:
             results = [held[argument, 0] for argument in arguments]
+        self._stand_ins.free()
         loop.replace(results)
         return steady
 
@@ -211,18 +208,18 @@ class _Expander:
                 runs.append(run)
         return [run for run in runs if run]
 
-    def _recomputable(self) -> dict[Operation, int]:
+    def _recomputable(self) -> set[Operation]:
         """Short index arithmetic on the induction variable: a register to carry it costs more."""
-        lengths: dict[Operation, int] = {}
+        cheap, lengths = set[Operation](), {self._body.arguments[0]: 0}
         for op in self._body:
             on_integers = all(isinstance(x.type, IndexType | IntegerType) for x in op.values)
             if op.values and on_integers and _may_run_in_vain(op):
-                inner = [x for x in op.operands if x.block is self._body]
-                makers = [x.producer for x in inner if x is not self._body.arguments[0]]
-                before = (lengths.get(m, _LONGEST_RECOMPUTED) if m else 2**31 for m in makers)
-                if (length := 1 + max(before, default=0)) <= _LONGEST_RECOMPUTED:
-                    lengths[op] = length
-        return lengths
+                inner = (x for x in op.operands if x.block is self._body)
+                before = max((lengths.get(x, _LONGEST_RECOMPUTED) for x in inner), default=0)
+                if before < _LONGEST_RECOMPUTED:
+                    cheap.add(op)
+                    lengths.update(dict.fromkeys(op.values, before + 1))
+        return cheap
 
     def _refuse_the_impossible(self) -> None:
         loop, step = self._loop, arith.constant_int(self._loop.step)
@@ -247,9 +244,7 @@ class _Expander:
 
     def _stand_in(self, value: AnyValue, _trip: int) -> AnyValue:
         """Something of the value's type, for a trip that does not exist."""
-        if (type := value.type) not in self._stand_ins:
-            self._stand_ins[type] = make_stand_in(self._before, type)
-        return self._stand_ins[type]
+        return self._stand_ins.of(value.type)
 
 
 def _may_run_in_vain(op: Operation) -> bool:

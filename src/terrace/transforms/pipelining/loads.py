@@ -46,15 +46,6 @@ def feeding(loop: scf.For, ops: Iterable[Operation]) -> dict[Operation, None]:
     return found
 
 
-def is_invariant(loop: scf.For, values: Iterable[AnyValue]) -> bool:
-    """Whether the values are the same on every trip."""
-    body, values = loop.body.entry, list(values)
-    makers = feeding(loop, (x.producer for x in values if x.producer and x.block is body))
-    used = [*values, *(value for op in makers for value in inputs(op))]
-    computed = all(op.all_effects() in Effects.PARTIAL for op in makers)
-    return computed and not any(value.owner is body for value in used)
-
-
 def contraction_loads(loop: scf.For) -> list[Operation]:
     """The loads that a contraction of the loop depends on, through whatever lies between."""
     ops = body_ops(loop)
@@ -63,9 +54,8 @@ def contraction_loads(loop: scf.For) -> list[Operation]:
 
 
 def changes_memory(op: Operation) -> bool:
-    return bool(op.own_effects() & (Effects.WRITE | Effects.FREE)) and not isinstance(
-        op, gpu.Barrier
-    )
+    changes = bool(op.own_effects() & (Effects.WRITE | Effects.FREE))
+    return changes and not isinstance(op, gpu.Barrier)
 
 
 def _buffers(values: Iterable[AnyValue]) -> list[AnyValue]:
@@ -108,8 +98,13 @@ class Hazards:
         return not (changed and sources and all(apart))
 
     def _are_apart(self, x: AnyValue, y: AnyValue) -> bool:
-        own = _is_attribution_apart(x, y) or _is_attribution_apart(y, x)
-        return own or self._provenance.independent(x, y)
+        """Whether `x` on any trip is apart from `y` on any other."""
+        if _is_attribution_apart(x, y) or _is_attribution_apart(y, x):
+            return True
+        # Two buffers that one trip derives together may have swapped places by the next.
+        a, b = origin(x).root, origin(y).root
+        may_swap = a.owner is b.owner and self._loop.defines(a)
+        return not may_swap and self._provenance.independent(x, y)
 
     def ahead(self, ops: Sequence[Operation]) -> dict[Operation, None] | Obstacle:
         """All that must run early for `ops` to, or the op that prevents it."""

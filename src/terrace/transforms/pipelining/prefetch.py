@@ -32,10 +32,9 @@ from terrace.transforms.licm import is_harmless
 from terrace.transforms.pipelining.loads import contraction_loads
 from terrace.transforms.pipelining.plan import KIND
 from terrace.transforms.pipelining.trips import trip_count
-from terrace.transforms.schedule.tasks import PREFETCH
+from terrace.transforms.schedule.tasks import CACHE_LINE, PREFETCH
 from terrace.transforms.vectorize.nest import UNROLL
 
-_LINE = 64
 _SHORTEST_PANEL = 256
 """Shorter loops lose more to the addresses than they gain."""
 _MOST_PARTS = 16
@@ -89,7 +88,7 @@ def _prefetch_marked(op: vector.TransferRead | vector.TransferWrite) -> None:
         return
     b = Builder.before(op.parent if isinstance(op.parent, vector.Mask) else op)
     lanes = op.value.type.size if isinstance(op, vector.TransferWrite) else op.result.type.size
-    for offset in range(ahead.value, ahead.value + lanes * size, _LINE):
+    for offset in range(ahead.value, ahead.value + lanes * size, CACHE_LINE):
         _prefetch(b, op.base, [*op.indices[:-1], add(b, op.indices[-1], offset // size)], is_write)
 
 
@@ -119,7 +118,7 @@ def _stream(launch: gpu.Launch, load: Operation, cache: int) -> _Stream | None:
     # Trips that are unrolled together make one prefetch, which must be enough for their shares.
     unroll = nest[-1].attributes.get(UNROLL)
     copies = unroll.value if isinstance(unroll, IntegerAttr) else 1
-    fits = share < width and copies * share * (element_bytes(whole.element) or 0) <= _LINE
+    fits = share < width and copies * share * (element_bytes(whole.element) or 0) <= CACHE_LINE
     return _Stream(load, loops, strips, block, share) if fits else None
 
 

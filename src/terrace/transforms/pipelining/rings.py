@@ -45,12 +45,11 @@ class Setup:
     """What a launch does before its first exchange, and after its last."""
 
     def __init__(self, launch: gpu.Launch) -> None:
-        entry, thread = launch.body.entry, launch.body.entry.arguments[3]
+        b, thread = build.start_of(launch), build.thread_id(launch)
         self.cluster = arith.constant_int(launch.cluster_x or 1) or 1
-        b = Builder(entry, entry.first, launch.location)
         self.leads = build.is_zero(b, thread)
         self.lane = arith.as_value(b, apply(b, Dim(0) % build.WARP, [thread]))
-        self.rank = apply(b, Dim(0) % self.cluster, [entry.arguments[0]])
+        self.rank = apply(b, Dim(0) % self.cluster, [build.block_id(launch)])
         fence = build.branch(b, self.leads).add(nvvm.FenceBarrierInit())
         assert fence.parent
         self.b, self.once = Builder.before(fence.parent), Builder.before(fence)
@@ -59,7 +58,7 @@ class Setup:
             b.add(gpu.Barrier())
             return
         # No block may send to another that has not set up its barriers yet, or that has ended.
-        for place in b, Builder.before(entry.terminator):
+        for place in b, Builder.before(launch.body.entry.terminator):
             place.add(nvvm.ClusterArrive())
             place.add(nvvm.ClusterWait())
 

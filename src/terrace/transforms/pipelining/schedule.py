@@ -12,6 +12,7 @@ from typing import NamedTuple
 from terrace.dialects import arith, memref, nvgpu, scf, vector
 from terrace.errors import Note
 from terrace.ir import AnyValue, Effects, Operation
+from terrace.ir.types import BufferType
 from terrace.transforms.gpu.marks import PRODUCER
 
 MOST_STAGES = 64
@@ -96,6 +97,23 @@ def check(schedule: Schedule) -> None:
                 needed = f"it depends on this op of stage {stages[earlier]}{trips}"
                 fix = "give it a later stage, or a later place in the order"
                 raise later.error(message, note=Note(earlier.location, needed), fix=fix)
+    _check_stack(schedule)
+
+
+def _check_stack(schedule: Schedule) -> None:
+    """What a trip allocates on the stack lasts only until the end of the step."""
+    made: dict[AnyValue, Operation] = {}
+    for op in body_ops(schedule.loop):
+        roots = [made[value] for value in inputs(op) if value in made]
+        for root in roots:
+            if schedule.stages[root] != schedule.stages[op]:
+                raise op.error(
+                    "uses stack memory that is gone before its stage runs",
+                    note=Note(root.location, f"it is allocated in stage {schedule.stages[root]}"),
+                    fix="give both ops one stage, or use memref.alloc",
+                )
+        if root := op if isinstance(op, memref.Alloca) else next(iter(roots), None):
+            made.update((x, root) for x in op.values if isinstance(x.type, BufferType))
 
 
 def _through_values(loop: scf.For) -> Iterator[Dependence]:
@@ -134,18 +152,24 @@ def _split(index: AnyValue) -> tuple[AnyValue | None, int]:
 
 
 def _through_memory(loop: scf.For) -> Iterator[Dependence]:
-    accesses = [(op, place) for op in body_ops(loop) if (place := _place(op))]
-    for (a, here), (b, there) in itertools.permutations(accesses, 2):
-        if Effects.WRITE in a.own_effects() | b.own_effects():
-            distance = _distance(loop, here, there, least=0 if a.is_before(b) else 1)
-            if distance is not None:
-                yield Dependence(a, b, distance)
+    alike: dict[tuple[AnyValue | None, ...], dict[Operation, _Place]] = {}
+    for op in body_ops(loop):
+        if place := _place(op):
+            alike.setdefault(tuple(value for value, _ in place), {})[op] = place
+    for places in alike.values():
+        writes = {op for op in places if Effects.WRITE in op.own_effects()}
+        for a, b in itertools.permutations(places if writes else (), 2):
+            if a in writes or b in writes:
+                distance = _distance(loop, places[a], places[b], least=0 if a.is_before(b) else 1)
+                if distance is not None:
+                    yield Dependence(a, b, distance)
 
 
 def _distance(loop: scf.For, here: _Place, there: _Place, least: int) -> int | None:
-    """After how many trips, at `least`, the place `there` is sure to be what `here` is now."""
-    if [value for value, _ in here] != [value for value, _ in there]:
-        return None
+    """After how many trips, at `least`, the place `there` is sure to be what `here` is now.
+
+    The two differ only in their constants.
+    """
     distances, step = set[int](), arith.constant_int(loop.step)
     for (value, x), (_, y) in zip(here, there, strict=True):
         if value is loop.body.entry.arguments[0] and step and (x - y) % step == 0:

@@ -50,8 +50,8 @@ def specialize_warps(module: Operation, options: NoOptions, context: Context) ->
 
 
 def _specialize(launch: gpu.Launch) -> Obstacle | str:
-    threads, entry = build.threads_of(launch), launch.body.entry
-    ops = list(entry)[:-1]
+    """Says what was done, or why not."""
+    threads, ops = build.threads_of(launch), list(launch.body.entry)[:-1]
     sync = next((op for op in ops if isinstance(op, gpu.Barrier) or _is_cluster_wait(op)), None)
     if not threads or threads % GROUP or threads > _MOST_CONSUMERS * GROUP:
         return Obstacle(launch, f"does not have 1 to {_MOST_CONSUMERS} whole warp groups")
@@ -68,10 +68,20 @@ def _specialize(launch: gpu.Launch) -> Obstacle | str:
             return Obstacle(op, "cannot be left out of the producer")
         if TILE in op.attributes and Effects.READ in op.own_effects():
             return Obstacle(op, "copies a tile, which takes all the threads of the block")
+    return _split(launch, threads, sync, body, ending)
 
-    entry.arguments[9].replace_uses(launch.block_x)
+
+def _split(
+    launch: gpu.Launch,
+    threads: int,
+    sync: Operation,
+    body: Sequence[Operation],
+    ending: Sequence[Operation],
+) -> str:
+    """After `sync`, each role runs its part of `body`, and then all of `ending`."""
+    build.block_size(launch).replace_uses(launch.block_x)
     launch.block_x = arith.constant(Builder.before(launch), threads + GROUP)
-    groups, thread, b = threads // GROUP, entry.arguments[3], Builder.after(sync)
+    groups, thread, b = threads // GROUP, build.thread_id(launch), Builder.after(sync)
     roles = Block(), Block()
     produces = build.is_zero(b, apply(b, Dim(0) // GROUP - groups, [thread]))
     b.add(scf.If(produces, (), *map(Region, roles)))

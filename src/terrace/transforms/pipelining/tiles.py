@@ -1,21 +1,21 @@
 """Recognise a loop that passes tiles through a launch's shared memory.
 
-Each trip stores the same elements of each tile, waits at a barrier, and only then reads the tiles,
-which nothing outside the loop uses. So no trip reads what another stored, and each may have a
-buffer of its own.
+Each trip stores the same elements of each tile, also when the loop runs again. It waits at a
+barrier, and only then reads the tiles, which nothing outside the loop uses. So no trip reads what
+another stored, and each may have a buffer of its own.
 """
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from terrace.analysis.ranges import Ranges
 from terrace.dialects import gpu, memref, scf, vector
-from terrace.ir import AnyValue, Effects
+from terrace.ir import AnyValue, Effects, Operation
 from terrace.ir.affine import Dim
 from terrace.ir.types import MemRefType
-from terrace.transforms.pipelining.loads import Obstacle, is_invariant
-from terrace.transforms.pipelining.schedule import body_ops
+from terrace.transforms.pipelining.loads import Obstacle
+from terrace.transforms.pipelining.schedule import body_ops, inputs
 
 Store = vector.TransferWrite | vector.Store | memref.Store
 Load = vector.TransferRead | vector.Load | memref.Load
@@ -63,7 +63,7 @@ def recognise(loop: scf.For) -> TileLoop | Obstacle:
     if not isinstance(barrier, gpu.Barrier):
         return Obstacle(stores[-1], "stores to shared memory, and no barrier is sure to follow")
     for store in stores:
-        if not is_invariant(loop, store.operands[1:]):
+        if not _are_fixed(launch, store.operands[1:]):
             return Obstacle(store, "may store other elements of its tile on each trip")
     for tile in tiles:
         if tile.typed(MemRefType).type.layout is not None:
@@ -74,6 +74,29 @@ def recognise(loop: scf.For) -> TileLoop | Obstacle:
             if not isinstance(user, Load) or not barrier.is_before(place):
                 return Obstacle(user, "uses a tile, other than by reading it after the barrier")
     return TileLoop(loop, launch, tiles, stores, barrier)
+
+
+def runs_once(launch: gpu.Launch, op: Operation) -> bool:
+    """Whether a thread of the launch runs this op of it at most once."""
+    while isinstance(op.parent, scf.If):
+        op = op.parent
+    return op.block is launch.body.entry
+
+
+def _are_fixed(launch: gpu.Launch, values: Sequence[AnyValue]) -> bool:
+    """Whether each is the same whenever one thread computes it."""
+    pending, seen = list(values), set(values)
+    for value in pending:
+        op = value.producer
+        if value.block is launch.body.entry or not launch.defines(value):
+            continue
+        if op and runs_once(launch, op):
+            continue
+        if not op or op.all_effects() not in Effects.PARTIAL:
+            return False
+        pending += (each for each in inputs(op) if each not in seen)
+        seen.update(inputs(op))
+    return True
 
 
 def overlapping(found: TileLoop, asked: Collection[Store]) -> list[Store]:

@@ -26,6 +26,7 @@ from terrace.transforms.gpu.attention.recognize import Attention, Declined, reco
 from terrace.transforms.simplify import TIDY
 
 _SERIAL = Module, func.Func, scf.For, scf.If, scf.While
+"""The ops in which the host runs, and so may start a launch."""
 
 
 @define_pass("fuse-attention", Options, reassociates=True)
@@ -40,7 +41,7 @@ def fuse_attention(module: Module, options: Options, context: Context) -> None:
         if isinstance(op, linalg.Generic) and all(isinstance(x, _SERIAL) for x in op.ancestors()):
             try:
                 if found := recognize(op):
-                    _require_leave(context, is_aligned)
+                    _check_allowed(context, is_aligned)
                     _replace(found, context)
                     has_changed = True
             except Declined as reason:
@@ -50,7 +51,7 @@ def fuse_attention(module: Module, options: Options, context: Context) -> None:
         rewrite(module, TIDY)
 
 
-def _require_leave(context: Context, is_aligned: bool) -> None:
+def _check_allowed(context: Context, is_aligned: bool) -> None:
     if context.strict:
         raise Declined("strict allows no running maximum")
     if not context.tuning.allows("tma"):

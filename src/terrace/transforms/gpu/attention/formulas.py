@@ -165,7 +165,8 @@ def _on_positions(op: Operation, given: Sequence[Formula], type: Type) -> Formul
     found = [linear(each) for each in given]
     match op, found:
         case arith.IndexCast() | arith.ExtSI() | arith.TruncI(), [Expr() as x]:
-            result = x if type in WHOLE_NUMBERS else None
+            may_wrap = type is I32 and not _is_gentle(x)
+            result = x if type in WHOLE_NUMBERS and not may_wrap else None
         case arith.AddI(), [Expr() as x, Expr() as y]:
             result = x + y
         case arith.SubI(), [Expr() as x, Expr() as y]:
@@ -179,6 +180,12 @@ def _on_positions(op: Operation, given: Sequence[Formula], type: Type) -> Formul
     if result is None or max(map(abs, result.linear.terms.values()), default=0) >= _SMALL:
         return None
     return Position(result, type)
+
+
+def _is_gentle(expr: Expr) -> bool:
+    """Whether it is about as large as the sizes are."""
+    terms, constant = expr.linear
+    return abs(constant) < _SMALL and all(abs(step) <= 1 for step in terms.values())
 
 
 def _on_truth(op: Operation, given: Sequence[Formula]) -> Formula | None:
@@ -202,12 +209,10 @@ def _on_truth(op: Operation, given: Sequence[Formula]) -> Formula | None:
 
 def multiplier(formula: Formula) -> tuple[Formula, float] | None:
     """What this multiplies or divides by a moderate positive constant, and the factor."""
-    sides = operands(formula, arith.MulF)
-    for other, known in (
-        (sides, sides[::-1]) if sides else filter(None, [operands(formula, arith.DivF)])
-    ):
+    product, quotient = operands(formula, arith.MulF), operands(formula, arith.DivF)
+    for other, known in filter(None, (product, product[::-1], quotient)):
         if isinstance(known, Number) and 2**-20 < known.value < 2**20:
-            return other, known.value if sides else 1 / known.value
+            return other, known.value if product else 1 / known.value
     return None
 
 

@@ -236,11 +236,8 @@ class _Attention:
         inverse = _binary(b, arith.DivF, arith.constant(b, 1, total.type), total)
         buffer, element = self.result.buffer, self.result.buffer.typed(MemRefType).type.element
         for left in range(0, self.plan.width, PANEL):
-            strip = _binary(
-                b, arith.MulF, build.slice_of(b, sums, (0, left), (_ROWS, PANEL)), inverse
-            )
-            at, dim = (
-                group.moved(WIDTH, left).indices(b, self.result),
-                self.result.indices.index(ROW),
-            )
+            strip = build.slice_of(b, sums, (0, left), (_ROWS, PANEL))
+            strip = _binary(b, arith.MulF, strip, inverse)
+            at = group.moved(WIDTH, left).indices(b, self.result)
+            dim = self.result.indices.index(ROW)
             warpgroups.write_tile(b, converted(b, strip, element), buffer, at, dim)

@@ -160,12 +160,9 @@ def _only_scale(formula: Formula) -> float | None:
 
 def _assuming(formula: Formula, diagonal: Expr, is_inside: bool) -> Formula:
     def decided(leaf: Formula) -> Formula:
-        is_it = isinstance(leaf, Comparison) and leaf.expr is diagonal
-        return (
-            Number.of(leaf.holds == is_inside, I1)
-            if is_it and isinstance(leaf, Comparison)
-            else leaf
-        )
+        if isinstance(leaf, Comparison) and leaf.expr is diagonal:
+            return Number.of(leaf.holds == is_inside, I1)
+        return leaf
 
     return formulas.rebuilt(formula, decided)
 
