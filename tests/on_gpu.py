@@ -1,11 +1,14 @@
 """Compiles IR for a GPU, and compares the simulator's results with the interpreter's."""
 
+import re
+
 import numpy as np
 from native import assert_same
 
 import terrace
 from terrace import api
 from terrace.backends.cuda.binary import kernels_of
+from terrace.backends.cuda.runtime.device import Simulated
 from terrace.target import Tuning
 
 
@@ -18,6 +21,18 @@ def lowered(text, tuning=None, observers=(), **options):
 
 def ptx_of(compilation):
     return [kernel.ptx for kernel in kernels_of(compilation.module).values()]
+
+
+def spoil_ptx(monkeypatch, pattern, replacement):
+    """From now on the simulator runs each kernel with this change, which must apply."""
+    launch = Simulated.launch
+
+    def spoiled(device, given):
+        ptx, count = re.subn(pattern, replacement, given.kernel.ptx)
+        assert count
+        launch(device, given._replace(kernel=given.kernel._replace(ptx=ptx)))
+
+    monkeypatch.setattr(Simulated, "launch", spoiled)
 
 
 def outcome(program, arguments):

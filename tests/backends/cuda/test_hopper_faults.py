@@ -3,12 +3,11 @@
 import re
 
 import pytest
-from on_gpu import ptx_of
+from on_gpu import ptx_of, spoil_ptx
 from on_hopper import Product
 
 import terrace
 from terrace.backends.cuda import ptxas, resources
-from terrace.backends.cuda.runtime.device import Simulated
 from terrace.target import GPUS
 
 PRODUCT = Product({"m": 64, "n": 128, "k": 256})
@@ -41,14 +40,8 @@ ORDERING = {"phase", "race", "in flight", "deadlock"}
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_reported(program, monkeypatch, fault):
-    (pattern, replacement, kinds), launch = FAULTS[fault], Simulated.launch
-
-    def spoiled(device, given):
-        ptx, count = re.subn(pattern, replacement, given.kernel.ptx)
-        assert count
-        launch(device, given._replace(kernel=given.kernel._replace(ptx=ptx)))
-
-    monkeypatch.setattr(Simulated, "launch", spoiled)
+    pattern, replacement, kinds = FAULTS[fault]
+    spoil_ptx(monkeypatch, pattern, replacement)
     with pytest.raises(terrace.ExecutionError) as caught:
         program(*PRODUCT.operands())
     assert caught.value.__cause__.kind in (kinds or ORDERING)

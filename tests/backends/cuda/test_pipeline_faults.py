@@ -1,13 +1,12 @@
 """Our pipelined matmul is right in the simulator, and each planted fault in it is reported."""
 
-import re
 
 import numpy as np
 import pytest
+from on_gpu import spoil_ptx
 
 import terrace
 from terrace import api
-from terrace.backends.cuda.runtime.device import Simulated
 from terrace.dialects import affine
 from terrace.ir import Builder
 from terrace.ir.affine import AffineMap, Dim
@@ -53,14 +52,7 @@ def test_it_is_right(program):
     ],
 )
 def test_a_planted_fault_is_reported(program, monkeypatch, pattern, replacement, kind):
-    launch = Simulated.launch
-
-    def spoiled(device, given):
-        ptx, count = re.subn(pattern, replacement, given.kernel.ptx)
-        assert count
-        launch(device, given._replace(kernel=given.kernel._replace(ptx=ptx)))
-
-    monkeypatch.setattr(Simulated, "launch", spoiled)
+    spoil_ptx(monkeypatch, pattern, replacement)
     with pytest.raises(terrace.ExecutionError) as caught:
         program(A, B)
     assert caught.value.__cause__.kind == kind

@@ -160,6 +160,15 @@ def test_a_failed_assertion_is_an_error_with_its_line_and_breaks_no_barrier():
     assert (numbers == 8).all()
 
 
+def test_a_quotient_is_rounded_up_at_the_ends_of_the_range():
+    body = """%x = memref.load %m[%t] : memref<5xindex>
+        %q = affine.apply affine_map<(x) -> (x ceildiv 3)>(%x)
+        memref.store %q, %m[%t] : memref<5xindex>"""
+    given = [2**63 - 1, 2**63 - 2, -(2**63), -4, 0]
+    lowered(launched("%m: memref<5xindex>", body, 5)).link()(numbers := np.array(given))
+    assert numbers.tolist() == [-(-x // 3) for x in given]
+
+
 def test_printing(capsys):
     lowered(PRINTING).link()(np.float32(2.5), np.int8(-3), 2**40)
     assert capsys.readouterr().out == f"-3 2.5 {2**40}\n"
@@ -174,6 +183,23 @@ def test_ptxas_accepts_all_of_these():
 
 BIG = "memref<50000xf32, #gpu.address_space<workgroup>>"
 USE = "%x = memref.load %b[%t] : {0}\nmemref.store %x, %m[%t] : memref<?xf32>"
+HUGE = "memref<5000000xf32>"
+SWAP = """%a = memref.load %old[%c0] : memref<2xf32>
+    memref.store %a, %new[%c1] : memref<2xf32>
+    %z = memref.load %old[%c1] : memref<2xf32>
+    memref.store %z, %new[%c0] : memref<2xf32>"""
+CARRIED = f"""%b = scf.for %i = %c0 to %n step %c1 iter_args(%old = %first) -> memref<2xf32> {{
+      %more = arith.cmpi ne, %i, %c1 : index
+      %next = scf.if %more -> memref<2xf32> {{
+        %new = memref.alloc() : memref<2xf32>
+        {SWAP}
+        scf.yield %new : memref<2xf32>
+      }} else {{
+        scf.yield %old : memref<2xf32>
+      }}
+      scf.yield %next : memref<2xf32>
+    }}
+    {USE.format("memref<2xf32>")}"""
 
 
 @pytest.mark.parametrize(
@@ -198,6 +224,24 @@ USE = "%x = memref.load %b[%t] : {0}\nmemref.store %x, %m[%t] : memref<?xf32>"
             launched("", "func.call @f() : () -> ()")
             + "func.func private @f() {\n call @f() : () -> ()\n return\n}",
             "cannot call @f, which is recursive",
+        ),
+        (
+            launched("%m: memref<?xf32>", USE.format(HUGE), 1, f"private(%b : {HUGE})"),
+            "needs 20000000 bytes of a thread's own memory",
+        ),
+        (
+            launched("%m: memref<?xf32>, %first: memref<2xf32>, %n: index", CARRIED),
+            "may still be in use when its loop runs it again",
+        ),
+        (
+            launched("%m: memref<?xf32>", "func.call @f(%m, %t) : (memref<?xf32>, index) -> ()")
+            + f"""memref.global "private" constant @g : {HUGE} = dense<1.0>
+            func.func private @f(%m: memref<?xf32>, %t: index) {{
+              %b = memref.get_global @g : {HUGE}
+              {USE.format(HUGE)}
+              return
+            }}""",
+            "too many for a kernel's module",
         ),
     ],
 )

@@ -20,6 +20,7 @@ from terrace.backends.emitting.elementwise import (
     source_element,
 )
 from terrace.dialects import affine, arith, builtin
+from terrace.errors import UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.affine import Operator
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
@@ -32,6 +33,7 @@ ElementRule = Callable[..., Scalar | list[Scalar]]
 def by_elements(dialect: str, names: str) -> Callable[[ElementRule], ElementRule]:
     def register(compute: ElementRule) -> ElementRule:
         def emit(e: Emitter, op: Operation) -> None:
+            values.size_of(op.operands[0].type)  # It refuses a cast of a memref.
             made = [
                 compute(e, op, *each) for each in zip(*map(e.elements, op.operands), strict=True)
             ]
@@ -50,7 +52,9 @@ def by_elements(dialect: str, names: str) -> Callable[[ElementRule], ElementRule
 def constant(e: Emitter, op: arith.Constant) -> None:
     values.size_of(op.result.type)
     value = op.value
-    assert isinstance(value, Elements | IntegerAttr | FloatAttr)
+    if not isinstance(value, Elements | IntegerAttr | FloatAttr):
+        fix = "write it as a number, or as dense<...>"
+        raise UnsupportedError("this kind of constant cannot be compiled for a GPU", fix=fix)
     data = value.array() if isinstance(value, Elements) else scalar_array(value)
     e.bind(op.result, values.constants(e.code, op.result.type, data))
 
@@ -69,7 +73,7 @@ def _compute(code: Code, operator: Operator, lhs: Index | int, rhs: Index | int)
         case "floordiv" | "mod":
             return index.divide(code, x, y)[operator == "mod"]
         case "ceildiv":
-            return index.divide(code, x + y - 1, y)[0]
+            return index.divide_up(code, x, y)
 
 
 @rule(affine.Apply, affine.Min, affine.Max)
@@ -173,11 +177,8 @@ def conversion(e: Emitter, op: Operation, x: Scalar) -> Scalar:
 
 @by_elements("arith", "bitcast")
 def bitcast(e: Emitter, op: Operation, x: Reg) -> Reg:
-    return (
-        x
-        if result_element(op) is I1
-        else index.resized(e.code, x, values.bits_of(result_element(op)))
-    )
+    type = result_element(op)
+    return x if type is I1 else index.resized(e.code, x, values.bits_of(type))
 
 
 @rule(builtin.UnrealizedCast)
@@ -251,9 +252,8 @@ def copy_sign(e: Emitter, op: Operation, x: Reg, y: Reg) -> Reg:
 
 @by_elements("math", "clampf")
 def clamp(e: Emitter, op: Operation, x: Reg, low: Reg, high: Reg) -> Scalar:
-    return binary(
-        e, "maximumf", result_element(op), binary(e, "minimumf", result_element(op), x, high), low
-    )
+    type = result_element(op)
+    return binary(e, "maximumf", type, binary(e, "minimumf", type, x, high), low)
 
 
 @by_elements("math", "isnan isinf isfinite isnormal")

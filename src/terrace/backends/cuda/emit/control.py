@@ -39,6 +39,7 @@ def assertion(e: Emitter, op: cf.Assert) -> None:
 
 
 def _jump(e: Emitter, block: Block, passed: Sequence[AnyValue], when: Reg | None = None) -> None:
+    e.check_repeat(block, passed)
     if when:
         with e.code.when(when):
             e.jump(e.targets[block], e.all(passed))
@@ -146,6 +147,7 @@ def for_(e: Emitter, op: scf.For) -> None:
 
     inits = e.passed(e.all(op.inits), arguments)
     e.bind_all(op.results, count(e, bounds, inits, trip, "ult" if op.unsignedCmp else "slt"))
+    e.check_repeat(op.body.entry, op.body.entry.terminator.operands)
 
 
 @rule(scf.While)
@@ -160,6 +162,7 @@ def while_(e: Emitter, op: scf.While) -> None:
             e.jump(done, passed)
         e.bind_all(after.arguments, passed)
         e.jump(head, e.block(after))
+    e.check_repeat(before, [*before.terminator.operands, *after.terminator.operands])
     code.place(done.label)
     e.bind_all(op.results, done.arguments.read())
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from terrace.analysis.provenance import origin
 from terrace.backends.cuda.abi import MapSpec
 from terrace.backends.cuda.emit import index, values
 from terrace.backends.cuda.emit.code import Code, Reg
@@ -54,7 +55,11 @@ class Emitter:
         self.globals: dict[object, str] = {}
         """The names of what `definitions` defines."""
         self.definitions: list[str] = []
-        self.shared_bytes = 0
+        self.shared_bytes = self.local_bytes = 0
+        self.allocations: list[Operation] = []
+        """The `memref.alloc` ops so far."""
+        self._started: dict[Block, int] = {}
+        """How many of those came before each block."""
 
     def elements(self, value: AnyValue) -> list[Scalar]:
         held = self.held[value]
@@ -123,10 +128,12 @@ class Emitter:
         """The address of `size` more bytes of the thread's own memory."""
         name = f"local{len(self.code.declarations)}"
         self.code.declarations.append(f"  .local .align 16 .b8 {name}[{max(size, 1)}];")
+        self.local_bytes += -(-size // 16) * 16
         return Index.of(self.code.early(64, "mov.u64", name))
 
     def block(self, block: Block) -> list[Held]:
         """Emit all but the terminator, and return its operands."""
+        self._started[block] = len(self.allocations)
         for op in block:
             if op is not block.last:
                 self.emit(op)
@@ -138,6 +145,8 @@ class Emitter:
         if len(blocks) == 1 and not blocks[0].terminator.successors:
             return self.block(blocks[0])
         done = Target(code.label(), Join(code))
+        for block in blocks:  # A function is emitted again for each call.
+            self._started.pop(block, None)
         self.targets |= {block: Target(code.label(), Join(code)) for block in blocks}
         with code.scope():  # What moves out of a block goes before them all.
             for block in blocks:
@@ -152,6 +161,17 @@ class Emitter:
         code.place(done.label)
         return done.arguments.read()
 
+    def check_repeat(self, block: Block, passed: Sequence[AnyValue]) -> None:
+        """An allocation has one place, so a loop cannot hand it back to its first `block`."""
+        repeated = self.allocations[self._started.get(block, len(self.allocations)) :]
+        roots = (origin(value).root for value in passed if isinstance(value.type, MemRefType))
+        if repeated and any(root.owner is not block and _is_under(root, block) for root in roots):
+            raise repeated[0].error(
+                "may still be in use when its loop runs it again, which a GPU kernel cannot do",
+                fix="allocate before the loop, and let the trips take turns with the buffers",
+                kind=UnsupportedError,
+            )
+
     def jump(self, target: Target, held: Sequence[Held]) -> None:
         target.arguments.assign(held)
         self.code.do("bra", target.label)
@@ -159,6 +179,11 @@ class Emitter:
     def emit(self, op: Operation) -> None:
         shares = self.warp and any(map(self.is_shared_out, (*op.operands, *op.values)))
         (SHARED_RULES if shares else RULES).apply(self, op)
+
+
+def _is_under(value: AnyValue, block: Block) -> bool:
+    """Whether it is defined in the op that `block` belongs to."""
+    return block.parent is not None and block.parent.defines(value)
 
 
 def _refined(buffer: Buffer, value: AnyValue) -> Buffer:

@@ -11,6 +11,7 @@ from terrace.dialects import gpu
 from terrace.ir import Operation
 from terrace.ir.types import F64, I1, I8, I32, I64, FloatType, Type, element_type
 
+MOST_THREADS = 1024
 _MODES = {"xor": "bfly", "down": "down", "up": "up", "idx": "idx"}
 _VPRINTF = ".extern .func (.param .b32 count) vprintf(.param .b64 text, .param .b64 arguments);"
 
@@ -33,7 +34,8 @@ def _coordinate(e: Emitter, name: str, axis: str) -> Index:
     """`name` is that of an op: `thread_id`, `block_dim`, `block_id` or `grid_dim`."""
     in_block = name in ("thread_id", "block_dim")
     known = e.kernel.known_block_size if in_block else e.kernel.known_grid_size
-    size = known["xyz".index(axis)] if known else 1024 if in_block else NARROW[1]
+    largest = MOST_THREADS if in_block else NARROW[1]
+    size = known["xyz".index(axis)] if known else largest
     special = f"%{'n' * name.endswith('dim')}{'tid' if in_block else 'ctaid'}.{axis}"
     if name.endswith("dim"):
         fixed = known and (in_block or not e.persistent)

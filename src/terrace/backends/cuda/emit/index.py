@@ -172,6 +172,14 @@ def divide(code: Code, x: Index, y: Index) -> tuple[Index, Index]:
     return whole + _narrowed(code, quotient), Index.of(rest, remainders)
 
 
+def divide_up(code: Code, x: Index, y: Index) -> Index:
+    """The quotient, rounded up, for a positive `y`."""
+    if x.bounds[1] + y.bounds[1] <= WIDE[1]:
+        return divide(code, x + y - 1, y)[0]
+    quotient, rest = divide(code, x, y)
+    return quotient + extreme(code, "min", rest, Index(1))
+
+
 def _narrowed(code: Code, x: Index) -> Index:
     return Index.of(held(code, x, x.bits), x.bounds)
 

@@ -4,12 +4,13 @@ import hashlib
 import math
 from typing import NamedTuple
 
+from terrace import limits
 from terrace.backends.cuda import abi
 from terrace.backends.cuda.emit import values
 from terrace.backends.cuda.emit.code import Reg
 from terrace.backends.cuda.emit.emitter import Emitter
 from terrace.backends.cuda.emit.fragments import find_fragments
-from terrace.backends.cuda.emit.gpu import uniform_warp
+from terrace.backends.cuda.emit.gpu import MOST_THREADS, uniform_warp
 from terrace.backends.cuda.emit.index import WIDE, Index
 from terrace.backends.cuda.emit.memref import allocate
 from terrace.backends.cuda.emit.values import Buffer, Held
@@ -21,9 +22,8 @@ from terrace.ir.types import DYNAMIC, I1, MemRefType, Type, VectorType
 from terrace.target import GpuTarget
 from terrace.transforms.gpu.marks import PERSISTENT, WGMMA
 
-_LARGEST_SIZE = 2**48
 _PARAMETER_BYTES = 4096
-_MOST_THREADS = 1024
+_LOCAL_BYTES = 512 << 10
 
 
 class Emitted(NamedTuple):
@@ -62,8 +62,9 @@ def emit_kernel(kernel: gpu.Func, target: GpuTarget, strict: bool, cluster: int 
         parameters.add_map(name)
     shared_bytes = -(-e.shared_bytes // 128) * 128
     for what, needed, limit, fix in (
-        ("threads a block", threads, _MOST_THREADS, "launch more blocks of fewer threads"),
+        ("threads a block", threads, MOST_THREADS, "launch more blocks of fewer threads"),
         ("bytes of shared memory", shared_bytes, target.shared_bytes, "use smaller buffers"),
+        ("bytes of a thread's own memory", e.local_bytes, _LOCAL_BYTES, "use smaller buffers"),
         ("bytes of arguments", parameters.bytes, _PARAMETER_BYTES, "pass them in a memref"),
     ):
         if needed > limit:
@@ -116,7 +117,7 @@ class _Parameters:
             return [values.from_bits(e.code, each, element) for each in loaded]
         data, rank = Index.of(self._load(e, 8, 64)), type.rank
         offset, *rest = (
-            Index.of(self._load(e, 8, 64), (0, _LARGEST_SIZE) if 0 < at <= rank else WIDE)
+            Index.of(self._load(e, 8, 64), (0, limits.ELEMENTS) if 0 < at <= rank else WIDE)
             if number == DYNAMIC
             else Index(number)
             for at, number in enumerate(abi.fields(type))

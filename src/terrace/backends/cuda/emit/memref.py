@@ -21,6 +21,8 @@ from terrace.ir.attributes import Elements, IntegerAttr
 from terrace.ir.types import DYNAMIC, F32, F64, I32, I64, MemRefType, Type, element_type
 from terrace.transforms.gpu.marks import PANEL, SWIZZLE, WGMMA
 
+_LARGEST_CONSTANT = 16 << 20
+"""In bytes, each of which takes several characters of PTX."""
 _ACCESSES = memref.Load, memref.Store, vector.TransferRead, vector.TransferWrite, nvgpu.AsyncCopy
 _ATOMICS = {
     "addi": "add.u",
@@ -89,6 +91,7 @@ def _swizzle(buffer: AnyValue) -> int:
 @rule(memref.Alloc, memref.Alloca)
 def allocation(e: Emitter, op: memref.Allocation) -> None:
     """Each op has one place, however often it runs."""
+    e.allocations += [op] if isinstance(op, memref.Alloc) else []
     shared = str(op.result.type.space) in ("3", "3 : i32", "#gpu.address_space<workgroup>")
     e.bind(op.result, allocate(e, op.result, ".shared" if shared else ".local"))
 
@@ -101,11 +104,13 @@ def nothing(e: Emitter, op: Operation) -> None:
 @rule(memref.GetGlobal)
 def get_global(e: Emitter, op: memref.GetGlobal) -> None:
     symbol, type = e.symbols.get(memref.Global, op.name_), op.result.type
+    fix = "pass it to the kernel as an argument"
     if not symbol.constant or not isinstance(symbol.initial_value, Elements):
-        raise UnsupportedError(
-            f"@{op.name_} is not a constant, so it cannot live in a kernel's module",
-            fix="pass it to the kernel as an argument",
-        )
+        message = f"@{op.name_} is not a dense constant, so it cannot live in a kernel's module"
+        raise UnsupportedError(message, fix=fix)
+    if type.size * values.size_of(type.element) > _LARGEST_CONSTANT:
+        message = f"@{op.name_} has over {_LARGEST_CONSTANT} bytes, too many for a kernel's module"
+        raise UnsupportedError(message, fix=fix)
     data = np.ascontiguousarray(symbol.initial_value.array()).tobytes()
     buffer = Buffer(type.element, ".global", constant_bytes(e, data), Index(), (), ())
     e.bind(op.result, buffer.dense(e.code, e.indices(type.shape)))

@@ -76,7 +76,8 @@ def _read(
 ) -> list[Scalar]:
     found: list[Scalar] = []
     for address, count, when in runs:
-        found += e.buffer(base).load(e.code, address, padding[len(found) :][:count], when)
+        own = padding[len(found) : len(found) + count]
+        found += e.buffer(base).load(e.code, address, own, when)
     return found
 
 
