@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from filechecked import same_results, transformed
 from on_gpu import agree, lowered, ptx_of, whole
 
 import terrace
@@ -357,3 +358,19 @@ def test_a_global_that_a_loop_names_is_an_argument_of_its_kernel(kind):
     }}"""
     (ptx,) = agree(text, [whole(8)])
     assert len(ptx) < 9000
+
+
+def test_ops_of_one_group_whose_sizes_may_differ_get_a_kernel_each():
+    negations = "".join(
+        f"""linalg.generic {{indexing_maps = [affine_map<(i) -> (i)>],
+            iterator_types = ["parallel"]}} outs({name} : memref<?xf32>)
+            attrs = {{terrace.group = 0}} {{
+        ^bb0(%a: f32):
+          %b = arith.negf %a : f32
+          linalg.yield %b : f32
+        }}
+        """
+        for name in ("%x", "%y")
+    )
+    text = f"func.func @main(%x: memref<?xf32>, %y: memref<?xf32>) {{ {negations} return }}"
+    same_results(text, transformed(text, "map-to-threads"), whole(3), whole(7))

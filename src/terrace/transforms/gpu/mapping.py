@@ -35,6 +35,7 @@ from terrace.transforms.gpu.members import (
     EVEN,
     Member,
     are_local,
+    axes_agree,
     axis_sizes,
     is_mappable,
     places_of,
@@ -123,7 +124,11 @@ def _groups(ops: Sequence[Operation]) -> list[list[Member]]:
             groups[-1].append(member)
         else:
             groups.append([member])
-    return groups
+    return [part for each in groups for part in ([each] if axes_agree(each) else _singly(each))]
+
+
+def _singly(group: Sequence[Member]) -> list[list[Member]]:
+    return [[member] for member in group]
 
 
 def _generalized(op: linalg.Structured) -> Operation:

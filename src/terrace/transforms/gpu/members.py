@@ -189,6 +189,31 @@ def axis_sizes(members: Sequence[Member]) -> list[int]:
     return [max(each.sizes[axis] for each in members) for axis in range(len(members[0].axes))]
 
 
+def axes_agree(members: Sequence[Member]) -> bool:
+    """Whether each axis is sure to be as long in all: they share buffers along it, or a size."""
+    for axis in range(len(members[0].axes)):
+        apart = [_measures(each, axis) for each in members]
+        known = apart.pop()
+        while linked := [each for each in apart if each & known]:
+            apart = [each for each in apart if not each & known]
+            known = known.union(*linked)
+        if apart:
+            return False
+    return True
+
+
+def _measures(member: Member, axis: int) -> set[int | tuple[AnyValue, int]]:
+    """The number, and the dimensions of buffers, that an axis is as long as."""
+    size = member.sizes[axis]
+    dims = (
+        (place.value, dim)
+        for place in member.places
+        for dim, each in enumerate(place.subscripts)
+        if each is Dim(axis)
+    )
+    return {*dims} if size == DYNAMIC else {size, *dims}
+
+
 def axis_counts(b: Builder, members: Sequence[Member]) -> list[Index]:
     sizes = enumerate(axis_sizes(members))
     return [members[0].count(b, axis) if size == DYNAMIC else size for axis, size in sizes]
