@@ -1,17 +1,18 @@
-"""Runs IR on buffers natively, with no pass but outlining before the emitter."""
+"""Runs IR on buffers natively, with no passes but `lower-affine` and outlining before the emitter."""
 
 import numpy as np
 
 import terrace
 from terrace import api
 from terrace.backends.binary import compile_kernels
+from terrace.transforms.lower_affine import lower_affine
 from terrace.transforms.outline import outline_kernels
 from terrace.transforms.sink import sink
 
 
 def outlined(text, **options):
     compilation = api.prepare(terrace.parse(text, "test.mlir"), api.Options(**options))
-    for step in sink, outline_kernels:
+    for step in lower_affine, sink, outline_kernels:
         step(compilation.module, context=compilation.context)
     return compilation
 

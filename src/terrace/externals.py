@@ -19,6 +19,7 @@ from terrace.ir.types import F32, F64, INDEX, IntegerType, MemRefType, Type, dty
 
 Externals = Mapping[str, Callable[..., Any]]
 _C_FUNCTION = ctypes.CFUNCTYPE(None).__mro__[1]
+"""The class of all foreign functions, which `ctypes` gives no public name."""
 
 
 def bind(module: Module, given: Externals) -> Externals:

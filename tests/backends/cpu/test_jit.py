@@ -6,7 +6,6 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 
@@ -79,7 +78,7 @@ def test_code_is_unmapped_with_its_library():
         maps = re.findall(r"^(\w+)-(\w+) ..x", Path("/proc/self/maps").read_text(), re.M)
         return any(int(low, 16) <= address < int(high, 16) for low, high in maps)
 
-    library = runtime.load([jit.compile_object(constant(1), HOST, optimize=False)], ["f"])
+    library = runtime.load([jit.compile_object(constant(1), HOST)], ["f"])
     address = library.address("f")
     assert executable(address)
     del library
@@ -197,6 +196,13 @@ def test_llvm_runs_here_if_no_server_starts(monkeypatch, python):
     assert [call([objects[0]]), call([objects[1]])] == [5, 6]
 
 
+def test_a_path_object_in_sys_path_is_ignored_as_imports_ignore_it(monkeypatch, tmp_path):
+    server.dismiss()
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    assert call([jit.compile_object(constant(8), HOST)]) == 8
+    assert server.spares() == 1
+
+
 def test_a_fatal_error_in_llvm_is_an_exception():
     foreign = "define void @f() { call void @llvm.nvvm.membar.gl() ret void }"
     with pytest.raises(RuntimeError, match=r"LLVM crashed .*Cannot select"):
@@ -255,10 +261,8 @@ def convert(values, source, result, dtype):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(
-    ("narrow", "dtype"), [("half", np.float16), ("bfloat", ml_dtypes.bfloat16)]
-)
-def test_narrow_floats_round_to_nearest_even(narrow, dtype):
+def test_f16_rounds_to_nearest_even():
+    narrow, dtype = "half", np.float16
     every = np.arange(1 << 16, dtype=np.uint16).view(dtype)
     np.testing.assert_array_equal(convert(every, narrow, "float", "f4"), every.astype("f4"))
     infinity = int(np.array(np.inf, dtype).view(np.uint16))

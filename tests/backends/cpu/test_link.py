@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import pickle
 import resource
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from terrace.backends.binary import compile_kernels
 from terrace.backends.cpu import memory, server
 from terrace.backends.cpu.binary import binary_of
 from terrace.dialects import gpu
+from terrace.ir.pipeline import Context
 
 
 def launch(body, blocks=("%n", "%c1", "%c1"), threads=("%c1", "%c1", "%c1"), buffers=""):
@@ -116,6 +118,73 @@ def test_a_mutable_global_is_one_object_a_program(target):
     assert [first(), first(), second()] == [6, 7, 6]
 
 
+@pytest.mark.parametrize("kind", ["", "constant"])
+def test_a_global_has_the_alignment_that_it_asks_for(kind):
+    text = f"""
+    memref.global "private" {kind} @g : memref<2xi32> = dense<[4, 5]> {{alignment = 65536}}
+    func.func @main() -> (index, memref<2xi32>) {{
+      %g = memref.get_global @g : memref<2xi32>
+      %at = memref.extract_aligned_pointer_as_index %g : memref<2xi32> -> index
+      return %at, %g : index, memref<2xi32>
+    }}"""
+    program = terrace.compile(terrace.parse(text))
+    for address, data in program(), pickle.loads(pickle.dumps(program))():
+        assert (address % 65536, data.tolist()) == (0, [4, 5])
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("", "which nothing defines"),
+        (f"= dense<1.0> {{alignment = {2**40}}}", "too large an alignment"),
+    ],
+)
+def test_a_global_that_cannot_be_made_is_refused(value, message):
+    with pytest.raises(terrace.UnsupportedError, match=f"test.mlir:1:.*{message}"):
+        native(f"""memref.global @g : memref<4xf32> {value}
+        func.func @main() -> memref<4xf32> {{
+          %g = memref.get_global @g : memref<4xf32>
+          return %g : memref<4xf32>
+        }}""")
+
+
+def test_a_result_whose_address_is_looked_at_through_a_view_keeps_its_alignment():
+    run = native("""func.func @main() -> (memref<4xi8>, index) {
+      %m = memref.alloc() {alignment = 4096} : memref<4xi8>
+      %view = memref.cast %m : memref<4xi8> to memref<?xi8>
+      %at = memref.extract_aligned_pointer_as_index %view : memref<?xi8> -> index
+      return %m, %at : memref<4xi8>, index
+    }""")
+    results = [run() for _ in range(4)]
+    assert [address % 4096 for _, address in results] == [0] * 4
+
+
+def test_a_kernel_takes_no_function_of_the_host():
+    text = main(launch("func.call_indirect %f() : () -> ()")).replace(
+        "%n = ",
+        "%g = func.constant @g : () -> () %f = call @id(%g) : (() -> ()) -> (() -> ()) %n = ",
+    )
+    helpers = """func.func @g() { return }
+    func.func @id(%f: () -> ()) -> (() -> ()) { return %f : () -> () }"""
+    with pytest.raises(terrace.UnsupportedError, match=r"test.mlir:\d+:.*function as a value"):
+        native(text + helpers)
+
+
+def test_a_format_that_does_not_fit_names_its_line():
+    run = native(main(launch('gpu.printf "%s", %bx : index')))
+    with pytest.raises(terrace.UnsupportedError, match=r"test.mlir:10:.*printf' op has the conv"):
+        run(np.zeros(1, np.float32))
+
+
+def test_the_pass_alone_compiles_affine_loops():
+    loop = "affine.for %i = 0 to 4 { affine.store %x, %m[%i] : memref<4xf32> }"
+    module = terrace.parse(f"""gpu.module @k {{
+      gpu.func @k(%m: memref<4xf32>, %x: f32) kernel {{ {loop} gpu.return }}
+    }}""")
+    compile_kernels(module, context=Context())
+    assert binary_of(module.find(gpu.Module)[0]).code.startswith(b"\x7fELF")
+
+
 FILLED = """
 func.func @main(%n: index, %x: i8, %fine: i1) -> (memref<?xi8>, memref<?xi8>) {
   %c0 = arith.constant 0 : index
@@ -207,3 +276,17 @@ def test_external_functions_are_bound_to_python_and_to_c(target):
         terrace.compile(terrace.parse(CALLING), target=target)(data, 8, 1)
     with pytest.raises(terrace.InputError, match=r"(?s)cannot bind 'cbrtf'.*bind 'cbrt'"):
         terrace.compile(terrace.parse(CALLING), target=target, externals={"cbrtf": abs})
+
+
+def test_an_external_function_and_its_exception_may_be_falsy():
+    class EmptyError(Exception):
+        def __len__(self):
+            return 0
+
+    class Log(list):
+        def __call__(self, x):
+            raise EmptyError
+
+    run = native(CALLING, externals={"cbrt": Log()})
+    with pytest.raises(EmptyError):
+        run(np.ones(3, np.float32), 8, 1)

@@ -143,6 +143,20 @@ def test_impossible_scratch_is_a_status(pool, threads):
     assert pool.count(8, threads, scratch=64)[0] == 0
 
 
+@pytest.mark.parametrize("inner", [64, 1 << 20])
+def test_a_launch_inside_a_task_leaves_that_task_its_scratch(pool, inner):
+    def spoil(_, begin, end, memory):
+        ctypes.memset(memory, 2, inner)
+        return 0
+
+    def task(_, begin, end, memory):
+        ctypes.memset(memory, 1, 64)
+        pool.launch(Task(spoil), None, 1, inner, 1)
+        return int(ctypes.string_at(memory, 64) != bytes([1]) * 64)
+
+    assert pool.launch(Task(task), None, 1, 64, 1) == 0
+
+
 def test_callers_share_the_pool(pool):
     def caller(site):
         for _ in range(100):

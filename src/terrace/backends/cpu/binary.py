@@ -31,11 +31,13 @@ class Binary(NamedTuple):
 def compile_modules(module: Operation, context: Context) -> None:
     from terrace.backends.cpu import jit  # These load LLVM, which listing the passes should not.
     from terrace.backends.cpu.emit import kernel_text
+    from terrace.transforms.lower_affine import lower_affine
 
     kernels, names = module.find(gpu.Module), list[str]()
 
     def texts() -> Iterator[str]:
         for op in kernels:
+            lower_affine(op, context=context)  # For the pass on its own: the road has done it.
             text, name = kernel_text(op, context.target, context.strict)
             names.append(name)
             yield text

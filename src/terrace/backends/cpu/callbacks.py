@@ -1,7 +1,6 @@
 """Ops that native code leaves to Python: printing, and calls of functions that have no body."""
 
 import ctypes
-import functools
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -37,14 +36,24 @@ def handler(
     if isinstance(op, vector.Print):
         return Handler(readers, _printer(op))
     if isinstance(op, gpu.Printf):
-        return Handler(readers, functools.partial(_printf, op.format))
+        return Handler(readers, _formatter(op))
     assert isinstance(op, func.Call)
     return Handler(readers, _external(op, symbols.get(func.Func, op.callee), externals))
 
 
-def _printf(format: str, views: list[Array]) -> list[Array]:
-    printing.write_out(printing.printf_text(format, [np.asarray(view)[()] for view in views]))
-    return []
+def _formatter(op: gpu.Printf) -> Callable[[list[Array]], list[Array]]:
+    format, location = op.format, op.location
+
+    def run(views: list[Array]) -> list[Array]:
+        try:
+            text = printing.printf_text(format, [np.asarray(view)[()] for view in views])
+        except UnsupportedError as error:
+            message = f"'{gpu.Printf.name}' op {error.message}"
+            raise UnsupportedError(message, location, error.fix) from None
+        printing.write_out(text)
+        return []
+
+    return run
 
 
 def _printer(op: vector.Print) -> Callable[[list[Array]], list[Array]]:
@@ -66,10 +75,8 @@ def _external(
     call: func.Call, callee: func.Func, externals: Mapping[str, Callable[..., Any]]
 ) -> Callable[[list[Array]], list[Array]]:
     name, location, signature = callee.sym_name, call.location, callee.function_type
-    function, is_ours = (
-        externals.get(name) or printing.support_function(name),
-        name not in externals,
-    )
+    is_ours = name not in externals
+    function = printing.support_function(name) if is_ours else externals[name]
     results = [
         Parameter(index, each, f"result {index} of @{name}", callee.location)
         for index, each in enumerate(signature.results)
@@ -128,7 +135,8 @@ class Dispatcher:
             try:
                 sessions[call].returned += _serve(handlers[index], address)
             except BaseException as failure:  # It is raised again once native code has returned.
-                sessions[call].failure = sessions[call].failure or failure
+                if sessions[call].failure is None:
+                    sessions[call].failure = failure
                 return 1
             return 0
 

@@ -33,8 +33,8 @@ os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_
 GREETING = b"terrace\n"
 _IDLE_SECONDS = 30
 
-Request = tuple[Any, ...]
-"""The name of a function below and its arguments, with the machine as a plain tuple."""
+Request = tuple[str, str, tuple[str, ...]]
+"""The name of a function below, the IR, and the machine as a plain tuple."""
 
 
 class Machine(NamedTuple):
@@ -45,19 +45,19 @@ class Machine(NamedTuple):
     features: str
 
 
-def object_code(ir: str, machine: Machine, optimize: bool = True) -> bytes:
+def object_code(ir: str, machine: Machine) -> bytes:
     """A position-independent ELF object. Invalid IR raises RuntimeError."""
-    with _module(ir, machine, optimize) as module:
-        return target_machine(machine, optimize).emit_object(module)
+    with _module(ir, machine) as module:
+        return target_machine(machine).emit_object(module)
 
 
 def assembly(ir: str, machine: Machine) -> str:
-    with _module(ir, machine, optimize=True) as module:
-        return target_machine(machine, True).emit_assembly(module)
+    with _module(ir, machine) as module:
+        return target_machine(machine).emit_assembly(module)
 
 
 def optimized_ir(ir: str, machine: Machine) -> str:
-    with _module(ir, machine, optimize=True) as module:
+    with _module(ir, machine) as module:
         return str(module)
 
 
@@ -68,27 +68,27 @@ def initialize() -> None:
 
 
 @functools.cache
-def target_machine(machine: Machine, optimize: bool) -> Any:
+def target_machine(machine: Machine) -> Any:
     initialize()
     return llvm.Target.from_triple(machine.triple).create_target_machine(
-        machine.cpu, machine.features, opt=2 if optimize else 0, reloc="pic", codemodel="small"
+        machine.cpu, machine.features, opt=2, reloc="pic", codemodel="small"
     )
 
 
 @contextlib.contextmanager
-def _module(ir: str, machine: Machine, optimize: bool) -> Generator[Any]:
+def _module(ir: str, machine: Machine) -> Generator[Any]:
     # A context of its own, or LLVM would keep every type and constant until the process ends.
     with LOCK, llvm.create_context() as context:
-        target = target_machine(machine, optimize)
+        target = target_machine(machine)
         # The layout must be known while parsing, since it gives the default alignments.
         header = f'target datalayout = "{target.target_data}" target triple = "{machine.triple}" '
         with llvm.parse_assembly(header + ir, context) as module:
             module.verify()
-            _simplify(module, target, optimize)
+            _simplify(module, target)
             yield module
 
 
-def _simplify(module: Any, target: Any, optimize: bool) -> None:
+def _simplify(module: Any, target: Any) -> None:
     with llvm.create_pipeline_tuning_options(speed_level=2) as options:
         with (
             llvm.create_pass_builder(target, options) as builder,
@@ -97,7 +97,7 @@ def _simplify(module: Any, target: Any, optimize: bool) -> None:
             passes.add_always_inliner_pass()
             passes.add_global_dead_code_eliminate_pass()
             passes.run(module, builder)
-        for function in module.functions if optimize else ():
+        for function in module.functions:
             if not function.is_declaration:
                 # A builder keeps callbacks into its last run, so each run needs a new one.
                 with (
@@ -108,8 +108,8 @@ def _simplify(module: Any, target: Any, optimize: bool) -> None:
 
 
 def answer(request: Request) -> Any:
-    name, ir, machine, *options = request
-    return globals()[name](ir, Machine(*machine), *options)
+    name, ir, machine = request
+    return globals()[name](ir, Machine(*machine))
 
 
 def _leave_with_client() -> None:

@@ -1,4 +1,4 @@
-; Conversions to and from f16 and bf16, which LLVM calls where the CPU has no instruction for them.
+; Conversions to and from f16, which LLVM calls where the CPU has no instruction for them.
 ; The system's own libraries have them only if they are recent. All round to nearest, ties to even.
 
 define float @__extendhfsf2(half %x) {
@@ -45,28 +45,10 @@ define half @__truncsfhf2(float %x) {
   ret half %result
 }
 
-define bfloat @__truncsfbf2(float %x) {
-  %bits = bitcast float %x to i32
-  %number = call i32 @shift_to_nearest(i32 %bits, i32 16)
-  %high = lshr i32 %bits, 16
-  %quiet = or i32 %high, u0x40
-  %is_nan = fcmp uno float %x, %x
-  %wide = select i1 %is_nan, i32 %quiet, i32 %number
-  %narrow = trunc i32 %wide to i16
-  %result = bitcast i16 %narrow to bfloat
-  ret bfloat %result
-}
-
 define half @__truncdfhf2(double %x) {
   %odd = call float @round_to_odd(double %x)
   %result = call half @__truncsfhf2(float %odd)
   ret half %result
-}
-
-define bfloat @__truncdfbf2(double %x) {
-  %odd = call float @round_to_odd(double %x)
-  %result = call bfloat @__truncsfbf2(float %odd)
-  ret bfloat %result
 }
 
 define internal i32 @shift_to_nearest(i32 %bits, i32 %places) alwaysinline {

@@ -35,12 +35,14 @@ class Executable:
         self, image: Image, threads: int | None, handlers: "Sequence[Handler]" = ()
     ) -> None:
         self.threads = min(threads or system.usable_cores(), runtime.MAX_THREADS)
-        self.globals, self._faults, self._location = image.globals, image.faults, image.location
+        self.globals, self._faults, self._location = [*image.globals], image.faults, image.location
+        for number, alignment in image.alignments.items():
+            self.globals[number] = _aligned(self.globals[number], alignment)
         allocator = memory.allocator()
         library = runtime.load(image.objects, [ENTRY], allocator.symbols)
         table = np.array(image.table, np.uint64)
         for slot in image.addresses:
-            table[slot] = image.globals[image.table[slot]].ctypes.data
+            table[slot] = self.globals[image.table[slot]].ctypes.data
         self._kept, self._recycle = (library, table), allocator.recycle
         self._enter = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(library.address(ENTRY))
         self._dispatcher = _dispatcher(handlers) if handlers else None
@@ -92,7 +94,7 @@ class Executable:
             # `session` outlives this block, and with it the arrays in which a result may lie.
             with self._dispatcher.serving(call) as session:
                 status = self._enter(call)
-            if session.failure:
+            if session.failure is not None:
                 raise session.failure
         if status:
             raise ExecutionError(*self._faults[status - 1])
@@ -111,13 +113,18 @@ class Executable:
             results.append(reader.array(words, start + 1, owners[header]))
         return results
 
-    __call__ = run  # Calling the method by name is quicker.
-
 
 def _dispatcher(handlers: "Sequence[Handler]") -> "Dispatcher":
     from terrace.backends.cpu.callbacks import Dispatcher  # Loading a program needs no dialects.
 
     return Dispatcher(handlers)
+
+
+def _aligned(data: Array, alignment: int) -> Array:
+    room = system.allocate(data.nbytes + alignment)
+    copy = room[-room.ctypes.data % alignment :][: data.nbytes]
+    copy[...] = data.reshape(-1).view(np.uint8)
+    return copy
 
 
 def _small_shape(type: Type, dtype: np.dtype[Any]) -> tuple[int, ...] | None:

@@ -28,3 +28,5 @@ class Image(NamedTuple):
     addresses: list[int]
     """The slots of the table that hold the number of a global, to be replaced by its address."""
     faults: list[Fault]
+    alignments: dict[int, int]
+    """Each global that asks for more than `system.ALIGNMENT`, by number. Loading moves it."""

@@ -53,12 +53,9 @@ def compile_objects(
     return [objects[key] for key in keys]
 
 
-def compile_object(ir: str, target: CpuTarget, *, optimize: bool = True) -> bytes:
-    """Object code for one module, past the cache.
-
-    `optimize=False` is many times quicker on long straight-line code, such as a model's host code.
-    """
-    return server.answer(("object_code", ir, tuple(_machine(target)), optimize))
+def compile_object(ir: str, target: CpuTarget) -> bytes:
+    """Object code for one module, past the cache."""
+    return server.answer(("object_code", ir, tuple(_machine(target))))
 
 
 def assembly(ir: str, target: CpuTarget) -> str:

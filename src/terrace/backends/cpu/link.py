@@ -88,8 +88,18 @@ class Layout:
         places = excerpts(op.location for op in [self.entry, *sites])
         faults = [_fault(op, places[op.location]) for op in sites]
         type, location = self.entry.function_type, places[self.entry.location]
-        memory = arrays.contents, arrays.mutable
-        return Image(type, location, objects, *memory, table, addresses, faults), handlers
+        image = Image(
+            type,
+            location,
+            objects,
+            arrays.contents,
+            arrays.mutable,
+            table,
+            addresses,
+            faults,
+            arrays.alignments,
+        )
+        return image, handlers
 
 
 class _Globals:
@@ -98,22 +108,32 @@ class _Globals:
     def __init__(self) -> None:
         self.contents: list[NDArray[Any]] = []
         self.mutable: dict[int, NDArray[Any]] = {}
+        self.alignments: dict[int, int] = {}
         self._numbers: dict[object, int] = {}
 
     def number(self, op: memref.Global) -> int:
-        if op.initial_value is None and op.sym_visibility != "private":
-            raise op.error(
-                f"declares @{op.sym_name}, which nothing defines",
-                fix="give it an initial value: = dense<...> or = uninitialized",
-                kind=UnsupportedError,
-            )
+        _require_definition(op)
         key = op.initial_value if op.constant and isinstance(op.initial_value, Elements) else op
         if key not in self._numbers:
             self._numbers[key] = len(self.contents)
             if not op.constant:
                 self.mutable[len(self.contents)] = _initial(op)
             self.contents.append(_contents(op))
-        return self._numbers[key]
+        number = self._numbers[key]
+        if op.alignment and op.alignment > self.alignments.get(number, system.ALIGNMENT):
+            self.alignments[number] = op.alignment
+        return number
+
+
+def _require_definition(op: memref.Global) -> None:
+    if op.initial_value is None and op.sym_visibility != "private":
+        message = f"declares @{op.sym_name}, which nothing defines"
+        fix = "give it an initial value: = dense<...> or = uninitialized"
+    elif op.alignment and op.alignment > system.HUGE_PAGE:
+        message, fix = "asks for too large an alignment", f"ask for at most {system.HUGE_PAGE}"
+    else:
+        return
+    raise op.error(message, fix=fix, kind=UnsupportedError)
 
 
 def _initial(op: memref.Global) -> NDArray[Any]:

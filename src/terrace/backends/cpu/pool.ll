@@ -417,7 +417,8 @@ done:
 }
 
 ; Runs tasks with this thread's scratch: a block whose first 64 bytes hold its capacity, and which
-; is freed when the thread ends.
+; is freed when the thread ends. The thread has none while they run, since a task that calls Python
+; may come here again through another program.
 define internal i32 @run(ptr %task, ptr %arguments, i64 %begin, i64 %end, i64 %bytes) {
 entry:
   %key = load i32, ptr @scratch_key
@@ -436,13 +437,16 @@ grow:
   br i1 %refused, label %out_of_memory, label %keep
 keep:
   store i64 %bytes, ptr %new
-  call i32 @pthread_setspecific(i32 %key, ptr %new)
   call void @free(ptr %old)
   br label %ready
 ready:
   %block = phi ptr [%old, %measure], [%new, %keep]
   %scratch = getelementptr i8, ptr %block, i64 64
+  call i32 @pthread_setspecific(i32 %key, ptr null)
   %status = call i32 %task(ptr %arguments, i64 %begin, i64 %end, ptr %scratch)
+  %nested = call ptr @pthread_getspecific(i32 %key)
+  call void @free(ptr %nested)
+  call i32 @pthread_setspecific(i32 %key, ptr %block)
   ret i32 %status
 out_of_memory:
   ret i32 -1

@@ -3,6 +3,7 @@
 A program that calls back into Python, to print or for an external function, is never stored.
 """
 
+import contextlib
 import hashlib
 import mmap
 import threading
@@ -43,8 +44,9 @@ class Entry:
         again: list[bytes] = []
         hasher = threading.Thread(target=lambda: again.append(_digest(self._data)))
         if len(self._data) > _WINDOW:
-            hasher.start()
-        else:
+            with contextlib.suppress(RuntimeError):  # No more threads.
+                hasher.start()
+        if hasher.ident is None:
             hasher.run()
 
         def keep(contents: Contents) -> None:

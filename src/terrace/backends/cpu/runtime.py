@@ -12,11 +12,11 @@ returns when all have finished and their writes are visible. `task` is
 
 It runs the tasks of a non-empty range [begin, end) in rising order, and returns 0, or the
 positive fault site of the first one that failed. `scratch` is `scratch_bytes` of the running
-thread's own memory, aligned to 64 bytes, with arbitrary contents. A task starts no launch.
+thread's own memory, aligned to 64 bytes, with arbitrary contents.
 
 The launch returns 0, `OUT_OF_MEMORY`, or the fault site of the lowest failing task, whatever the
 timing. Tasks after a failing one may or may not have run. No tasks (`tasks` <= 0) is fine, and
-so are launches from several threads at once, and after `fork`.
+so are launches from several threads at once, from inside a task, and after `fork`.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ OUT_OF_MEMORY = -1
 MAX_THREADS = 1024
 """A launch that asks for more gets this many."""
 
-_CONVERSIONS = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2", "__truncsfbf2", "__truncdfbf2")
+_CONVERSIONS = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2")
 _PROVIDED = LAUNCH, CLOCK, *_CONVERSIONS
 _PAUSE = {
     "x86_64": "call void @llvm.x86.sse2.pause()",

@@ -15,7 +15,7 @@ import signal
 import subprocess
 import sys
 from collections import deque
-from typing import Any
+from typing import Any, cast
 
 from terrace.backends.cpu import codegen
 from terrace.errors import UnsupportedError
@@ -73,6 +73,8 @@ class Server:
 def _spawn(errors: int) -> subprocess.Popen[bytes] | None:
     if getattr(sys, "frozen", False):  # There, `sys.executable` is the application itself.
         return None
+    # Imports ignore an entry that is no string, such as a `Path`.
+    paths = [each for each in cast("list[object]", sys.path) if each and isinstance(each, str)]
     # A fork meanwhile would hold open a pipe that `Popen` waits on.
     with contextlib.suppress(OSError), codegen.LOCK:
         return subprocess.Popen(
@@ -80,7 +82,7 @@ def _spawn(errors: int) -> subprocess.Popen[bytes] | None:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(paths)},
         )
     return None
 

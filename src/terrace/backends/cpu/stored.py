@@ -44,6 +44,7 @@ class Native(NamedTuple):
             "support": {key: writer.place(code) for key, code in sorted(support.KNOWN.items())},
             "table": image.table,
             "addresses": image.addresses,
+            "alignments": [*image.alignments.items()],
             "faults": [(f.message, place_of(f.location, file), f.fix) for f in image.faults],
         }
 
@@ -88,5 +89,6 @@ def restore(reader: Reader, file: str, donate: Sequence[int]) -> Native:
         np.array(description["table"], np.uint64).tolist(),
         description["addresses"],
         [Fault(text, location_at(at, file), fix) for text, at, fix in description["faults"]],
+        dict(description["alignments"]),
     )
     return Native(CpuTarget(**description["target"]), Signature(entry, donate), image)

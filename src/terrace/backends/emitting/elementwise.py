@@ -31,7 +31,7 @@ def combining_op(kind: str, element: Type) -> str:
 
 
 def updating_op(kind: str) -> str:
-    """Likewise for the kind of an atomic update or of an affine reduction, but for `assign`."""
+    """Likewise for the kind of an atomic update, other than `assign`."""
     return f"{kind}i" if kind in ("maxs", "maxu", "mins", "minu") else kind
 
 

@@ -141,3 +141,19 @@ def test_only_strict_keeps_a_product_rounded():
     ops = [("arith.mulf %x, %x : V(f32)", "f32"), ("arith.subf %r0, %y : V(f32)", "f32")]
     x = np.full(LANES, 1 + 2.0**-12, np.float32)
     assert not native(program("f32", ops), strict=True)(x, x * x)[1].any()
+
+
+@pytest.mark.parametrize("op", ["sitofp", "uitofp"])
+def test_a_long_integer_is_rounded_to_bf16_only_once(op):
+    run = native(f"""func.func @main(%x: i64) -> bf16 {{
+      %y = arith.{op} %x : i64 to bf16
+      return %y : bf16
+    }}""")
+    for sign in (1, -1) if op == "sitofp" else (1,):
+        for power in 9, 52, 53, 54, 62:
+            low, step = 2**power, 2 ** (power - 7)
+            ties = {low + step // 2: 0, low + 3 * step // 2: 2}
+            for tie, steps in ties.items():
+                got = [int(float(run(sign * (tie + beside)))) for beside in (-1, 0, 1)]
+                below = tie - step // 2
+                assert got == [sign * n for n in (below, low + steps * step, below + step)]

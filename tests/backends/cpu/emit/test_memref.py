@@ -73,7 +73,7 @@ def test_affine_division_rounds_down():
       {" ".join(body)}
       return {", ".join(f"%r{i}" for i in range(len(maps)))} : {types}
     }}"""
-    agree(text, *([x, 5] for x in (-7, -6, -1, 0, 1, 6, 8)))
+    agree(text, *([x, 5] for x in (-(2**63), -7, -6, -1, 0, 1, 6, 8, 2**63 - 1)))
 
 
 @pytest.mark.parametrize("type", ["i8", "index"])
@@ -161,6 +161,7 @@ def test_a_large_or_dynamic_stack_buffer_in_a_loop_does_not_pile_up():
         ("%x = arith.constant 1 : i128", "i128 cannot be compiled"),
         ("%x = arith.constant dense<1.0> : vector<[4]xf32>", "does not fit the CPU's registers"),
         ("%x = arith.constant dense<1.0> : vector<5000xf32>", "does not fit the CPU's registers"),
+        ("%x = arith.constant dense<1.0> : vector<64x65xf32>", "does not fit the CPU's registers"),
         ("%x = tensor.empty() : tensor<4xf32>", "'tensor.empty' op cannot be compiled"),
     ],
 )
@@ -184,3 +185,29 @@ def test_a_buffer_with_gaps_may_be_empty_but_its_size_never_wraps_round():
     for size in -1, 2**61 + 1:
         with pytest.raises(terrace.Error, match="more memory than there is"):
             native(PADDED)(size)
+
+
+@pytest.mark.parametrize("shape", ["?x?x?x?", "2x2x2x?"])
+def test_strides_whose_sum_wraps_round_need_too_much_memory(shape):
+    type = f"memref<{shape}xi8, strided<{[2**62] * 4}>>"
+    run = native(f"""func.func @main(%n: index) {{
+      %m = memref.alloc({", ".join(["%n"] * shape.count("?"))}) : {type}
+      return
+    }}""")
+    with pytest.raises(terrace.ExecutionError, match="more memory than there is"):
+        run(2)
+
+
+@pytest.mark.parametrize(("count", "alignment"), [(1, 2**26), (300, 64)])
+def test_stack_buffers_that_would_overflow_the_stack_are_on_the_heap(count, alignment):
+    type = "memref<8192xi32>"
+    steps = "\n".join(
+        f"""%m{n} = memref.alloca() {{alignment = {alignment}}} : {type}
+        memref.store %x{n}, %m{n}[%i] : {type}
+        %x{n + 1} = memref.load %m{n}[%j] : {type}"""
+        for n in range(count)
+    )
+    text = (
+        f"func.func @main(%x0: i32, %i: index, %j: index) -> i32 {{{steps} return %x{count}: i32}}"
+    )
+    assert native(text)(7, 5, 5) == 7

@@ -13,6 +13,7 @@ import terrace
 from terrace import target
 from terrace.backends.cpu import jit
 from terrace.backends.cpu.binary import kernel_sources
+from terrace.backends.cpu.emit import contract
 
 
 def vector(*shape, of="f32"):
@@ -94,6 +95,51 @@ def contraction(lhs, rhs, acc):
 @pytest.mark.parametrize("dims", ["mk kn mn", "km nk nm", "mnk nk m", "mnk knm "])
 @pytest.mark.parametrize(("narrow", "wide"), [("f32", "f32"), ("f16", "f32"), ("i8", "i32")])
 def test_contractions(dims, narrow, wide):
+    check_contraction(dims, narrow, wide)
+
+
+@pytest.mark.parametrize("case", [("km nk nm", "f16", "f32"), ("mnk knm ", "i8", "i32")])
+def test_contractions_as_loops(case, monkeypatch):
+    monkeypatch.setattr(contract, "_MOST_UNROLLED", 1)
+    check_contraction(*case)
+
+
+def test_a_contraction_as_loops_of_what_was_just_read(monkeypatch):
+    monkeypatch.setattr(contract, "_MOST_UNROLLED", 1)
+    a, b, c = vector(2, 4), vector(4, 3), vector(2, 3)
+    product = f"{contraction('mk', 'kn', 'mn')} %a, %b, %c : {a}, {b} into {c}"
+    text = f"""func.func @main(%in: memref<2x4xf32>, %b: {b}, %c: {c}, %pad: f32) -> {c} {{
+      %c0 = arith.constant 0 : index
+      %a = vector.transfer_read %in[%c0, %c0], %pad {{in_bounds = [true, true]}}
+        : memref<2x4xf32>, {a}
+      %r = {product}
+      return %r : {c}
+    }}"""
+    agree(text, [numbers(2, 4), numbers(4, 3), numbers(2, 3), 0.0])
+
+
+def test_a_masked_contraction_as_loops(monkeypatch):
+    monkeypatch.setattr(contract, "_MOST_UNROLLED", 1)
+    a, b, c, m = vector(2, 3), vector(3, 4), vector(4, 2), vector(2, 4, 3, of="i1")
+    product = f"{contraction('mk', 'kn', 'nm')} %a, %b, %c : {a}, {b} into {c}"
+    masked = f"vector.mask %m {{ {product} }} : {m} -> {c}"
+    text = function(f"%a: {a}, %b: {b}, %c: {c}, %m: {m}", (masked, c))
+    agree(text, [numbers(2, 3), numbers(3, 4), numbers(4, 2), numbers(2, 4, 3) > 0])
+
+
+@pytest.mark.parametrize("layout", ["", ", strided<[?]>"])
+def test_a_very_wide_masked_access(layout):
+    memref, v = f"memref<?xi8{layout}>", vector(512, of="i8")
+    text = f"""func.func @main(%m: {memref}, %i: index, %pad: i8) -> {v} {{
+      %c0 = arith.constant 0 : index
+      %x = vector.transfer_read %m[%i], %pad : {memref}, {v}
+      vector.transfer_write %x, %m[%c0] : {v}, {memref}
+      return %x : {v}
+    }}"""
+    agree(text, [numbers(300, dtype=np.int8), 7, 99], [numbers(600, dtype=np.int8), 3, 99])
+
+
+def check_contraction(dims, narrow, wide):
     dtypes = {"f32": np.float32, "f16": np.float16, "i8": np.int8, "i32": np.int32}
     shapes = [[{"m": 3, "n": 5, "k": 2}[dim] for dim in each] for each in dims.split(" ")]
     a, b = (vector(*shape, of=narrow) for shape in shapes[:2])

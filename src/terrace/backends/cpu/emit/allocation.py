@@ -16,7 +16,10 @@ from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout, Type, refines, 
 from terrace.system import ALIGNMENT
 
 _LARGEST_ON_STACK = 32 << 10
+_MOST_ON_STACK = 512 << 10
+"""In one function. Its other stack buffers are on the heap."""
 _BEYOND_MEMORY = 2**56
+"""The allocator refuses more bytes than this. Many such numbers add up without overflow."""
 
 
 def footprint(type: MemRefType) -> int:
@@ -36,10 +39,14 @@ def _span(code: Code, sizes: Sequence[Index], layout: StridedLayout) -> Index:
         )
     if 0 in sizes:
         return 0
-    span: Index = layout.offset + 1
+    span: Index = min(layout.offset, _BEYOND_MEMORY) + 1
     for size, stride in zip(sizes, layout.strides, strict=True):
-        if isinstance(size, Reg):  # A size that no machine has must not wrap round to a small one.
-            size = code.intrinsic("smin", size, word(_BEYOND_MEMORY // max(stride, 1) + 2))
+        # What no machine has must not wrap round to a little.
+        stride = min(stride, _BEYOND_MEMORY)
+        most = _BEYOND_MEMORY // max(stride, 1) + 2
+        size = (
+            code.intrinsic("smin", size, word(most)) if isinstance(size, Reg) else min(size, most)
+        )
         span = code.add(span, code.mul(code.sub(size, 1), stride))
     for size in (size for size in sizes if isinstance(size, Reg)):
         span = code.select(code.compare("sgt", size, 0), word(span), size)  # Empty, or a fault.
@@ -111,7 +118,7 @@ def allocation(e: Emitter, op: memref.Allocation | gpu.Alloc) -> None:
     alignment = max(op.properties.get("alignment", 1), ALIGNMENT)
     sizes = e.indices(mix(type.shape, op.dynamic_sizes))
     is_scoped = isinstance(op, memref.Alloca) and _ends_with_its_block(op)
-    if is_scoped and type.is_static and footprint(type) <= _LARGEST_ON_STACK:
+    if is_scoped and type.is_static and _fits_on_stack(code, footprint(type), alignment):
         base = code.stack(max(footprint(type), 1), alignment)
     else:
         extent = sizes if type.layout is None else [_span(code, sizes, type.strided)]
@@ -119,6 +126,10 @@ def allocation(e: Emitter, op: memref.Allocation | gpu.Alloc) -> None:
         if is_scoped and op.block and not op.block.terminator.successors:
             e.cleanups.setdefault(op.block, []).append(lambda: release(code, base))
     e.bind(op.values[0], placed(code, type, base, sizes))
+
+
+def _fits_on_stack(code: Code, size: int, alignment: int) -> bool:
+    return max(size, alignment) <= _LARGEST_ON_STACK and code.stack_bytes < _MOST_ON_STACK
 
 
 def _ends_with_its_block(op: Operation) -> bool:

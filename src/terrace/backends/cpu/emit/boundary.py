@@ -36,15 +36,13 @@ from terrace.backends.cpu.emit.emitter import (
 )
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import Buffer
-from terrace.dialects import func, gpu, memref, vector
+from terrace.dialects import arith, func, gpu, memref, vector
 from terrace.ir import AnyValue, Operation
 from terrace.ir.types import (
     BufferType,
     MemRefType,
-    ShapedType,
     Type,
     UnrankedMemRefType,
-    element_type,
 )
 from terrace.target import CpuTarget
 
@@ -84,13 +82,6 @@ def _describe(code: Code, buffer: Buffer, at: Reg) -> None:
         code.store(register, code.offset(at, position))
 
 
-def _spill(code: Code, type: Type, registers: list[Reg], pointer: Reg) -> Buffer:
-    """Store a scalar or a vector, so that it can be described."""
-    values.store(code, registers, type, pointer)
-    shape = type.shape if isinstance(type, ShapedType) else ()
-    return Buffer.dense(code, element_type(type), pointer, shape)
-
-
 def call_python(e: Emitter, op: Operation) -> None:
     """Call `i32 callback(ptr %call, i64 handler, ptr words)`, which returns 0 unless it failed.
 
@@ -102,7 +93,7 @@ def call_python(e: Emitter, op: Operation) -> None:
         if isinstance(value.type, BufferType):
             buffer = e.buffer(value)
         else:
-            buffer = _spill(code, value.type, e.rows(value), code.stack(values.size_of(value.type)))
+            buffer = values.spill(code, value.type, e.rows(value))
         _describe(code, buffer, at)
         at = code.offset(at, description_words(value.type))
     callback = code.load(POINTER, code.offset(CALL, CallWord.CALLBACK))
@@ -139,7 +130,8 @@ def _result_words(function: func.Func) -> list[int]:
 def _offers(unit: Unit, entry: func.Func) -> dict[Operation, int]:
     """The allocations that a call makes just once, and returns whole."""
     body, offers = entry.body, dict[Operation, int]()
-    if len(body.blocks) == 1 and not any(entry in called for called in unit.callees.values()):
+    is_called = any(entry in called for called in unit.callees.values())
+    if len(body.blocks) == 1 and not is_called and not _sees_alignment(entry):
         for value, position in zip(
             body.entry.terminator.operands, _result_words(entry), strict=True
         ):
@@ -151,11 +143,14 @@ def _offers(unit: Unit, entry: func.Func) -> dict[Operation, int]:
 def _whole_allocation(value: AnyValue) -> memref.Alloc | None:
     while isinstance(op := value.owner, memref.Cast | memref.CollapseShape | memref.ExpandShape):
         value = op.operands[0]
-    if not isinstance(op, memref.Alloc) or value.typed(MemRefType).type.layout is not None:
-        return None
-    # An array is aligned only as its elements are, which a program must not be able to tell.
-    looks = memref.ExtractAlignedPointerAsIndex, memref.AssumeAlignment
-    return None if any(isinstance(user, looks) for user in value.users) else op
+    return op if isinstance(op, memref.Alloc) and op.result.type.layout is None else None
+
+
+def _sees_alignment(entry: func.Func) -> bool:
+    """Whether the program could tell that an array is aligned only as its elements are."""
+    assert entry.parent
+    pointers = entry.parent.find(memref.ExtractAlignedPointerAsIndex)
+    return any(not isinstance(user, arith.CmpI) for op in pointers for user in op.values[0].users)
 
 
 def _entry(module: Module, function: func.Func) -> str:
@@ -183,7 +178,7 @@ def _entry(module: Module, function: func.Func) -> str:
             buffers.append(Buffer.unpack(code, each, registers))
         else:
             memory = allocate(e, function, each, (), offer=position)
-            buffers.append(_spill(code, each, registers, memory))
+            buffers.append(values.spill(code, each, registers, memory))
     for position, buffer in zip(positions, buffers, strict=True):
         at = code.offset(CALL, position)
         with code.when(code.compare("ne", code.load(WORD, at), abi.TAKEN)):

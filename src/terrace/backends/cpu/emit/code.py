@@ -106,6 +106,7 @@ class Code:
         """
         self.built: dict[Reg, Sequence[Reg]] = {}
         """The scalars that a vector was put together from."""
+        self.stack_bytes = 0
         self._count = 0
 
     def text(self, head: str) -> str:
@@ -160,6 +161,7 @@ class Code:
     # Memory.
 
     def stack(self, size: int, alignment: int = 8) -> Reg:
+        self.stack_bytes += size + alignment
         return self.value(POINTER, f"alloca [{size} x i8], align {alignment}", early=True)
 
     def offset(self, pointer: Reg, count: Index, unit: int = 8) -> Reg:

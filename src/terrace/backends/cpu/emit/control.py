@@ -64,7 +64,7 @@ def conditional_branch(e: Emitter, op: cf.CondBranch) -> None:
         e.code.jump(e.labels[to], e.flat(passed))
 
 
-def switch(e: Emitter, value: Reg, cases: Sequence[int]) -> list[Label]:
+def _switch(e: Emitter, value: Reg, cases: Sequence[int]) -> list[Label]:
     """Branch on `value`. Returns the default's block, then one for each case."""
     default, *labels = edges = [e.code.label() for _ in range(len(cases) + 1)]
     first = dict(reversed(list(zip(cases, labels, strict=True))))
@@ -75,14 +75,14 @@ def switch(e: Emitter, value: Reg, cases: Sequence[int]) -> list[Label]:
 
 @rule(cf.Switch)
 def switch_blocks(e: Emitter, op: cf.Switch) -> None:
-    edges = switch(e, e.one(op.flag), [number for number, _, _ in op.cases])
+    edges = _switch(e, e.one(op.flag), [number for number, _, _ in op.cases])
     targets = [(op.default_dest, op.default_operands), *(case[1:] for case in op.cases)]
     for edge, (block, passed) in zip(edges, targets, strict=True):
         e.code.enter(edge)
         e.code.jump(e.labels[block], e.flat(passed))
 
 
-def choice(e: Emitter, op: Operation, edges: Sequence[Label], regions: Sequence[Region]) -> None:
+def _choice(e: Emitter, op: Operation, edges: Sequence[Label], regions: Sequence[Region]) -> None:
     """Emit each region behind its edge, and bind the op's results to what the taken one yields."""
     done = e.label(op.values)
     for edge, region in zip(edges, regions, strict=True):
@@ -91,20 +91,16 @@ def choice(e: Emitter, op: Operation, edges: Sequence[Label], regions: Sequence[
     e.bind_all(op.values, e.code.enter(done))
 
 
-def either(e: Emitter, op: Operation, condition: Reg) -> None:
-    yes, no = e.code.label(), e.code.label()
-    e.code.branch(condition, (yes, ()), (no, ()))
-    choice(e, op, (yes, no), op.regions)
-
-
 @rule(scf.If)
 def if_(e: Emitter, op: scf.If) -> None:
-    either(e, op, e.one(op.condition))
+    yes, no = e.code.label(), e.code.label()
+    e.code.branch(e.one(op.condition), (yes, ()), (no, ()))
+    _choice(e, op, (yes, no), op.regions)
 
 
 @rule(scf.IndexSwitch)
 def index_switch(e: Emitter, op: scf.IndexSwitch) -> None:
-    choice(e, op, switch(e, e.one(op.argument), op.cases), op.regions)
+    _choice(e, op, _switch(e, e.one(op.argument), op.cases), op.regions)
 
 
 @rule(scf.ExecuteRegion, memref.AllocaScope)
@@ -112,7 +108,7 @@ def execute_region(e: Emitter, op: Operation) -> None:
     e.bind_all(op.values, e.region(op.regions[0], [result.type for result in op.values]))
 
 
-def trip(e: Emitter, body: Block, counter: Reg, carried: list[Reg]) -> None:
+def _trip(e: Emitter, body: Block, counter: Reg, carried: list[Reg]) -> None:
     """One trip of a loop's body, which replaces what is in `carried`."""
     e.bind_all(body.arguments, [counter, *carried])
     carried[:] = e.block(body)
@@ -130,7 +126,7 @@ def for_(e: Emitter, op: scf.For) -> None:
         lower = _unrolled(e, body, lower, upper, max(stride, 1), copies, carried)
     if lower != upper:
         with e.code.loop(lower, upper, step, carried, less=less, rolled=copies > 0) as counter:
-            trip(e, body, counter, carried)
+            _trip(e, body, counter, carried)
     e.bind_all(op.results, carried)
 
 
@@ -154,7 +150,7 @@ def _unrolled(
         first = code.add(known(lower), code.mul(group, leap))
         for copy in range(copies if groups != 0 else 0):
             e.is_repeating = copy > 0
-            trip(e, body, word(code.add(first, copy * step)), carried)
+            _trip(e, body, word(code.add(first, copy * step)), carried)
         e.is_repeating = False
     return word(code.add(known(lower), code.mul(groups, leap)))
 
@@ -176,7 +172,7 @@ def while_(e: Emitter, op: scf.While) -> None:
 
 
 @contextmanager
-def nested(
+def _nested(
     e: Emitter, body: Block, bounds: Iterable[Iterable[Index]], carried: list[Reg]
 ) -> Generator[None]:
     """Parallel loops that did not become a launch run their trips in order."""
@@ -189,14 +185,14 @@ def nested(
 
 @rule(scf.Forall)
 def forall(e: Emitter, op: scf.Forall) -> None:
-    with nested(e, op.body.entry, map(e.indices, op.bounds), []):
+    with _nested(e, op.body.entry, map(e.indices, op.bounds), []):
         e.block(op.body.entry)
 
 
 @rule(scf.Parallel)
 def parallel(e: Emitter, op: scf.Parallel) -> None:
     body, carried = op.body.entry, e.flat(op.inits)
-    with nested(e, body, map(e.indices, zip(op.lower, op.upper, op.steps, strict=True)), carried):
+    with _nested(e, body, map(e.indices, zip(op.lower, op.upper, op.steps, strict=True)), carried):
         e.block(body)
         e.bind_all(op.results, carried)
         carried.clear()

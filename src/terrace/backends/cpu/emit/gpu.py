@@ -30,7 +30,7 @@ from terrace.backends.emitting.rules import refusing_at
 from terrace.dialects import gpu
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation
-from terrace.ir.types import MemRefType
+from terrace.ir.types import FunctionType, MemRefType
 from terrace.system import ALIGNMENT
 from terrace.target import CpuTarget
 from terrace.transforms.schedule.tasks import STREAM
@@ -73,6 +73,13 @@ def _offsets(kinds: Sequence[Kind]) -> list[int]:
 
 
 def _task(module: Module, kernel: gpu.Func) -> str:
+    if any(isinstance(type, FunctionType) for type in kernel.function_type.inputs):
+        # The host's functions would look for the host's table and fault sites, and get ours.
+        raise UnsupportedError(
+            "a kernel cannot take a function as a value",
+            kernel.location,
+            "call the function by name, or choose it inside the launch",
+        )
     e = Emitter(module)
     code, packed = e.code, Reg(POINTER, "%arguments")
     code.prologue += [

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from terrace.backends.cpu.emit import numbers, values
-from terrace.backends.cpu.emit.code import BIT, POINTER, WORD, Code, Index, Kind, Reg, word
+from terrace.backends.cpu.emit.code import BIT, POINTER, WORD, Index, Kind, Reg, word
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
+from terrace.backends.emitting.elementwise import updating_op
 from terrace.backends.emitting.views import Regrouping, view_layout
 from terrace.dialects import memref
 from terrace.dialects.mixed import mix
@@ -124,16 +125,12 @@ def extract_pointer(e: Emitter, op: memref.ExtractAlignedPointerAsIndex) -> None
     e.bind(op.values[0], e.code.cast("ptrtoint", e.buffer(op.source).base(e.code), WORD.element))
 
 
-def prefetch(code: Code, op: memref.Prefetching, pointer: Reg) -> None:
-    if op.isDataCache:
-        hints = f"i32 {op.isWrite:d}, i32 {op.localityHint & 3}, i32 1"
-        code.do(f"call void @llvm.prefetch({pointer}, {hints})")
-
-
 @rule(memref.Prefetch)
-def prefetch_element(e: Emitter, op: memref.Prefetch) -> None:
-    if not e.is_repeating:
-        prefetch(e.code, op, e.buffer(op.memref).at(e.code, e.indices(op.indices)))
+def prefetch(e: Emitter, op: memref.Prefetch) -> None:
+    if op.isDataCache and not e.is_repeating:
+        pointer = e.buffer(op.memref).at(e.code, e.indices(op.indices))
+        hints = f"i32 {op.isWrite:d}, i32 {op.localityHint & 3}, i32 1"
+        e.code.do(f"call void @llvm.prefetch({pointer}, {hints})")
 
 
 def _atomically(e: Emitter, element: Type, pointer: Reg, update: Callable[[Reg], Reg]) -> Reg:
@@ -159,7 +156,9 @@ def atomic(e: Emitter, op: memref.AtomicRMW) -> None:
     pointer, element = e.buffer(op.memref).at(e.code, e.indices(op.indices)), op.result.type
 
     def update(old: Reg) -> Reg:
-        return numbers.accumulate(e, op.kind, element, old, e.one(op.value))
+        if op.kind == "assign":
+            return e.one(op.value)
+        return numbers.binary(e, updating_op(op.kind), element, old, e.one(op.value))
 
     e.bind(op.result, _atomically(e, element, pointer, update))
 

@@ -5,7 +5,7 @@ from terrace.backends.cpu.emit import lanes
 from terrace.backends.cpu.emit.code import Code, Kind, Reg
 from terrace.backends.cpu.emit.emitter import Emitter
 from terrace.backends.cpu.emit.values import scalar_kind
-from terrace.backends.emitting.elementwise import combining_op, updating_op
+from terrace.backends.emitting.elementwise import combining_op
 from terrace.ir.types import BF16, F16, F32, F64, FloatType, IntegerType, Type
 
 _PLAIN = {"addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"}
@@ -13,6 +13,7 @@ _EXTREMES = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin"}
 _SHIFTS = {"shli": "shl", "shrui": "lshr", "shrsi": "ashr"}
 _FLOAT = {"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem"}
 _NAN = "0x7FF8000000000000"
+_DOUBLE_DIGITS = 53
 
 
 def widen(code: Code, x: Reg, element: Type) -> Reg:
@@ -65,7 +66,21 @@ def extend(code: Code, x: Reg, source: Type, target: Type) -> Reg:
 def integer_to_float(code: Code, x: Reg, element: Type, *, signed: bool) -> Reg:
     # Only bf16 has both the range and few enough digits for a detour through f32 to show.
     wide = "double" if element is F64 or (element is BF16 and x.kind.bits > 24) else "float"
+    if element is BF16 and x.kind.bits > _DOUBLE_DIGITS:
+        x = _fit_for_double(code, x, signed=signed)
     return narrow(code, code.cast("sitofp" if signed else "uitofp", x, wide), element)
+
+
+def _fit_for_double(code: Code, x: Reg, *, signed: bool) -> Reg:
+    """An integer that an f64 holds exactly, and that rounds to a narrower type as `x` does.
+
+    As in `_round_to_odd`, the last bit that a large one keeps is set if any after it was.
+    """
+    lost = (1 << 64 - _DOUBLE_DIGITS) - 1
+    sticky = code.op("add", code.op("and", x, lost), lost)
+    odd = code.op("and", code.op("or", x, sticky), ~lost)
+    size = code.intrinsic("abs", x, "i1 false") if signed else x
+    return code.select(code.compare("ult", size, 1 << _DOUBLE_DIGITS), x, odd)
 
 
 def binary(e: Emitter, name: str, element: Type, x: Reg, y: Reg) -> Reg:
@@ -146,13 +161,6 @@ def divide(code: Code, name: str, x: Reg, y: Reg) -> Reg:
 def combine(e: Emitter, kind: str, element: Type, x: Reg, y: Reg) -> Reg:
     """One step of a reduction of this `vector.kind`."""
     return binary(e, combining_op(kind, element), element, x, y)
-
-
-def accumulate(e: Emitter, kind: str, element: Type, old: Reg, new: Reg) -> Reg:
-    """One step of an atomic update, or of an affine reduction, of this kind."""
-    if kind == "assign":
-        return new
-    return binary(e, updating_op(kind), element, old, new)
 
 
 def multiply_add(e: Emitter, kind: str, element: Type, x: Reg, y: Reg, total: Reg) -> Reg:

@@ -1,11 +1,11 @@
 """Rules for reductions, scans and masks round them."""
 
 import functools
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from terrace.analysis.neutrals import neutral, of_no_terms
 from terrace.backends.cpu.emit import lanes, numbers, values
 from terrace.backends.cpu.emit.code import Reg
 from terrace.backends.cpu.emit.emitter import Emitter, rule
@@ -17,20 +17,8 @@ from terrace.ir.attributes import scalar_array, scalar_attr
 from terrace.ir.types import FloatType, Type, element_type
 
 
-def _float(number: float, type: FloatType) -> Reg:
+def _scalar(number: float, type: Type) -> Reg:
     return values.constant(type, scalar_array(scalar_attr(number, type)))[0]
-
-
-def neutral(kind: str, element: Type) -> Reg:
-    """What changes nothing in a reduction of this `vector.kind` or atomic kind."""
-    if isinstance(element, FloatType):
-        extremes = {"maximumf": -math.inf, "minimumf": math.inf}
-        number = math.nan if "num" in kind else extremes.get(kind, float(kind.startswith("mul")))
-        return _float(number, element)
-    scalar = values.scalar_kind(element)
-    lowest = -(1 << scalar.bits - 1)
-    table = {"mul": 1, "and": -1, "minu": -1, "mins": ~lowest, "maxs": lowest}
-    return scalar.all(table.get(kind.removesuffix("i"), 0))
 
 
 def _terms(e: Emitter, op: Operation, kind: str, source: AnyValue) -> list[Reg]:
@@ -38,9 +26,7 @@ def _terms(e: Emitter, op: Operation, kind: str, source: AnyValue) -> list[Reg]:
     if (masks := enclosing_mask(e, op)) is None:
         return e.rows(source)
     element = element_type(source.type)
-    nothing = neutral(kind, element)
-    if kind == "add" and isinstance(element, FloatType):
-        nothing = _float(-0.0, element)  # Adding +0 would change an accumulator of -0.
+    nothing = _scalar(neutral(kind, element), element)
     return [
         e.code.select(mask, row, lanes.splat(e.code, nothing, row.kind.lanes))
         for mask, row in zip(masks, e.rows(source), strict=True)
@@ -61,7 +47,7 @@ def _reduce(e: Emitter, kind: str, element: Type, rows: Sequence[Reg], start: Re
 def reduction(e: Emitter, op: vector.Reduction) -> None:
     rows, start = _terms(e, op, op.kind, op.vector), e.one(op.acc) if op.acc else None
     if start is None and enclosing_mask(e, op):
-        start = neutral(op.kind, op.result.type)
+        start = _scalar(of_no_terms(op.kind, op.result.type), op.result.type)
     e.bind(op.result, _reduce(e, op.kind, op.result.type, rows, start))
 
 

@@ -1,103 +1,28 @@
 """Rules for moving vectors from and to memory. No lane that is masked off touches memory.
 
 A transfer moves rows in the order that memory has them, and is transposed or broadcast in
-registers. A row of neighbouring elements is one load or store; any other goes by scalars.
+registers. `rows` has the accesses themselves.
 """
 
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from terrace.backends.cpu.emit import lanes, values
-from terrace.backends.cpu.emit.code import POINTER, WORD, Code, Index, Kind, Reg, word
+from terrace.backends.cpu.emit.code import WORD, Code, Index, Reg, word
 from terrace.backends.cpu.emit.contract import broadcasts, reads_late
 from terrace.backends.cpu.emit.emitter import Emitter, rule
+from terrace.backends.cpu.emit.rows import Row
 from terrace.backends.cpu.emit.values import Buffer
 from terrace.backends.cpu.emit.vector import box_mask, enclosing_mask, row_indices
 from terrace.backends.emitting.shuffles import numbered
 from terrace.dialects import vector
 from terrace.errors import UnsupportedError
-from terrace.ir import AnyValue
 from terrace.ir.affine import Dim
-from terrace.ir.types import Type, VectorType, element_type
+from terrace.ir.types import VectorType, element_type
 from terrace.transforms.schedule.tasks import STREAM
-
-
-@dataclass
-class Row:
-    """Where the lanes of one row lie in memory."""
-
-    element: Type
-    pointer: Reg
-    width: int
-    stride: Index = 1
-    """The distance in elements from lane to lane, or a row of each lane's from `pointer`."""
-    mask: Reg | None = None
-
-    def __post_init__(self) -> None:
-        self.size = values.size_of(self.element)
-        self.kind = values.stored_kind(self.element, self.width)
-        if self.mask == Kind("i1", self.width).all(-1):
-            self.mask = None
-
-    def read(self, code: Code, padding: Reg | None = None, by_scalars: bool = False) -> Reg:
-        """`padding` is a row, needed if there is a mask."""
-        if self.mask:
-            assert padding
-            row = self._masked_read(code, self.mask, values.to_stored(code, padding, self.element))
-        elif self.stride == 1 and not by_scalars:
-            row = code.load(self.kind, self.pointer, self.size)
-        else:
-            scalar = Kind(self.kind.element)
-            row = lanes.build(code, [code.load(scalar, at, self.size) for at in self.each(code)])
-        return values.from_stored(code, row, self.element)
-
-    def write(self, code: Code, row: Reg) -> None:
-        row = values.to_stored(code, row, self.element)
-        if self.mask and self.width == 1:
-            with code.when(self.mask):
-                code.store(row, self.pointer, self.size)
-        elif self.mask:
-            name = "store" if self.stride == 1 else "scatter"
-            code.do(f"call void @llvm.masked.{name}({row}, {self._addresses(code)}, {self.mask})")
-        elif self.stride == 1:
-            code.store(row, self.pointer, self.size)
-        else:
-            for i, at in enumerate(self.each(code)):
-                code.store(lanes.lane(code, row, i), at, self.size)
-
-    def _masked_read(self, code: Code, mask: Reg, padding: Reg) -> Reg:
-        if self.width > 1:
-            name = "llvm.masked.load" if self.stride == 1 else "llvm.masked.gather"
-            return code.call(self.kind, name, self._addresses(code), mask, padding)
-        inside, done = code.label(), code.label([self.kind])
-        code.branch(mask, (inside, ()), (done, [padding]))
-        code.enter(inside)
-        code.jump(done, [code.load(self.kind, self.pointer, self.size)])
-        return code.enter(done)[0]
-
-    def each(self, code: Code) -> list[Reg]:
-        if isinstance(offsets := self.stride, Reg) and offsets.kind.lanes > 1:
-            picks = lanes.every_lane([offsets])
-            return [code.offset(self.pointer, lanes.lane(code, *p), self.size) for p in picks]
-        return [
-            code.offset(self.pointer, code.mul(i, self.stride), self.size)
-            for i in range(self.width)
-        ]
-
-    def _addresses(self, code: Code) -> str:
-        if self.stride == 1:
-            return f"ptr align {self.size} {self.pointer.name}"
-        offsets = word(self.stride)
-        if offsets.kind.lanes == 1:
-            offsets = lanes.splat(code, offsets, self.width)
-            offsets = code.op("mul", offsets, offsets.kind.each(range(self.width)))
-        instruction = f"getelementptr [{self.size} x i8], {self.pointer}, {offsets}"
-        pointers = code.value(Kind(POINTER.element, self.width), instruction)
-        return f"{pointers.kind} align {self.size} {pointers.name}"
 
 
 def _layout(
@@ -120,11 +45,11 @@ def _layout(
         masks = (
             [code.op("and", x, y) for x, y in zip(inside, masks, strict=True)] if masks else inside
         )
-    rows = box(code, buffer, start, shape, strides, masks)
+    rows = _box(code, buffer, start, shape, strides, masks)
     return [i for _, i in pairs], rows
 
 
-def box(
+def _box(
     code: Code,
     buffer: Buffer,
     start: Sequence[Index],
@@ -207,29 +132,13 @@ def _minor(
         strides = values.row_major(code, type.shape)
     else:
         strides = [*[1] * type.rank, *buffer.strides][len(buffer.strides) :]
-    return box(code, buffer, start, type.shape, strides, masks)
-
-
-def read(e: Emitter, base: AnyValue, start: Sequence[Index], type: VectorType) -> list[Reg]:
-    return [place.read(e.code) for place in _minor(e.code, e.buffer(base), start, type, None)]
-
-
-def write(
-    e: Emitter, value: AnyValue, base: AnyValue, start: Sequence[Index], masks: list[Reg] | None
-) -> None:
-    places = _minor(e.code, e.buffer(base), start, value.typed(VectorType).type, masks)
-    for place, row in zip(places, e.rows(value), strict=True):
-        place.write(e.code, row)
+    return _box(code, buffer, start, type.shape, strides, masks)
 
 
 @rule(vector.Load)
 def load(e: Emitter, op: vector.Load) -> None:
-    e.bind(op.result, read(e, op.base, e.indices(op.indices), op.result.type))
-
-
-@rule(vector.Store)
-def store(e: Emitter, op: vector.Store) -> None:
-    write(e, op.value, op.base, e.indices(op.indices), None)
+    places = _minor(e.code, e.buffer(op.base), e.indices(op.indices), op.result.type, None)
+    e.bind(op.result, [place.read(e.code) for place in places])
 
 
 @rule(vector.MaskedLoad)
@@ -241,9 +150,13 @@ def masked_load(e: Emitter, op: vector.MaskedReading) -> None:
     e.bind(op.result, [place.read(e.code, padding) for place, padding in pairs])
 
 
-@rule(vector.MaskedStore)
-def masked_store(e: Emitter, op: vector.MaskedWriting) -> None:
-    write(e, op.value, op.base, e.indices(op.indices), e.rows(op.mask))
+@rule(vector.Store, vector.MaskedStore)
+def store(e: Emitter, op: vector.Store | vector.MaskedWriting) -> None:
+    masks = None if isinstance(op, vector.Store) else e.rows(op.mask)
+    type = op.value.typed(VectorType).type
+    places = _minor(e.code, e.buffer(op.base), e.indices(op.indices), type, masks)
+    for place, row in zip(places, e.rows(op.value), strict=True):
+        place.write(e.code, row)
 
 
 def _scattered(

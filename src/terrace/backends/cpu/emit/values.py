@@ -66,11 +66,10 @@ def kinds(type: Type) -> tuple[Kind, ...]:
     """The registers that hold a value."""
     if isinstance(type, VectorType):
         lanes = (1, *type.shape)[-1]
-        if type.scalable or lanes > limits.VECTOR_ROW or type.size > limits.VECTOR_ELEMENTS:
+        if type.scalable or type.size > limits.VECTOR_ROW:
             raise UnsupportedError(
                 f"{type} does not fit the CPU's registers",
-                fix=f"use vectors of a fixed size, with at most {limits.VECTOR_ROW} elements in a "
-                f"row and {limits.VECTOR_ELEMENTS} in all",
+                fix=f"use vectors of a fixed size, with at most {limits.VECTOR_ROW} elements",
             )
         element = scalar_kind(type.element).element
         run = tuple(Kind(element, piece.stop - piece.start) for piece in pieces(lanes))
@@ -227,3 +226,11 @@ class Buffer:
 
     def base(self, code: Code) -> Reg:
         return self.moved(code, code.sub(0, self.offset))
+
+
+def spill(code: Code, type: Type, rows: Sequence[Reg], pointer: Reg | None = None) -> Buffer:
+    """Store a scalar or a vector, on the stack unless at `pointer`, and view it as a buffer."""
+    pointer = pointer or code.stack(size_of(type))
+    store(code, rows, type, pointer)
+    shape = type.shape if isinstance(type, VectorType) else ()
+    return Buffer.dense(code, element_type(type), pointer, shape)
