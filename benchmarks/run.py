@@ -52,6 +52,8 @@ def measure_all(args: argparse.Namespace, scratch: Path) -> Iterator[report.Row]
     warnings.simplefilter("ignore", FutureWarning)
     folder = Path(args.exports or scratch, "tiny" if args.tiny else "")
     for name, workload in select(args.catalog, args.names).items():
+        if workload.group == "gpu" and not args.names:
+            continue
         mlir = folder / f"{name}.mlir"
         if not (mlir.exists() and mlir.with_suffix(".npz").exists()):
             from export import export
@@ -74,7 +76,7 @@ def arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", default=["kernel", "model"], help="workloads or groups")
+    add("names", nargs="*", help="workloads or groups (default: all but the group gpu)")
     add("--peers", default=",".join(peers.PEERS), help="default: %(default)s")
     add("--exports", type=Path, help="keep exports and IREE's binaries here, and reuse them")
     add("--catalog", type=Path, help="a file that defines WORKLOADS")
