@@ -85,6 +85,17 @@ CASES = {
         [[[[3]]]],
         [(floats(2**16), 0.0)],
     ),
+    "a product of narrow sizes": (
+        """!cube = tensor<?x?x?xf32>
+        func.func @main(%k: i32, %x: f32) -> !t {
+          %n = arith.index_cast %k : i32 to index
+          %s = tensor.splat %x[%n, %n, %n] : !cube // here
+          %r = tensor.collapse_shape %s [[0, 1, 2]] : !cube into !t
+          return %r : !t }""",
+        (1, 3.0),
+        [3],
+        [(2**22, 0.0)],
+    ),
     "padding": (
         """func.func @main(%a: tensor<1x1xf32>, %n: index) -> tensor<?x?xf32> {
           %zero = arith.constant 0.0 : f32

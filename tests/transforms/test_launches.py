@@ -231,3 +231,15 @@ def test_a_callee_splits_its_copy_only_if_every_call_passes_distinct_buffers(sec
             }}""",
     )
     mapped(text, launches=launches)
+
+
+@pytest.mark.parametrize(("lower", "upper", "trips"), [(3, -3, 0), (-3, 3, 6)])
+def test_bounds_may_be_further_apart_than_an_index_holds(lower, upper, trips):
+    type = "memref<index>"
+    text = main(
+        f"%clock: {type}, %out: {type}, %lower: index, %upper: index, %step: index",
+        f"scf.forall (%i) = (%lower) to (%upper) step (%step) {{ {visit('', type)} }}",
+    )
+    out = counters()
+    interpreter.run(mapped(text), "main", [counters(), out, lower << 61, upper << 61, 1 << 61])
+    assert out == trips

@@ -105,3 +105,14 @@ def test_an_inequality_holds_on_its_boundary(n, holds):
       return %r, %n : i1, index
     }"""
     assert lowered(text, n)[0] is holds
+
+
+@pytest.mark.parametrize(("outer", "wrapped"), [(2**62, 1), (2**60, 1 - 2**63)])
+def test_constant_indices_wrap_round_as_computed_ones_do(outer, wrapped):
+    text = f"""func.func @main() -> index {{
+      %outer = arith.constant {outer} : index
+      %inner = arith.constant 1 : index
+      %r = affine.linearize_index [%outer, %inner] by (8) : index
+      return %r : index
+    }}"""
+    assert run(transformed(text, "lower-affine"), "main", []) == [wrapped]

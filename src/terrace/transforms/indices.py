@@ -7,15 +7,22 @@ from terrace.dialects import affine, arith, memref, scf, tensor
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Builder, Region, Value
 from terrace.ir.affine import AffineMap, Const, Dim, Expr, as_expr
-from terrace.ir.types import DYNAMIC, INDEX, RankedTensorType, ShapedType
+from terrace.ir.types import DYNAMIC, INDEX, MemRefType, RankedTensorType, ShapedType
 
 Bounds = tuple[Index, Index, Index]
 """A loop's lower bound, upper bound and step."""
 
 
 def folded(index: Index) -> Index:
+    """A constant as a number. Not the least of all, which in a list of numbers means `?`."""
     number = arith.constant_int(index)
-    return index if number is None else number
+    return index if number is None or number == DYNAMIC else number
+
+
+def _wrapped(b: Builder, number: int) -> Index:
+    """What 64 bits keep of a number, in the form that `folded` would give."""
+    number = (number + 2**63) % 2**64 - 2**63
+    return arith.constant(b, number) if number == DYNAMIC else number
 
 
 def apply(b: Builder, expr: Expr, operands: Sequence[Index]) -> Index:
@@ -26,7 +33,7 @@ def apply(b: Builder, expr: Expr, operands: Sequence[Index]) -> Index:
     dims = {value: Dim(position) for position, value in enumerate(values)}
     match expr.substitute([dims.get(x, 0) if isinstance(x, Value) else x for x in operands]):
         case Const(value=number):
-            return number
+            return _wrapped(b, number)
         case Dim(position=position):
             return values[position]
         case rest:
@@ -57,7 +64,7 @@ def _binary(
     def build(b: Builder, x: Index, y: Index) -> Index:
         left, right = arith.constant_int(x), arith.constant_int(y)
         if left is not None and right is not None and (right or not divides):
-            return fold(left, right)
+            return _wrapped(b, fold(left, right))
         if neutral is not None and right == neutral:
             return x
         return b.add(kind(arith.as_value(b, x), arith.as_value(b, y))).result
@@ -71,6 +78,7 @@ maximum = _binary(arith.MaxSI, max)
 minimum = _binary(arith.MinSI, min)
 ceil_divide = _binary(arith.CeilDivSI, lambda x, y: -(-x // y), 1)
 _quotient = _binary(arith.DivUI, lambda x, y: x // y, 1)
+_ceil_quotient = _binary(arith.CeilDivUI, lambda x, y: -(-(x % 2**64) // y), 1)
 _remainder = _binary(arith.RemUI, lambda x, y: x % y)
 
 
@@ -111,10 +119,36 @@ def typed_sizes(b: Builder, sizes: Sequence[Index], shape: Sequence[int]) -> lis
     return [arith.as_value(b, size) if n == DYNAMIC else n for size, n in pairs]
 
 
+def metadata(b: Builder, buffer: AnyValue) -> memref.ExtractStridedMetadata:
+    """Add the op that gives a buffer's allocation, offset, sizes and strides."""
+    type = buffer.typed(MemRefType).type
+    types = [MemRefType((), type.element, None, type.space), *[INDEX] * (1 + 2 * type.rank)]
+    return b.add(memref.ExtractStridedMetadata.create([buffer], [1], types))
+
+
+def ends(
+    b: Builder, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]
+) -> tuple[Index, Index]:
+    """The positions of the lowest and the highest element of a view that has some."""
+    reaches = [multiply(b, add(b, n, -1), s) for n, s in zip(sizes, strides, strict=True)]
+    low = add(b, offset, *(minimum(b, reach, 0) for reach in reaches))
+    high = add(b, offset, *(maximum(b, reach, 0) for reach in reaches))
+    return low, high
+
+
+def bounds_of(loop: scf.Forall | scf.Parallel) -> Sequence[Bounds]:
+    if isinstance(loop, scf.Forall):
+        return loop.bounds
+    return list(zip(loop.lower, loop.upper, loop.steps, strict=True))
+
+
 def trip_count(b: Builder, bounds: Bounds) -> Index:
     """Never negative: two empty ranges must not multiply to a positive number of trips."""
     lower, upper, step = bounds
-    return maximum(b, ceil_divide(b, subtract(b, upper, lower), step), 0)
+    if folded(lower) == 0:
+        return maximum(b, ceil_divide(b, upper, step), 0)
+    distance = subtract(b, maximum(b, upper, lower), lower)  # It may need all 64 bits.
+    return _ceil_quotient(b, distance, step)
 
 
 def loop_nest(b: Builder, bounds: Sequence[Bounds]) -> tuple[Builder, list[AnyValue]]:

@@ -22,7 +22,15 @@ from terrace.ir import AnyValue, Block, Builder, Effects, Operation, Region, Tra
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import INDEX
-from terrace.transforms.indices import Bounds, add, loop_nest, multiply, trip_count, unravel
+from terrace.transforms.indices import (
+    Bounds,
+    add,
+    bounds_of,
+    loop_nest,
+    multiply,
+    trip_count,
+    unravel,
+)
 from terrace.transforms.scratch import promote_allocations
 from terrace.transforms.split_copies import split_copy
 
@@ -65,11 +73,7 @@ def _start(symbols: SymbolTable, provenance: Provenance, task: Operation) -> Non
 
 def parallel_bounds(op: Operation) -> Sequence[Bounds] | None:
     """The bounds of a loop whose trips are independent and give no values."""
-    if isinstance(op, scf.Forall) and not op.values:
-        return op.bounds
-    if isinstance(op, scf.Parallel) and not op.values:
-        return list(zip(op.lower, op.upper, op.steps, strict=True))
-    return None
+    return bounds_of(op) if isinstance(op, scf.Forall | scf.Parallel) and not op.values else None
 
 
 def _choose_tasks(

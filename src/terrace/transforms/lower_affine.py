@@ -4,10 +4,10 @@ Their indices are computed by `affine.apply`, `min` and `max`. Unlike upstream's
 keeps those three: later passes reason about them, and the back ends emit them.
 """
 
-import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
+from terrace.analysis.neutrals import of_no_terms
 from terrace.dialects import affine, arith, checks, memref, scf, vector
 from terrace.dialects.mixed import Index, mix
 from terrace.errors import UnsupportedError
@@ -15,7 +15,7 @@ from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import AffineMap, Dim, Expr, Symbol
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import Rules, rewrite_once
-from terrace.ir.types import I1, IntegerType, Type, element_type
+from terrace.ir.types import I1, element_type
 from terrace.transforms.indices import add, apply, folded, multiply
 
 Values = Sequence[AnyValue]
@@ -73,32 +73,23 @@ def lower_if(op: affine.If, b: Builder) -> Values:
     return b.add(scf.If(holds or arith.constant(b, 1, I1), types, first, second)).results
 
 
-_REDUCTIONS: dict[str, tuple[type[arith.Binary], float | None]] = {
-    "addf": (arith.AddF, 0),
-    "mulf": (arith.MulF, 1),
-    "maximumf": (arith.MaximumF, -math.inf),
-    "minimumf": (arith.MinimumF, math.inf),
-    "maxnumf": (arith.MaxNumF, math.nan),
-    "minnumf": (arith.MinNumF, math.nan),
-    "addi": (arith.AddI, 0),
-    "muli": (arith.MulI, 1),
-    "andi": (arith.AndI, -1),
-    "ori": (arith.OrI, 0),
-    "xori": (arith.XOrI, 0),
-    "maxu": (arith.MaxUI, 0),
-    "minu": (arith.MinUI, -1),
-    "maxs": (arith.MaxSI, None),
-    "mins": (arith.MinSI, None),
+_REDUCTIONS: dict[str, type[arith.Binary]] = {
+    "addf": arith.AddF,
+    "mulf": arith.MulF,
+    "maximumf": arith.MaximumF,
+    "minimumf": arith.MinimumF,
+    "maxnumf": arith.MaxNumF,
+    "minnumf": arith.MinNumF,
+    "addi": arith.AddI,
+    "muli": arith.MulI,
+    "andi": arith.AndI,
+    "ori": arith.OrI,
+    "xori": arith.XOrI,
+    "maxu": arith.MaxUI,
+    "minu": arith.MinUI,
+    "maxs": arith.MaxSI,
+    "mins": arith.MinSI,
 }
-"""Each kind's op and neutral element, unless that depends on the width."""
-
-
-def _neutral(b: Builder, kind: str, type: Type) -> AnyValue:
-    number, element = _REDUCTIONS[kind][1], element_type(type)
-    if number is None:
-        half = 2 ** (element.width - 1 if isinstance(element, IntegerType) else 63)
-        number = -half if kind == "maxs" else half - 1
-    return arith.constant(b, abs(number) if element is I1 else number, type)
 
 
 @_LOWERINGS.rule(affine.Parallel)
@@ -122,9 +113,9 @@ def lower_parallel(op: affine.Parallel, b: Builder) -> Values:
     inits: list[AnyValue] = []
     combiners: list[Region] = []
     for kind, result in zip(op.reductions, op.results, strict=True):
-        inits.append(_neutral(b, kind, result.type))
+        inits.append(arith.constant(b, of_no_terms(kind, element_type(result.type)), result.type))
         inner = b.inside(block := Block([result.type] * 2))
-        combined = inner.add(_REDUCTIONS[kind][0](block.arguments[0], block.arguments[1]))
+        combined = inner.add(_REDUCTIONS[kind](block.arguments[0], block.arguments[1]))
         inner.add(scf.ReduceReturn(combined.result))
         combiners.append(Region(block))
     old = op.body.entry.terminator

@@ -16,22 +16,32 @@ becomes
 from functools import cache
 
 from terrace.analysis.ranges import Ranges
-from terrace.ir import Operation
+from terrace.ir import Block, Operation
 from terrace.ir.pipeline import Context, NoOptions, define_pass
-from terrace.transforms.checks import accesses, copies, layouts, scalars, shapes, vectors
+from terrace.transforms.checks import accesses, copies, counts, layouts, scalars, shapes, vectors
 from terrace.transforms.checks.allocations import Allocations
 from terrace.transforms.checks.guard import CHECKS, Check, Guard
+from terrace.transforms.checks.prelude import Prelude
 
-__all__ = ["accesses", "copies", "insert_checks", "layouts", "scalars", "shapes", "vectors"]
+__all__ = [
+    "accesses",
+    "copies",
+    "counts",
+    "insert_checks",
+    "layouts",
+    "scalars",
+    "shapes",
+    "vectors",
+]
 
 
 @define_pass("insert-runtime-checks")
 def insert_checks(module: Operation, options: NoOptions, context: Context) -> None:
     """Assert that indices, sizes, divisors and steps are valid, unless that can be proved."""
-    ranges, allocations = Ranges(), Allocations(module)
+    ranges, allocations, preludes = Ranges(), Allocations(module), dict[Block, Prelude]()
     for op in ranges.walk(module):
         for check in _checks_for(type(op)):
-            check(op, Guard(op, ranges, allocations))
+            check(op, Guard(op, ranges, allocations, preludes))
     allocations.finish()
 
 

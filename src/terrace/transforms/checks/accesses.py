@@ -8,9 +8,10 @@ from terrace.dialects.mixed import Index, Sliced, mix
 from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import AffineMap, Const, Dim, Expr
 from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType, dtype_of
-from terrace.transforms.checks.allocations import ends, root_of
-from terrace.transforms.checks.guard import Guard, checks, extents
-from terrace.transforms.indices import add, apply, folded, multiply
+from terrace.transforms.checks.allocations import root_of
+from terrace.transforms.checks.counts import countable
+from terrace.transforms.checks.guard import LONGEST_REACH, Guard, checks, extents
+from terrace.transforms.indices import add, apply, ends, folded, multiply
 
 
 @checks(tensor.Extract, tensor.Insert, memref.Load, memref.Store)
@@ -65,6 +66,8 @@ def _slice(op: Sliced, whole: AnyValue, g: Guard) -> None:
 @checks(tensor.ExtractSlice, memref.SubView)
 def taken_slice(op: tensor.ExtractSlice | memref.SubView, g: Guard) -> None:
     _slice(op, op.source, g)
+    if op.sizes and not all(arith.constant_int(stride) for stride in op.slice.strides):
+        countable(op.slice.sizes, g)  # With a stride of 0, any size stays inside.
 
 
 @checks(tensor.InsertSlice, tensor.ParallelInsertSlice)
@@ -130,11 +133,15 @@ def _window(expr: Expr, loops: Sequence[Extent], extent: Extent, g: Guard) -> No
     idle = [g.compare(count, "eq", 0) for count in counts if not isinstance(count, int)]
     terms, constant = expr.linear
     if all(isinstance(atom, Dim) for atom in terms):
-        ends = (
+        extremes = (
             sum(((atom - 1) * f for atom, f in terms.items() if f * sign > 0), Const(constant))
             for sign in (1, -1)
         )
-        fits = [g.compare(apply(g.b, end, counts), "ult", extent) for end in ends]
+        fits = [g.compare(apply(g.b, end, counts), "ult", extent) for end in extremes]
+        for dim, count in enumerate(counts):  # No product in those wraps round.
+            most = LONGEST_REACH // abs(terms.get(Dim(dim), 1)) + 1
+            if not g.ranges.proves(-g.form(loops[dim]) + most):
+                fits.append(g.compare(count, "ule", most))
         g.insist(g.any(*idle, g.all(*fits)), message)
         return
     # With a division, the extremes need not lie at the ends of the loops: try every index.
@@ -157,27 +164,24 @@ def _bytes(type: MemRefType) -> int:
 @checks(memref.View)
 def view(op: memref.View, g: Guard) -> None:
     message = f"does not fit in {op.source.type}; enlarge the source, or shrink the view"
-    for size in op.sizes:
-        g.at_least(size, 0, "has a negative size; pass one that is at least 0")
+    g.not_negative(op.sizes)
     factors = [_bytes(op.result.type), *mix(op.result.type.shape, op.sizes)]
-    if op.sizes:  # Or the product below could wrap round.
-        g.insist(g.compare_floats(g.product(factors), "ole", g.product([2**62])), message)
+    countable(factors, g)
     span(g, op.byte_shift, multiply(g.b, *factors), 1, Extent(op.source, 0), message)
 
 
 @checks(memref.ReinterpretCast)
 def reinterpretation(op: memref.ReinterpretCast, g: Guard) -> None:
     (offset,), sizes, strides = op.slice
-    for size in sizes:
-        g.at_least(size, 0, "has a negative size; pass one that is at least 0")
+    g.not_negative(sizes)
     bounds = g.allocations.bounds(g.b, op.source)
     holds = [g.allocated(bounds, offset, *ends(g.b, offset, sizes, strides))]
     for size, stride in zip(sizes, strides, strict=True):  # No product in `ends` wraps round.
-        reach = g.b.add(math.AbsF(g.product([add(g.b, size, -1), stride]))).result
-        holds.append(g.compare_floats(reach, "ole", g.product([2**56])))
+        holds.append(g.is_short([add(g.b, size, -1), stride]))
     idle = [g.compare(size, "eq", 0) for size in sizes]
     message = (
         f"reaches outside {root_of(op.source).type};"
         " give an offset, sizes and strides that stay inside"
     )
     g.insist(g.any(*idle, g.all(*holds)), message)
+    countable(sizes, g)

@@ -10,24 +10,17 @@ That may refuse an access which would have been valid, and never allows a wild o
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from terrace.analysis.calls import CallGraph
-from terrace.analysis.shapes import Extent
-from terrace.dialects import arith, func, memref, scf, tensor
+from terrace.dialects import arith, func, memref, scf
 from terrace.dialects.mixed import Index
-from terrace.ir import AnyValue, Block, Builder, Operation, Region
+from terrace.ir import AnyValue, Block, Builder, Operation
 from terrace.ir.attributes import DictionaryAttr
-from terrace.ir.types import (
-    INDEX,
-    FunctionType,
-    MemRefType,
-    ShapedType,
-    Type,
-    UnrankedTensorType,
-)
-from terrace.transforms.indices import add, multiply, sizes_of
+from terrace.ir.types import INDEX, FunctionType, MemRefType, Type
+from terrace.transforms.checks.unranked import element_count
+from terrace.transforms.indices import add, ends, metadata
 
 _VIEWS = (
     memref.Cast,
@@ -40,61 +33,6 @@ _VIEWS = (
     memref.CollapseShape,
     memref.ExtractStridedMetadata,
 )
-
-
-def metadata(b: Builder, buffer: AnyValue) -> memref.ExtractStridedMetadata:
-    type = buffer.typed(MemRefType).type
-    types = [MemRefType((), type.element, None, type.space), *[INDEX] * (1 + 2 * type.rank)]
-    return b.add(memref.ExtractStridedMetadata.create([buffer], [1], types))
-
-
-def rank_of(b: Builder, value: AnyValue) -> Index:
-    if isinstance(value.type, ShapedType):
-        return value.type.rank
-    kind = tensor.Rank if isinstance(value.type, UnrankedTensorType) else memref.Rank
-    return b.add(kind(value)).result
-
-
-def unranked_size(b: Builder, value: AnyValue, dim: AnyValue) -> AnyValue:
-    kind = tensor.Dim if isinstance(value.type, UnrankedTensorType) else memref.Dim
-    return b.add(kind(value, dim)).result
-
-
-def loop(
-    b: Builder, count: Index, starts: Sequence[AnyValue], step: Callable[..., Sequence[AnyValue]]
-) -> Sequence[AnyValue]:
-    """`step(builder, index, *carried)` builds the body, and returns what is carried on."""
-    body = Block([INDEX, *(start.type for start in starts)])
-    lower, upper, one = (arith.as_value(b, x) for x in (0, count, 1))
-    made = b.add(scf.For(lower, upper, one, starts, Region(body)))
-    inner = b.inside(body)
-    inner.add(scf.Yield(step(inner, *body.arguments)))
-    return made.values
-
-
-def element_count(b: Builder, value: AnyValue) -> Index:
-    if isinstance(value.type, ShapedType):
-        return multiply(b, *sizes_of(b, value))
-
-    def step(b: Builder, dim: AnyValue, count: AnyValue) -> list[AnyValue]:
-        return [b.add(arith.MulI(count, unranked_size(b, value, dim))).result]
-
-    return loop(b, rank_of(b, value), [arith.constant(b, 1)], step)[0]
-
-
-def ends(
-    b: Builder, offset: Index, sizes: Sequence[Index], strides: Sequence[Index]
-) -> tuple[Index, Index]:
-    """The positions of the lowest and the highest element of a view that has some."""
-    reaches = [multiply(b, add(b, n, -1), s) for n, s in zip(sizes, strides, strict=True)]
-
-    def clipped(reach: Index, is_low: bool) -> Index:
-        if isinstance(reach, int):
-            return min(reach, 0) if is_low else max(reach, 0)
-        return b.add((arith.MinSI if is_low else arith.MaxSI)(reach, arith.constant(b, 0))).result
-
-    low, high = (add(b, offset, *(clipped(x, low) for x in reaches)) for low in (True, False))
-    return low, high
 
 
 def _sources(buffer: AnyValue) -> Sequence[AnyValue]:
@@ -134,8 +72,6 @@ class Allocations:
 
     def __init__(self, module: Operation) -> None:
         self._module = module
-        self.counted: set[tuple[Extent, ...]] = set()
-        """The shapes whose number of elements has been checked."""
         self._told: dict[AnyValue, tuple[AnyValue, AnyValue]] = {}
         self._owed: deque[tuple[func.Func, int]] = deque()
 

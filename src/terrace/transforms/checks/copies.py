@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from terrace.dialects import gpu, memref, nvgpu
 from terrace.ir import AnyValue
+from terrace.ir.types import VectorType
 from terrace.transforms.checks.guard import Guard, checks
 from terrace.transforms.checks.vectors import consecutive, place
 from terrace.transforms.indices import add
@@ -41,8 +42,9 @@ def matrix(op: gpu.LoadMatrix | gpu.StoreMatrix, g: Guard) -> None:
     """Its rows are `leadDimension` apart, whatever the buffer's own are."""
     rows, columns, *_ = op.matrix(op.result if isinstance(op, gpu.LoadMatrix) else op.value)
     rows, columns = (columns, rows) if op.transpose else (rows, columns)
-    packed = getattr(op.memref.type.element, "size", 1)
-    first = place(op.memref, op.indices, g)
+    packed = cell.size if isinstance(cell := op.memref.type.element, VectorType) else 1
+    first, holds = place(op.memref, op.indices, g)
     last = add(g.b, first, ((rows - 1) * op.leadDimension + columns - 1) // packed)
     message = f"is out of bounds of {op.memref.type}; keep the whole matrix inside it"
-    g.insist(g.allocated(g.allocations.bounds(g.b, op.memref), first, last), message)
+    inside = g.allocated(g.allocations.bounds(g.b, op.memref), first, last)
+    g.insist(g.all(*holds, inside), message)

@@ -1,28 +1,47 @@
 """Stating what an op needs, and asserting whatever of it cannot be proved."""
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 from terrace.analysis.linear import Form
 from terrace.analysis.ranges import Ranges
-from terrace.analysis.shapes import Extent, Size, trace
-from terrace.dialects import arith, cf, scf, vector
+from terrace.analysis.shapes import Combined, Extent, Size, trace
+from terrace.dialects import arith, cf, math, scf, vector
 from terrace.dialects.mixed import Index
-from terrace.ir import AnyValue, Builder, Operation, Value
+from terrace.ir import AnyValue, Block, Builder, Operation, Value
 from terrace.ir.types import F64, I1, I64, ShapedType
 from terrace.transforms.checks.allocations import Allocations
+from terrace.transforms.checks.prelude import Prelude
 from terrace.transforms.indices import materialize
+
+LONGEST_REACH = 2**56
+"""Far outside any buffer, yet one such distance for each dimension adds up within 64 bits."""
 
 
 class Guard:
     """Adds assertions in front of one op."""
 
-    def __init__(self, op: Operation, ranges: Ranges, allocations: Allocations) -> None:
-        self.op, self.ranges, self.form, self.allocations = op, ranges, ranges.form, allocations
+    def __init__(
+        self,
+        op: Operation,
+        ranges: Ranges,
+        allocations: Allocations,
+        preludes: dict[Block, Prelude],
+    ) -> None:
+        self.op, self.ranges, self.form = op, ranges, ranges.form
+        self.allocations, self._preludes = allocations, preludes
         is_enclosed = isinstance(parent := op.parent, scf.InParallel | vector.Mask)
         self.b = Builder.before(parent if parent and is_enclosed else op)
         self.b.location = op.location
+
+    @property
+    def prelude(self) -> Prelude:
+        """That of the block that the assertions go in."""
+        if (block := self.b.block) not in self._preludes:
+            self._preludes[block] = Prelude(block)
+        self._preludes[block].b.location = self.op.location
+        return self._preludes[block]
 
     def require(self, claims: Sequence[Form], test: Callable[[], AnyValue], message: str) -> None:
         """Assert `test`, which is true just when each claim is at least 0, unless that is known."""
@@ -48,16 +67,29 @@ class Guard:
     def compute(self, kind: type[arith.Binary], x: Size, y: Size) -> AnyValue:
         return self.b.add(kind(self.value(x), self.value(y))).result
 
-    def product(self, sizes: Sequence[Size], first: AnyValue | None = None) -> AnyValue:
-        """As a float, which is exact for any array that exists, and cannot wrap round."""
-        total = first or arith.constant(self.b, 1, F64)
-        for size in sizes:
-            integer = self.b.add(arith.IndexCast(self.value(size), I64)).result
-            total = self.compute(arith.MulF, total, self.b.add(arith.SIToFP(integer, F64)).result)
-        return total
+    def as_float(self, size: Size) -> AnyValue:
+        """A float is exact for the size of any array that exists, and cannot wrap round."""
+        if isinstance(size, Value) and size.type is F64:
+            return size
+        if isinstance(size, int):
+            return arith.constant(self.b, float(size), F64)
+        if isinstance(size, Combined):
+            kind = arith.AddF if size.operator == "+" else arith.MulF
+            return reduce(partial(self.compute, kind), map(self.as_float, size.parts))
+        integer = self.b.add(arith.IndexCast(self.value(size), I64)).result
+        return self.b.add(arith.SIToFP(integer, F64)).result
 
-    def compare_floats(self, x: AnyValue, predicate: str, y: AnyValue) -> AnyValue:
-        return self.b.add(arith.CmpF(predicate, x, y)).result
+    def product(self, sizes: Sequence[Size]) -> AnyValue:
+        """As a float."""
+        return reduce(partial(self.compute, arith.MulF), map(self.as_float, sizes or [1]))
+
+    def is_short(self, factors: Sequence[Size]) -> AnyValue:
+        """Whether a distance, which is their product, is at most `LONGEST_REACH` either way."""
+        reach = self.b.add(math.AbsF(self.product(factors))).result
+        return self.compare_floats(reach, "ole", LONGEST_REACH)
+
+    def compare_floats(self, x: AnyValue, predicate: str, y: AnyValue | int) -> AnyValue:
+        return self.b.add(arith.CmpF(predicate, x, self.as_float(y))).result
 
     def allocated(self, bounds: tuple[Index, Index], *positions: Index) -> AnyValue:
         """Whether each position lies within what `Allocations.bounds` gave."""
@@ -66,21 +98,25 @@ class Guard:
 
     def within(self, b: Builder) -> "Guard":
         """A guard that adds its ops elsewhere, where this one's knowledge would mislead."""
-        inner = Guard(self.op, Ranges(), self.allocations)
+        inner = Guard(self.op, Ranges(), self.allocations, self._preludes)
         inner.b = b
         return inner
 
     def all(self, *conditions: AnyValue) -> AnyValue:
         if not conditions:
             return arith.constant(self.b, 1, I1)
-        return reduce(lambda x, y: self.compute(arith.AndI, x, y), conditions)
+        return reduce(partial(self.compute, arith.AndI), conditions)
 
     def any(self, *conditions: AnyValue) -> AnyValue:
-        return reduce(lambda x, y: self.compute(arith.OrI, x, y), conditions)
+        return reduce(partial(self.compute, arith.OrI), conditions)
 
     def at_least(self, x: Size, least: int, message: str) -> None:
         self.require([self.form(x) - least], lambda: self.compare(x, "sge", least), message)
         self.defuse(x, range(least, 2**63))
+
+    def not_negative(self, sizes: Iterable[Size]) -> None:
+        for size in sizes:
+            self.at_least(size, 0, "has a negative size; pass one that is at least 0")
 
     def defuse(self, x: Size, valid: range) -> None:
         """Replace an operand that is known to fail an assertion, and so is never used.

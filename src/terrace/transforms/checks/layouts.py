@@ -7,9 +7,9 @@ from terrace.dialects import arith, memref
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue
 from terrace.ir.types import DYNAMIC, MemRefType, StridedLayout
-from terrace.transforms.checks.allocations import metadata
 from terrace.transforms.checks.guard import Guard, checks
 from terrace.transforms.checks.shapes import same_rank
+from terrace.transforms.indices import metadata
 
 
 def _has_stride(

@@ -5,7 +5,9 @@ from terrace.ir import AnyValue
 from terrace.ir.affine import AffineMap, Binary, Const
 from terrace.ir.attributes import Elements
 from terrace.ir.types import I1, TensorType, VectorType
+from terrace.transforms.checks.counts import countable_trips
 from terrace.transforms.checks.guard import Guard, checks
+from terrace.transforms.indices import bounds_of
 
 
 def every_lane(condition: AnyValue, g: Guard) -> AnyValue:
@@ -54,11 +56,19 @@ def affine_division(op: affine.Mapping, g: Guard) -> None:
             g.at_least(divisor.result, 1, message)
 
 
-@checks(scf.For, scf.Forall, scf.Parallel)
-def steps(op: scf.For | scf.Forall | scf.Parallel, g: Guard) -> None:
-    message = "has a step that is not positive; pass a step of at least 1"
-    if isinstance(op, scf.For) and op.unsignedCmp:
-        g.insist(g.compare(op.step, "ne", 0), message)
-        return
-    for step in op.schema.operands[2].values(op):  # They follow the lower and upper bounds.
-        g.at_least(step, 1, message)
+_STANDS_STILL = "has a step that is not positive; pass a step of at least 1"
+
+
+@checks(scf.For)
+def step(op: scf.For, g: Guard) -> None:
+    if op.unsignedCmp:
+        g.insist(g.compare(op.step, "ne", 0), _STANDS_STILL)
+    else:
+        g.at_least(op.step, 1, _STANDS_STILL)
+
+
+@checks(scf.Forall, scf.Parallel)
+def steps(op: scf.Forall | scf.Parallel, g: Guard) -> None:
+    for _, _, step in bounds_of(op):
+        g.at_least(step, 1, _STANDS_STILL)
+    countable_trips(op, g)

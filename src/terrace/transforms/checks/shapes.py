@@ -1,68 +1,19 @@
-"""Sizes are not negative, and those that an op takes to be equal are."""
+"""Sizes and ranks that an op takes to be equal are."""
 
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from terrace import limits
-from terrace.analysis.shapes import Combined, Extent, Size, trace
+from terrace.analysis.shapes import Combined, Extent, Size
 from terrace.dialects import arith, bufferization, gpu, memref, tensor
 from terrace.dialects.mixed import Index, mix
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.types import DYNAMIC, INDEX, ShapedType
-from terrace.transforms.checks.allocations import element_count, loop, rank_of, unranked_size
-from terrace.transforms.checks.guard import Guard, checks, extents
-
-_TOO_LARGE = "needs more memory than there is; pass smaller sizes"
-
-
-def _not_negative(sizes: Sequence[Index], g: Guard) -> None:
-    for size in sizes:
-        g.at_least(size, 0, "has a negative size; pass one that is at least 0")
-
-
-def _are_modest(sizes: Sequence[Index], g: Guard) -> bool:
-    """Whether they are about as small as the sizes of values that exist, which are trusted."""
-    return g.ranges.proves(*(g.form(limits.ELEMENTS << 8) - g.form(size) for size in sizes))
-
-
-def _fit_in_memory(sizes: Sequence[Size], g: Guard) -> None:
-    """Or they could wrap round where a later pass multiplies them, and ask for too little."""
-    count = g.product([g.compute(arith.MaxSI, size, 1) for size in sizes])
-    g.insist(g.compare_floats(count, "ole", g.product([limits.ELEMENTS])), _TOO_LARGE)
-
-
-def _possible(sizes: Sequence[AnyValue], made: AnyValue, g: Guard) -> None:
-    _not_negative(sizes, g)
-    fixed = [size for size in made.typed(ShapedType).type.shape if size > 0]
-    if not _are_modest(sizes, g):
-        _fit_in_memory([*sizes, *fixed], g)
-        return
-    # An outer product of arguments. Its test stands first in the block, where it parts no ops.
-    block, traced = made.block, [trace(size) for size in sizes]
-    given = tuple(x for x in traced if isinstance(x, Extent) and x.value.owner is block)
-    is_part_of_one = len({x.value for x in given}) < 2 and len(set(given)) == len(given)
-    if block and not is_part_of_one and given not in g.allocations.counted:
-        g.allocations.counted.add(given)
-        _fit_in_memory([*given, *fixed], g.within(Builder(block, block.first, g.op.location)))
-
-
-@checks(tensor.Empty, tensor.Splat, memref.Allocation, bufferization.AllocTensor)
-def allocation(
-    op: tensor.Empty | tensor.Splat | memref.Allocation | bufferization.AllocTensor, g: Guard
-) -> None:
-    _possible(op.dynamic_sizes, op.values[0], g)
-
-
-@checks(tensor.Generate)
-def generation(op: tensor.Generate, g: Guard) -> None:
-    _possible(op.dynamic_extents, op.result, g)
-
-
-@checks(memref.Realloc)
-def reallocation(op: memref.Realloc, g: Guard) -> None:
-    _not_negative([op.size] if op.size else [], g)
+from terrace.transforms.checks.counts import TOO_LARGE, at_least_one, countable, is_countable
+from terrace.transforms.checks.guard import LONGEST_REACH, Guard, checks, extents
+from terrace.transforms.checks.unranked import each_dimension, element_count, rank_of, unranked_size
 
 
 @checks(tensor.Dim, memref.Dim)
@@ -90,7 +41,8 @@ def _as_declared(size: Size, result: AnyValue, dim: int, g: Guard) -> None:
         g.equal(g.index(size), declared, message)
 
 
-@checks(tensor.Cast, memref.Cast, bufferization.ToTensor, bufferization.ToBuffer)
+@checks(tensor.Cast, memref.Cast, bufferization.Clone)
+@checks(bufferization.ToTensor, bufferization.ToBuffer)
 def cast(op: Operation, g: Guard) -> None:
     source, result = op.operands[0], op.values[0]
     if isinstance(result.type, ShapedType):
@@ -118,7 +70,7 @@ def copy(op: Operation, g: Guard) -> None:
 
     rank = rank_of(g.b, first)
     g.equal(rank, rank_of(g.b, second), "has ranks that disagree; give both the same shape")
-    loop(g.b, rank, [], compare)
+    each_dimension(g.b, rank, [], compare)
 
 
 def _factors(sizes: Sequence[Size], g: Guard) -> tuple[int, Counter[Hashable]]:
@@ -137,6 +89,18 @@ def _same_count(xs: Sequence[Size], ys: Sequence[Size], message: str, g: Guard) 
     """Two lists of sizes, none negative, have the same product."""
     if _factors(xs, g) != _factors(ys, g):
         g.insist(g.compare_floats(g.product(xs), "oeq", g.product(ys)), message)
+        countable(ys, g)  # Beside a size of 0, the others could be anything.
+
+
+def _all_ones(sizes: Sequence[Size], g: Guard) -> None:
+    for size in sizes:
+        g.equal(size, 1, "reshapes to or from rank 0 with a size other than 1; make each size 1")
+
+
+@checks(tensor.CollapseShape, memref.CollapseShape)
+def collapse(op: tensor.CollapseShape | memref.CollapseShape, g: Guard) -> None:
+    if not op.reassociation:
+        _all_ones(extents(op.src), g)
 
 
 @checks(tensor.ExpandShape, memref.ExpandShape)
@@ -145,7 +109,11 @@ def expansion(op: tensor.ExpandShape | memref.ExpandShape, g: Guard) -> None:
     products = tuple(math.prod(shape[dim] for dim in group) for group in op.reassociation)
     if not op.output_shape and sizes == shape and products == op.src.type.shape:
         return
-    _not_negative(op.output_shape, g)
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise op.error("has a negative size in its output_shape", fix="give sizes of at least 0")
+    g.not_negative(op.output_shape)
+    if not op.reassociation:
+        _all_ones(sizes, g)
     for dim, size in enumerate(sizes):
         _as_declared(size, op.result, dim, g)
     for dim, group in enumerate(op.reassociation):
@@ -169,7 +137,7 @@ def _requested(op: Reshape, dim: Index, g: Guard) -> AnyValue:
     if size.type is not INDEX:
         g.ranges.learn(converted := g.b.add(arith.IndexCast(size, INDEX)))
         size = converted.result
-    _not_negative([size], g)
+    g.not_negative([size])
     return size
 
 
@@ -177,7 +145,8 @@ def _requested(op: Reshape, dim: Index, g: Guard) -> AnyValue:
 def reshape(op: Reshape, g: Guard) -> None:
     source, result = op.source.type, op.result.type
     message = "changes the number of elements; pass a shape with as many as the source has"
-    if all(isinstance(type, ShapedType) and type.is_static for type in (source, result)):
+    counts = [x.size for x in (source, result) if isinstance(x, ShapedType) and x.is_static]
+    if len(counts) == 2 and counts[0] == counts[1]:
         return
     had = extents(op.source) if isinstance(source, ShapedType) else [element_count(g.b, op.source)]
     if isinstance(result, ShapedType):
@@ -187,12 +156,14 @@ def reshape(op: Reshape, g: Guard) -> None:
         _same_count(had, sizes, message, g)
         return
 
-    def multiply(b: Builder, dim: AnyValue, total: AnyValue) -> list[AnyValue]:
+    def multiply(b: Builder, dim: AnyValue, total: AnyValue, bound: AnyValue) -> list[AnyValue]:
         inner = g.within(b)
-        return [inner.product([_requested(op, dim, inner)], total)]
+        size = _requested(op, dim, inner)
+        return [inner.product([total, size]), inner.product([bound, at_least_one(size, inner)])]
 
-    [total] = loop(g.b, g.index(Extent(op.shape, 0)), [g.product([])], multiply)
+    total, bound = each_dimension(g.b, g.index(Extent(op.shape, 0)), [g.as_float(1)] * 2, multiply)
     g.insist(g.compare_floats(g.product(had), "oeq", total), message)
+    g.insist(is_countable(bound, g), TOO_LARGE)
 
 
 @checks(tensor.Pad)
@@ -202,21 +173,23 @@ def padding(op: tensor.Pad, g: Guard) -> None:
         raise op.error(crops, fix="crop with tensor.extract_slice", kind=UnsupportedError)
     for amount in *op.low, *op.high:
         g.at_least(amount, 0, f"{crops}; crop with tensor.extract_slice")
-    is_modest = _are_modest([*op.low, *op.high], g)
-    for amount in () if is_modest else (*op.low, *op.high):
-        g.below(amount, limits.ELEMENTS, _TOO_LARGE)
-        g.defuse(amount, range(limits.ELEMENTS))
+        if not g.ranges.proves(-g.form(amount) + LONGEST_REACH):
+            g.below(amount, limits.ELEMENTS, TOO_LARGE)
+            g.defuse(amount, range(limits.ELEMENTS))
     lows, highs = mix(op.static_low, op.low), mix(op.static_high, op.high)
     sizes = [Combined("+", parts) for parts in zip(lows, extents(op.source), highs, strict=True)]
+    countable(sizes, g)
     for dim, size in enumerate(sizes):
         _as_declared(size, op.result, dim, g)
-    if not is_modest:
-        _fit_in_memory(sizes, g)
 
 
 @checks(tensor.Concat)
 def concatenation(op: tensor.Concat, g: Guard) -> None:
-    for dim, sizes in enumerate(zip(*map(extents, op.inputs), strict=True)):
-        _as_declared(Combined("+", sizes) if dim == op.dim else sizes[0], op.result, dim, g)
-        for size in sizes[1:] if dim != op.dim else ():
-            g.equal(size, sizes[0], f"has sizes that disagree in dimension {dim}; make them equal")
+    by_dimension = list(zip(*map(extents, op.inputs), strict=True))
+    sizes: list[Size] = [first for first, *_ in by_dimension]
+    sizes[op.dim] = Combined("+", by_dimension[op.dim])
+    countable(sizes, g)
+    for dim, (first, *others) in enumerate(by_dimension):
+        _as_declared(sizes[dim], op.result, dim, g)
+        for size in others if dim != op.dim else ():
+            g.equal(size, first, f"has sizes that disagree in dimension {dim}; make them equal")

@@ -1,6 +1,7 @@
 """Each lane of a vector that touches memory lies inside its buffer, unless it is masked off."""
 
 from collections.abc import Mapping, Sequence
+from math import prod
 
 import numpy as np
 
@@ -10,12 +11,12 @@ from terrace.dialects.mixed import Index, mix
 from terrace.ir import AnyValue, Value
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseElements
-from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType
+from terrace.ir.types import DYNAMIC, INDEX, MemRefType, ShapedType, VectorType
 from terrace.transforms.checks.accesses import span
-from terrace.transforms.checks.allocations import metadata, root_of
-from terrace.transforms.checks.guard import Guard, checks, extents, out_of_bounds
+from terrace.transforms.checks.allocations import root_of
+from terrace.transforms.checks.guard import LONGEST_REACH, Guard, checks, extents, out_of_bounds
 from terrace.transforms.checks.scalars import every_lane
-from terrace.transforms.indices import add, multiply
+from terrace.transforms.indices import add, metadata, multiply
 
 Gathering = vector.Gather | vector.Scatter | vector.MaskedReading | vector.MaskedWriting
 
@@ -90,11 +91,27 @@ def lane(op: vector.Extract | vector.Insert, g: Guard) -> None:
             g.inside(index, whole, dim)
 
 
-def place(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> Index:
-    """How many elements into its allocation `base[indices]` lies."""
-    found = metadata(g.b, base)
-    pairs = zip(indices, found.strides, strict=True)
-    return add(g.b, found.offset, *(multiply(g.b, index, stride) for index, stride in pairs))
+def _unwrapped(
+    base: AnyValue, indices: Sequence[AnyValue], strides: Sequence[Sequence[Index]], g: Guard
+) -> list[AnyValue]:
+    """What must hold for no index times its stride, which is given as factors, to wrap round."""
+    holds: list[AnyValue] = []
+    for index, extent, stride in zip(indices, extents(base), strides, strict=True):
+        if all(factor == 1 for factor in stride):
+            continue
+        start = g.form(index)
+        reaches = (max(map(abs, g.ranges.interval(g.form(x)))) for x in (index, *stride))
+        if prod(reaches) > LONGEST_REACH and not g.ranges.proves(start, g.form(extent) - start):
+            holds.append(g.is_short([index, *stride]))
+    return holds
+
+
+def place(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, list[AnyValue]]:
+    """How many elements into its allocation `base[indices]` lies, if the conditions hold."""
+    found, static = metadata(g.b, base), base.typed(MemRefType).type.strided.strides
+    strides = [x if n == DYNAMIC else n for x, n in zip(found.strides, static, strict=True)]
+    steps = (multiply(g.b, index, x) for index, x in zip(indices, found.strides, strict=True))
+    return add(g.b, found.offset, *steps), _unwrapped(base, indices, [[x] for x in strides], g)
 
 
 def _run(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, Index]:
@@ -110,12 +127,18 @@ def _run(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, 
             return indices[-1], sizes[-1]
         if type.layout is not None or root_of(base) is not base:
             first, end = g.allocations.bounds(g.b, base)
-            before = multiply(g.b, first, -1)
-            return add(g.b, place(base, indices, g), before), add(g.b, end, before)
+            before, (start, holds) = multiply(g.b, first, -1), place(base, indices, g)
+            return add(g.b, start, before), _room_if(holds, add(g.b, end, before), g)
     start: Index = 0
     for index, size in zip(indices, sizes, strict=True):
         start = add(g.b, multiply(g.b, start, size), index)
-    return start, multiply(g.b, *sizes)
+    holds = _unwrapped(base, indices, [sizes[dim + 1 :] for dim in range(type.rank)], g)
+    return start, _room_if(holds, multiply(g.b, *sizes), g)
+
+
+def _room_if(holds: Sequence[AnyValue], room: Index, g: Guard) -> Index:
+    """A start that has wrapped round has no room."""
+    return g.b.add(arith.Select(g.all(*holds), g.value(room), g.value(0))).result if holds else room
 
 
 def _outside(base: AnyValue) -> str:
