@@ -8,8 +8,8 @@ from terrace.dialects import func, gpu, memref
 from terrace.ir import AnyValue, Effects, Operation, Trait
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import BufferType
+from terrace.system import ALIGNMENT
 
-_SCRATCH_ALIGNMENT = 64
 _VIEWS = memref.SubView, memref.Cast, memref.CollapseShape, memref.ExpandShape
 
 
@@ -18,7 +18,7 @@ def promote_allocations(launch: gpu.Launch, symbols: SymbolTable) -> None:
     for op in launch.find(memref.Allocation):
         type = op.result.type
         plain = type.is_static and type.layout is None and type.space is None
-        if not plain or (op.alignment or 1) > _SCRATCH_ALIGNMENT:
+        if not plain or (op.alignment or 1) > ALIGNMENT:
             continue
         if (frees := frees_if_local(op, symbols)) is None:
             continue

@@ -212,3 +212,15 @@ def test_each_edge_of_a_switch_frees_what_it_does_not_pass_on(way):
     x = np.array(2, np.int32)
     interpreter.run(transformed(text, deallocate), "main", [way, x], check_leaks=True)
     assert x == way
+
+
+def test_a_returned_copy_of_a_reversed_view_has_room_for_it():
+    type = "memref<4xf32, strided<[-1], offset: 3>>"
+    text = f"""func.func @main(%x: memref<4xf32>) -> {type} {{
+      %r = memref.subview %x[3] [4] [-1] : memref<4xf32> to {type}
+      return %r : {type}
+    }}"""
+    module = transformed(text, deallocate)
+    assert module.find(memref.Copy)
+    [result] = interpreter.run(module, "main", [np.arange(4, dtype=np.float32)])
+    assert result.tolist() == [3, 2, 1, 0]

@@ -184,3 +184,34 @@ def test_a_loop_with_no_trips_allocates_nothing_large():
     }""")
     )
     assert (program(0, 2**59), program(3, 3)) == (0, 2)
+
+
+SCRATCH = """%m = memref.alloc({sizes}) : {type}
+  linalg.fill ins(%x : f32) outs(%m : {type})"""
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "scf.while : () -> () {{ scf.condition(%false) }} do {{ {} scf.yield }}",
+        "scf.for %i = %c0 to %trips step %c1 {{ {} }}",
+    ],
+)
+@pytest.mark.parametrize("sizes", ["%vast, %vast, %vast, %vast", "%n, %n, %n, %n"])
+def test_a_loop_that_makes_no_trip_allocates_nothing_absurd(loop, sizes):
+    text = f"""func.func @main(%a: memref<?xf32>, %vast: index, %trips: index, %x: f32) {{
+      %false = arith.constant false
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %n = memref.dim %a, %c0 : memref<?xf32>
+      {loop.format(SCRATCH.format(sizes=sizes, type="memref<?x?x?x?xf32>"))}
+      return
+    }}"""
+    planned(text, np.zeros(2**15, np.float32), 2**60, 0, np.float32(1))
+
+
+def test_a_buffer_that_no_machine_has_room_for_fails_on_its_own_line():
+    type = f"memref<{2**44}xf32>"
+    body = SCRATCH.format(sizes="", type=type)
+    module, _ = planned(f"func.func @main(%x: f32) {{ {body} return }}")
+    assert allocations(module) == [type]

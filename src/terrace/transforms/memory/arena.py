@@ -14,15 +14,14 @@ from terrace.errors import Note, Remark, excerpts
 from terrace.ir import AnyValue, Builder, Operation
 from terrace.ir.attributes import UNIT
 from terrace.ir.types import I8, MemRefType
+from terrace.system import ALIGNMENT
 from terrace.transforms.memory import edit, placement
 from terrace.transforms.memory.lifetimes import Lifetimes, carried
 from terrace.transforms.memory.noalias import NOALIAS
 from terrace.transforms.memory.placement import Lifetime
 
-ALIGNMENT = 64
-"""A cache line, and the widest vector."""
-_LARGEST = 2**48
-"""No machine has more, and sums of sizes must stay within 64 bits."""
+_LARGEST = 2**40
+"""A larger buffer is allocated alone, so that a failure names its line and no sum wraps round."""
 
 
 def byte_size(type: MemRefType) -> int | None:

@@ -12,10 +12,15 @@ for at most N more trips becomes N + 1 buffers, which the loop rotates:
 from collections.abc import Callable
 
 from terrace.analysis.aliases import CHOICES, LOOPS, Aliases
+from terrace.analysis.shapes import measured
 from terrace.dialects import arith, memref, scf
-from terrace.ir import AnyValue, Builder, Effects, Operation
+from terrace.ir import AnyValue, Builder, Operation
+from terrace.transforms.licm import is_harmless
 from terrace.transforms.memory import edit
 from terrace.transforms.memory.lifetimes import spread
+
+_LONGEST_COMPUTATION = 3
+"""How many ops deep a size's computation is repeated in front of the loop."""
 
 
 def hoist_allocations(aliases: Aliases, stays: Callable[[memref.Alloc], bool]) -> bool:
@@ -41,18 +46,28 @@ def _loop(op: memref.Alloc) -> Operation | None:
     for outer in op.ancestors():
         if isinstance(outer, LOOPS):
             is_invariant = all(_is_invariant(size, outer) for size in op.operands)
-            return outer if is_invariant and not op.symbol_operands else None
+            # Only an `scf.for` can tell beforehand whether its body will run.
+            is_unsure = isinstance(outer, scf.While) and op.ancestor_in(outer.before.entry) is None
+            is_safe = not is_unsure or _is_like_another(op)
+            return outer if is_invariant and is_safe and not op.symbol_operands else None
         # A size may be absurd unless the condition holds, and a branch may be a loop.
         if not isinstance(outer, CHOICES) or op.slots or len(outer.regions[0].blocks) > 1:
             return None
     return None
 
 
-def _is_invariant(size: AnyValue, loop: Operation, depth: int = 3) -> bool:
+def _is_like_another(op: memref.Alloc) -> bool:
+    """Whether its sizes are those of different dimensions of one buffer, and so are not absurd."""
+    dims = [measured(size.owner) for size in op.dynamic_sizes if isinstance(size.owner, memref.Dim)]
+    extents = {extent for extent in dims if extent}
+    return len(extents) == len(op.dynamic_sizes) and len({x.value for x in extents}) <= 1
+
+
+def _is_invariant(size: AnyValue, loop: Operation, depth: int = _LONGEST_COMPUTATION) -> bool:
     if not loop.defines(size):
         return True
     op = size.producer
-    if op is None or op.regions or op.own_effects() is not Effects.PURE or not depth:
+    if op is None or op.regions or not is_harmless(op) or not depth:
         return False
     return all(_is_invariant(operand, loop, depth - 1) for operand in op.operands)
 
@@ -92,8 +107,10 @@ def _defined(op: Operation, loop: Operation) -> list[AnyValue]:
 def _move(op: memref.Alloc, loop: Operation, age: int) -> None:
     b = Builder.before(loop)
     b.location = op.location
+    is_trusted = _is_like_another(op)
     for use in op.slots:
-        use.set(_size_before(b, use.value, loop))
+        size = _recomputed(b, use.value, loop)
+        use.set(size if is_trusted else _zero_unless_needed(b, size, loop))
     buffers = [b.add(op.clone()).result for _ in range(age + 1)]
     if age:
         body = loop.regions[0].entry
@@ -105,19 +122,16 @@ def _move(op: memref.Alloc, loop: Operation, age: int) -> None:
     op.replace(buffers[:1])
 
 
-def _size_before(b: Builder, size: AnyValue, loop: Operation) -> AnyValue:
+def _recomputed(b: Builder, value: AnyValue, loop: Operation) -> AnyValue:
+    if not loop.defines(value):
+        return value
+    assert value.producer
+    mapping = {operand: _recomputed(b, operand, loop) for operand in value.producer.operands}
+    return b.add(value.producer.clone(mapping)).values[value.index]
+
+
+def _zero_unless_needed(b: Builder, size: AnyValue, loop: Operation) -> AnyValue:
     """A loop that makes no trip may have an absurd size, which the allocation must not see."""
-
-    def recomputed(value: AnyValue) -> AnyValue:
-        if not loop.defines(value):
-            return value
-        assert value.producer
-        mapping = {operand: recomputed(operand) for operand in value.producer.operands}
-        return b.add(value.producer.clone(mapping)).values[value.index]
-
-    size = recomputed(size)
-    if isinstance(size.owner, memref.Dim):
-        return size
     zero = arith.constant(b, 0)
     size = b.add(arith.MaxSI(size, zero)).result
     if not isinstance(loop, scf.For):

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from terrace.dialects import arith, bufferization, memref, scf
 from terrace.dialects.mixed import Slice, mix
-from terrace.ir import AnyValue, Block, Builder, Operation, Region
-from terrace.ir.types import DYNAMIC, I1, INDEX, BufferType, MemRefType, refines
+from terrace.ir import AnyValue, Block, Builder, Region
+from terrace.ir.types import DYNAMIC, I1, BufferType, MemRefType, refines
+from terrace.transforms.indices import add, ends, maximum, metadata
 
 Condition = bool | AnyValue
 
@@ -58,19 +59,13 @@ def _region(b: Builder, build: Callable[[Builder], Sequence[AnyValue]]) -> Regio
     return Region(inner.block)
 
 
-def _metadata(b: Builder, buffer: AnyValue) -> Operation:
-    type = buffer.typed(MemRefType).type
-    types = [MemRefType((), type.element, None, type.space), *[INDEX] * (1 + 2 * type.rank)]
-    return b.add(memref.ExtractStridedMetadata.create([buffer], [1], types))
-
-
 def _allocation(b: Builder, buffer: AnyValue) -> AnyValue:
     type = buffer.type
     assert isinstance(type, BufferType)
     if isinstance(buffer.owner, memref.Alloc):
         return buffer
     if isinstance(type, MemRefType):
-        return _metadata(b, buffer).values[0]
+        return metadata(b, buffer).base_buffer
     base = MemRefType((), type.element, None, type.space)
     return b.add(memref.ReinterpretCast(buffer, *Slice((0,), (), ()).fields(), base)).result
 
@@ -79,26 +74,24 @@ def _duplicate(b: Builder, buffer: AnyValue) -> AnyValue:
     type = buffer.type
     if not isinstance(type, MemRefType):
         return b.add(bufferization.Clone(buffer, type)).result  # Only it needs no rank.
-    offset, *rest = (metadata := _metadata(b, buffer)).values[1:]
-    sizes, strides, layout = rest[: type.rank], rest[type.rank :], type.strided
-    dynamic = [size for size, static in zip(sizes, type.shape, strict=True) if static == DYNAMIC]
+    found, layout = metadata(b, buffer), type.strided
+    dynamic = _where_dynamic(found.sizes, type.shape)
     plain = MemRefType(type.shape, type.element, None, type.space)
     if refines((0, *plain.strided.strides), (layout.offset, *layout.strides)):
         copy = b.add(memref.Alloc(dynamic, plain)).result
         copy = copy if plain == type else b.add(memref.Cast(copy, type)).result
     else:  # The type fixes gaps between the elements, so the copy has them too.
-        extent = b.add(arith.AddI(offset, arith.constant(b, 1))).result
-        for size, stride in zip(sizes, strides, strict=True):
-            extent = b.add(arith.AddI(extent, b.add(arith.MulI(size, stride)).result)).result
-        flat = b.add(memref.Alloc([extent], plain.with_shape([DYNAMIC]))).result
-        varying = [
-            s for s, static in zip(strides, layout.strides, strict=True) if static == DYNAMIC
-        ]
-        place = Slice(
-            mix([layout.offset], [offset]), mix(type.shape, dynamic), mix(layout.strides, varying)
-        )
+        _, last = ends(b, found.offset, found.sizes, found.strides)
+        length = arith.as_value(b, maximum(b, add(b, last, 1), 0))
+        flat = b.add(memref.Alloc([length], plain.with_shape([DYNAMIC]))).result
+        strides = mix(layout.strides, _where_dynamic(found.strides, layout.strides))
+        place = Slice(mix([layout.offset], [found.offset]), mix(type.shape, dynamic), strides)
         copy = b.add(memref.ReinterpretCast(flat, *place.fields(), type)).result
     b.add(memref.Copy(buffer, copy))
-    if not any(value.uses for value in metadata.values):
-        metadata.erase()
+    if not any(value.uses for value in found.values):
+        found.erase()
     return copy
+
+
+def _where_dynamic(values: Sequence[AnyValue], static: Sequence[int]) -> list[AnyValue]:
+    return [value for value, number in zip(values, static, strict=True) if number == DYNAMIC]
