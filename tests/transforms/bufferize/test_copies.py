@@ -52,6 +52,24 @@ CASES = {
         [],
         "!t, f32",
     ),
+    "read of the same element, at an index that has wrapped round": (
+        f"""%quarter = arith.constant {2**62} : index
+        %whole = arith.muli %quarter, %c4 : index
+        %i = arith.addi %n, %whole : index
+        %r = tensor.insert %f into %a[%i] : !t
+        %v = tensor.extract %a[%n] : !t
+        return %r, %v : !t, f32""",
+        ["later-read"],
+        "!t, f32",
+    ),
+    "write to a slice whose stride may be 0": (
+        """%s = tensor.extract_slice %a[0] [2] [%n] : !t to tensor<2xf32>
+        %r = tensor.insert %f into %s[%c1] : tensor<2xf32>
+        %v = tensor.extract %r[%c0] : tensor<2xf32>
+        return %v : f32""",
+        ["read-only"],
+        "f32",
+    ),
     "read through an earlier view": (
         """%s = tensor.extract_slice %a[0] [4] [1] : !t to !h
         %r = tensor.insert %f into %a[%n] : !t

@@ -128,7 +128,10 @@ class Analysis:
                 return state.storages.reshape(place, result)
             self.plan.settled.add(access.use)
             return place
-        return place.slice(box, access.part.kept_dims(shape) or ())
+        part = place.slice(box, access.part.kept_dims(shape) or ())
+        if any(each.may_repeat for each in box):  # To write one element would change others.
+            return state.storages.new(place.storage.born, Kind.READ_ONLY, [part])
+        return part
 
     def _merge(self, target: AnyValue, position: int) -> Place:
         state = self._state

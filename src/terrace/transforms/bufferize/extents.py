@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from terrace import limits
 from terrace.dialects import affine, arith, tensor
 from terrace.dialects.mixed import Index, Slice
 from terrace.ir import AnyValue, Operation
@@ -15,6 +16,8 @@ from terrace.ir.types import DYNAMIC, INDEX, RankedTensorType
 
 _MOST_TERMS = 8
 """A longer sum becomes one symbol, so that a long chain of additions stays cheap."""
+_LARGEST_FACTOR = 2**31
+"""So does one with huge numbers: `i + 2**64` differs from `i` here, but not when it runs."""
 _ARITHMETIC = "arith.addi", "arith.subi", "arith.muli"
 
 
@@ -78,6 +81,11 @@ class Range(NamedTuple):
         if not isinstance(self.stride, int) or self.stride < 1:
             return None
         return add(add(self.offset, self.size, self.stride), 1 - self.stride)
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether the stride may be 0, which makes all its elements the same one."""
+        return not (at_most(1, self.stride) or at_most(self.stride, -1))
 
     def part(self, inner: "Range") -> "Range":
         stride = 1 if inner.size == 1 else multiply(self.stride, inner.stride)
@@ -143,6 +151,13 @@ def hull(x: Box, y: Box) -> Box | None:
     return tuple(ranges)
 
 
+def _is_simple(size: Size) -> bool:
+    if isinstance(size, int):
+        return abs(size) <= limits.ELEMENTS
+    is_small = all(abs(factor) <= _LARGEST_FACTOR for _, factor in size.terms)
+    return is_small and _is_simple(size.constant) and len(size.terms) <= _MOST_TERMS
+
+
 class Extents:
     """The symbolic values of one function's indices, and the sizes of its tensors."""
 
@@ -179,10 +194,9 @@ class Extents:
 
     def define(self, op: Operation) -> None:
         """Learn what an op's index result is. Ops must come in an order of definition."""
-        if len(op.values) == 1 and op.values[0].type is INDEX:
-            size = self._evaluate(op)
-            if isinstance(size, int) or (size and len(size.terms) <= _MOST_TERMS):
-                self._indices[op.values[0]] = size
+        is_index = len(op.values) == 1 and op.values[0].type is INDEX
+        if is_index and (size := self._evaluate(op)) is not None and _is_simple(size):
+            self._indices[op.values[0]] = size
 
     def _evaluate(self, op: Operation) -> Size | None:
         if isinstance(op, arith.Constant):

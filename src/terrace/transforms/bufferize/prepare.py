@@ -29,8 +29,6 @@ def decompose(module: Operation, options: Options) -> None:
         wanted = op.block and touches_tensors(op) and is_selected(op, options)
         model = MODELS.find(op) if wanted else None
         if model and (values := model.decompose(op, Builder.before(op))) is not None:
-            for old, new in zip(op.values, values, strict=True):
-                new.name = new.name or old.name
             made = op.previous
             while made and made is not previous:  # What it became may decompose further.
                 pending += reversed(made.walk())

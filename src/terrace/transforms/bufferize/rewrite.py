@@ -9,6 +9,8 @@ from terrace.transforms.bufferize.builder import BufferBuilder
 from terrace.transforms.bufferize.layouts import Signature
 from terrace.transforms.bufferize.model import tensors, touches_tensors
 
+_ABOUT_TENSORS = ("bufferization.buffer_layout", "bufferization.access")
+
 
 def rewrite_body(b: BufferBuilder) -> None:
     for region in b.plan.body.owner.regions:
@@ -33,9 +35,6 @@ def rewrite_signature(signature: Signature) -> None:
             for each in function.arg_attrs
         ]
         function.arg_attrs = tuple(lists) if any(each.items for each in lists) else None
-
-
-_ABOUT_TENSORS = ("bufferization.buffer_layout", "bufferization.access")
 
 
 def _region(region: Region, b: BufferBuilder) -> None:

@@ -48,8 +48,12 @@ class DimModel(Model[tensor.Dim]):
 
     def rewrite(self, op: tensor.Dim, b: BufferBuilder) -> None:
         buffer, axis = b.buffer(op.slots[0]), arith.constant_int(op.index)
-        if isinstance(buffer.type, MemRefType) and axis in range(buffer.type.rank):
-            b.bind(op.result, arith.as_value(b, b.size(buffer, axis or 0)))
+        if (
+            isinstance(buffer.type, MemRefType)
+            and axis is not None
+            and 0 <= axis < buffer.type.rank
+        ):
+            b.bind(op.result, arith.as_value(b, b.size(buffer, axis)))
         else:
             b.bind(op.result, b.add(memref.Dim(buffer, op.index)).result)
 
