@@ -1,5 +1,8 @@
 import numpy as np
-from filechecked import check, same_results
+import pytest
+from filechecked import check, same_results, transformed
+
+from terrace.dialects import memref
 
 
 def numbers(*shape):
@@ -202,3 +205,37 @@ def test_vector_moves_cancel():
       return %3, %4, %8 : f32, f32, vector<6xf32>
     }"""
     same_results(text, check(text, "canonicalize"), np.float32(1), np.float32(2), numbers(6))
+
+
+@pytest.mark.parametrize(("columns", "stays"), [("%m", True), ("%product", False)])
+def test_a_reshape_of_nothing_gives_the_sizes_that_it_asks_for(columns, stays):
+    text = f"""
+    !cube = tensor<?x?x3xf32>
+    func.func @main(%t: !cube, %m: index) -> tensor<?x?xf32> {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c3 = arith.constant 3 : index
+      %rows = tensor.dim %t, %c0 : !cube
+      %n = tensor.dim %t, %c1 : !cube
+      %product = arith.muli %c3, %n : index
+      %shape = tensor.from_elements %rows, {columns} : tensor<2xindex>
+      %r = tensor.reshape %t(%shape) : (!cube, tensor<2xindex>) -> tensor<?x?xf32>
+      return %r : tensor<?x?xf32>
+    }}"""
+    module = transformed(text, "canonicalize")
+    assert ("tensor.reshape" in str(module)) == stays
+    same_results(text, module, numbers(0, 2, 3), 5)
+
+
+@pytest.mark.parametrize("stride", [-(2**63), 2**62])
+def test_an_absurd_stride_stays_a_value(stride):
+    view = "memref<1x4xf32, strided<[?, 1], offset: 4>>"
+    text = f"""
+    func.func @main(%m: memref<4x4xf32>, %out: memref<1x4xf32>) {{
+      %stride = arith.constant {stride} : index
+      %row = memref.subview %m[1, 0] [1, 4] [%stride, 1] : memref<4x4xf32> to {view}
+      memref.copy %row, %out : {view} to memref<1x4xf32>
+      return
+    }}"""
+    [subview] = transformed(text, "canonicalize").find(memref.SubView)
+    assert len(subview.strides) == 1

@@ -1,17 +1,25 @@
 """`tensor.reshape` with a shape that is in sight, as the two reshapes that other passes know."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
 from itertools import takewhile
 
-from terrace.analysis.shapes import Extent, same_size
+from terrace.analysis.shapes import Combined, Extent, Size, same_size, trace
 from terrace.dialects import arith, tensor
 from terrace.dialects.mixed import Index, Reassociation, dynamic_part, static_part
-from terrace.ir import AnyValue, Builder
+from terrace.ir import AnyValue, Builder, Operation, Value
 from terrace.ir.types import DYNAMIC, I64, INDEX, RankedTensorType, dynamic_product, may_equal
 from terrace.transforms.canonicalize.rules import CANONICAL
 from terrace.transforms.canonicalize.tensor import cast
 from terrace.transforms.indices import folded
+
+_MOST_FACTORS = 64
+
+
+def _keeps_all_bits(op: Operation) -> bool:
+    types = {value.type for value in (*op.operands, *op.values)}
+    return isinstance(op, arith.IndexCast) and types == {INDEX, I64}
 
 
 def _as_index(size: AnyValue) -> Index:
@@ -38,6 +46,36 @@ def _groups(rank: int, before: int, after: int) -> Reassociation:
     return (*((d,) for d in range(before)), middle, *((d,) for d in range(rank - after, rank)))
 
 
+def _factors(size: Size) -> Counter[Size] | None:
+    """The unknown factors of a product of sizes, and one number for all the known ones."""
+    pending, found, number = [size], Counter[Size](), 1
+    for each in pending:
+        if len(pending) > _MOST_FACTORS:
+            return None
+        each = trace(each)
+        op = each.producer if isinstance(each, Value) else None
+        if isinstance(each, int):
+            number *= each
+        elif isinstance(each, Combined) and each.operator == "*":
+            pending += each.parts
+        elif op and (type(op) is arith.MulI or _keeps_all_bits(op)):
+            pending += op.operands
+        else:
+            found[each] += 1
+    return found + Counter([number])
+
+
+def _is_implied(size: Index, middle: Sequence[Extent], kept: Sequence[Extent]) -> bool:
+    """Whether a size is sure to be the product of the dimensions `middle`.
+
+    The number of elements says so unless it is 0: 0x2x3 may be reshaped to 0x5.
+    """
+    if all(isinstance(known := trace(extent), int) and known for extent in kept):
+        return True
+    factors = _factors(size)
+    return factors is not None and factors == _factors(Combined("*", tuple(middle)))
+
+
 @CANONICAL.rule(tensor.Reshape)
 def regroup_dimensions(op: tensor.Reshape, b: Builder) -> AnyValue | None:
     """The dimensions at either end that keep their size stay; the rest collapse, then expand."""
@@ -57,6 +95,11 @@ def regroup_dimensions(op: tensor.Reshape, b: Builder) -> AnyValue | None:
         for of, groups in ((old.shape, inner), (shape, outer))
     )
     if not may_equal(joined.shape, needed.shape):
+        return None
+    middle = [extents[dim] for dim in inner[before]]
+    kept = [extent for extent in extents if extent not in middle]
+    is_derived = needed.rank == new.rank and isinstance(sizes[before], Value)
+    if is_derived and not _is_implied(sizes[before], middle, kept):
         return None
     value = op.source
     if joined.rank < old.rank:

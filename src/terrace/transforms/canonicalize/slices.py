@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from terrace import limits
 from terrace.analysis.shapes import Extent, same_size
 from terrace.dialects.mixed import Index, Slice
 from terrace.ir import AnyValue, Builder
@@ -32,6 +33,8 @@ def may_fit(part: Slice, shape: Sequence[int]) -> bool:
     for offset, size, stride, whole in zip(*part, shape, strict=True):
         if any(isinstance(x, int) and x < 0 for x in (offset, size)) or stride == 0:
             return False
+        if any(isinstance(x, int) and abs(x) > limits.ELEMENTS for x in (offset, size, stride)):
+            return False  # A subview's layout would overflow.
         if isinstance(offset, int) and whole != DYNAMIC:
             reach = (size - 1) * stride if isinstance(size, int) and isinstance(stride, int) else 0
             if offset >= whole or not 0 <= offset + reach < whole:
