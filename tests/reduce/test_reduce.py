@@ -100,6 +100,17 @@ def test_a_module_with_no_entry_is_reduced_by_a_command(source):
     assert not source.with_name("small.npz").exists()
 
 
+def test_a_constant_vector_becomes_a_vector_of_ones(source):
+    source.write_text("""func.func @main() {
+      %v = arith.constant dense<[2.0, 3.0]> : vector<2xf32>
+      vector.print %v : vector<2xf32>
+      return
+    }""")
+    assert reduce(source, "--test", "grep -q vector.print") == 0
+    small = terrace.parse(source.with_name("small.mlir").read_text())
+    assert "dense<1.000000e+00> : vector<2xf32>" in str(small)
+
+
 def test_an_op_that_is_cut_off_leaves_its_value_as_an_input():
     text = """
     func.func @main(%x: tensor<3xi32>) -> tensor<3xi32> {

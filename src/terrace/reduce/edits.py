@@ -19,7 +19,14 @@ from terrace.interpreter import evaluate
 from terrace.ir import AnyValue, Block, Builder, Operation, Trait
 from terrace.ir.attributes import DenseElements, Elements, scalar_attr
 from terrace.ir.symbols import references, symbol_name
-from terrace.ir.types import FloatType, IndexType, IntegerType, RankedTensorType, dtype_of
+from terrace.ir.types import (
+    FloatType,
+    IndexType,
+    IntegerType,
+    RankedTensorType,
+    VectorType,
+    dtype_of,
+)
 from terrace.reduce.case import Case
 from terrace.reduce.isolation import isolated
 
@@ -190,11 +197,11 @@ def _unwrap(region: int, case: Case) -> list[Change]:
 
 
 def _make_constant(case: Case) -> list[Change]:
-    """Replace a number, or a tensor of known shape, by ones."""
+    """Replace a number, a tensor of known shape or any constant by ones."""
 
     def replace(op: Operation, result: AnyValue) -> None:
         with suppress(Error):  # Not every type has constants.
-            if isinstance(type := result.type, RankedTensorType):
+            if isinstance(type := result.type, RankedTensorType | VectorType):
                 ones = DenseElements(type, np.ones((), dtype_of(type.element)))
             else:
                 ones = scalar_attr(1, type)
