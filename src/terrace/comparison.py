@@ -41,7 +41,7 @@ def difference(got: Array, want: Array, tolerance: float | None = None) -> str |
 
 def _parts(numbers: Array) -> Array:
     """Complex numbers as pairs of floats."""
-    return np.stack([numbers.real, numbers.imag], -1)
+    return np.stack([np.real(numbers), np.imag(numbers)], -1)
 
 
 def _worst(got: Array, want: Array, wrong: Array, distance: Array | None) -> str | None:

@@ -44,8 +44,8 @@ def _prepare_streams() -> None:
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    if isinstance(output := sys.stdout, io.TextIOWrapper):
+        output.reconfigure(encoding="utf-8", errors="surrogateescape")
 
 
 def standard_input() -> bytes:

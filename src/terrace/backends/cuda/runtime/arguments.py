@@ -62,10 +62,7 @@ class Arguments:
                 )
         for one, other in itertools.permutations(list(usable), 2):
             p, q = self._parameters[one], self._parameters[other]
-            is_unsafe = not p.is_buffer and (p.is_donated or q.is_buffer)
-            if (is_unsafe or (p.is_buffer and q.is_buffer)) and _overlap(
-                tensors[one], tensors[other]
-            ):
+            if (p.is_donated or q.is_buffer) and _overlap(tensors[one], tensors[other]):
                 if p.is_buffer:
                     raise p.error(f"on the GPU it overlaps argument {other}", "pass a copy")
                 usable.pop(one, None)

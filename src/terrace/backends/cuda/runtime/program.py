@@ -197,9 +197,8 @@ class CudaProgram(Program):
         allocation.require_live("returns")
         mirror, (low, high) = host.mirror(allocation), bytes_of(value)
         holders = [v for v in values if isinstance(v, Buffer) and v.allocation is allocation]
-        is_whole = (low, high) == (0, mirror.size) and value.strides == row_major_strides(
-            value.shape
-        )
+        is_dense = value.strides == row_major_strides(value.shape)
+        is_whole = is_dense and (low, high) == (0, mirror.size)
         is_own = allocation.kind == "heap" or mirror in arguments.donated
         if mirror.address and is_whole and is_own and len(holders) == 1:
             mirror.flush()

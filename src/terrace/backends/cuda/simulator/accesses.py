@@ -152,10 +152,8 @@ def atomic(d: Decoder) -> Run:
 
     def run(lanes: Lanes) -> None:
         active = lanes.active
-        access, found = (
-            lanes.access(address(lanes), dtype.itemsize, active),
-            np.empty(active.size, dtype),
-        )
+        access = lanes.access(address(lanes), dtype.itemsize, active)
+        found = np.empty(active.size, dtype)
         for piece, part, chosen in lanes.split(space, access):
             words, index = piece.words(part)
             given = [lanes.pick(read(lanes), part.lanes) for read in reads]

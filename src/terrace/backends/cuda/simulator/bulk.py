@@ -154,12 +154,8 @@ def _load(d: Decoder, boxes: Boxes, target: str, signalled: str, mask: str | Non
 
     def run(lanes: Lanes) -> None:
         for lane in lanes.active.tolist():
-            box, table, places = (
-                boxes(lanes, lane),
-                lanes.state(Mbarriers),
-                destinations(lanes, lane),
-            )
-            barriers = [table.find(space, lane, address) for _, address in places]
+            box, places = boxes(lanes, lane), destinations(lanes, lane)
+            barriers = [lanes.state(Mbarriers).find(space, lane, address) for _, address in places]
             known, data = lanes.clocks.release(lane // WARP), np.zeros(box.lengths.size, WORDS[16])
             agents = [barrier.agent(known, box.span) for barrier in barriers]
             for access, words in box.in_global(lanes, lane, agents[0]):

@@ -21,7 +21,7 @@ from terrace.printing import write_out
 
 _MOST_LANES, _MOST_BYTES = 1 << 14, 1 << 23
 """Of the blocks that run together."""
-_MOST_IN_CLUSTER = 8
+_MOST_IN_CLUSTER, _MOST_THREADS = 8, 1024
 _END = None, Jump(None)
 
 
@@ -62,7 +62,8 @@ class Function:
         self._code.append(_END)
         for position, (guard, action) in enumerate(self._code):
             # Lanes that end at once cost the others no masks.
-            if isinstance(action, Jump) and self._code[action.target or position] == _END:
+            target = action.target if isinstance(action, Jump) else None
+            if target is not None and self._code[target] == _END:
                 self._code[position] = guard, Jump(None)
 
     def _place(self, variable: Variable) -> int:
@@ -128,7 +129,7 @@ class Function:
             message = f"{self.entry.name} cannot run a grid of {grid} in clusters of {self.cluster}"
             raise InputError(message)
         required = self.entry.directives.get("reqntid", block)
-        most = min(math.prod(self.entry.directives.get("maxntid", block)), 1024)
+        most = min(math.prod(self.entry.directives.get("maxntid", block)), _MOST_THREADS)
         if (*required, 1, 1)[:3] != block or not 0 < math.prod(block) <= most:
             raise InputError(f"{self.entry.name} cannot run with blocks of {block} threads")
 

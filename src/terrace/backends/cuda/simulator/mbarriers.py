@@ -154,13 +154,12 @@ def _set_up(d: Decoder, makes: bool) -> Run:
 
 
 def _arrive(d: Decoder, arrives: bool) -> Run:
-    expects, releases = (
-        not arrives or d.take("expect_tx"),
-        d.take("release", "relaxed") != "relaxed",
-    )
-    operands = (
-        (d.operands(3) if expects else d.operands(2, 3)) if arrives else ["_", *d.operands(2)]
-    )
+    expects = not arrives or bool(d.take("expect_tx"))
+    releases = d.take("release", "relaxed") != "relaxed"
+    if arrives:
+        operands = d.operands(3) if expects else d.operands(2, 3)
+    else:
+        operands = ["_", *d.operands(2)]  # `expect_tx` alone gives no state.
     space, address = _address(d, operands[1], "shared::cluster")
     if space == "cluster" and operands[0] != "_":
         raise d.invalid("an arrival in a cluster gives no state")

@@ -53,11 +53,9 @@ class Memory:
         if index < 0 or address + size > self._ends[start := self._starts[index]]:
             raise IndexError(f"{size} bytes at {address:#x} are not allocated")
         low, high = address - start, address - start + size
-        return (
-            self._bytes[start][low // 16 * 16 : padded(high)]
-            if rounded
-            else (self._bytes[start][low:high])
-        )
+        if rounded:
+            low, high = low // 16 * 16, padded(high)
+        return self._bytes[start][low:high]
 
 
 class Piece:
