@@ -19,7 +19,7 @@ DTYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16, "fp32": np.float32}
 def triton_matmul(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
-    path = Path(__file__).parents[3] / "benchmarks" / "triton_matmul.py"
+    path = Path(__file__).parents[4] / "benchmarks" / "triton_matmul.py"
     spec = importlib.util.spec_from_file_location("triton_matmul", path)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
