@@ -3,7 +3,8 @@
 import re
 
 from terrace.dialects import checks, gpu, layouts
-from terrace.ir import Dialect, Effects, Op, codecs
+from terrace.ir import AnyValue, Dialect, Effects, Op, codecs
+from terrace.ir.attributes import IntegerAttr
 from terrace.ir.fields import (
     Operand,
     Operands,
@@ -26,12 +27,15 @@ from terrace.ir.types import (
     Type,
     UnrankedMemRefType,
     VectorType,
+    width_of,
 )
 
 dialect = Dialect("nvgpu")
 
 TOKEN = OpaqueType("!nvgpu.device.async.token")
 BARRIER_TOKEN = OpaqueType("!nvgpu.mbarrier.token")
+_SHARED_SPACE = 3
+"""NVVM's number for shared memory."""
 _ORDERED = Effects.OUTPUT | Effects.READ | Effects.WRITE
 _PREDICATE = "{?, predicate = {predicate}?} {attrs}"
 
@@ -53,9 +57,29 @@ def descriptor_type(box: MemRefType) -> OpaqueType:
 
 
 def _check_shared(op: Op, type: MemRefType) -> None:
-    if type.space != gpu.SPACES["workgroup"] and getattr(type.space, "value", None) != 3:
+    is_numbered = isinstance(type.space, IntegerAttr) and type.space.value == _SHARED_SPACE
+    if type.space != gpu.SPACES["workgroup"] and not is_numbered:
         fix = "give it the memory space #gpu.address_space<workgroup>"
         raise op.error(f"needs {type} to be in shared memory", fix=fix)
+
+
+def _check_kind(op: Op, value: AnyValue, kind: str) -> None:
+    """`value` is one of the dialect's objects of this kind, whatever its parameters."""
+    if str(value.type).partition("<")[0] != (wanted := f"!nvgpu.{kind}"):
+        raise op.error(f"needs {value} to be a {wanted}, not {value.type}")
+
+
+def _check_barriers(op: Op, barriers: AnyValue) -> None:
+    _check_kind(op, barriers, "mbarrier.group")
+
+
+def _check_descriptor(op: Op, descriptor: AnyValue) -> None:
+    _check_kind(op, descriptor, "tensormap.descriptor")
+
+
+def _check_predicate(op: Op, predicate: AnyValue | None) -> None:
+    if predicate:
+        checks.condition(op, predicate)
 
 
 @dialect.op("device_async_copy", effects=Effects.READ | Effects.WRITE)
@@ -84,7 +108,7 @@ class AsyncCopy(Op):
         ):
             checks.indices(self, buffer, indices)
             layouts.check_unit_stride(self, buffer.type)
-        size = self.dstElements * getattr(self.target.type.element, "width", 64) // 8
+        size = self.dstElements * width_of(self.target.type.element) // 8
         if size not in ((16,) if self.bypassL1 else (4, 8, 16)):
             raise self.error(f"copies {size} bytes", fix="copy 4, 8 or 16; with bypassL1, 16")
 
@@ -120,7 +144,7 @@ class LdMatrix(Op):
 
     def verify(self) -> None:
         _check_shared(self, self.source.type)
-        width = getattr(self.result.type.element, "width", 64) or 64
+        width = width_of(self.result.type.element) or 64
         checks.has_shape(self, "its result", self.result.type, [self.numTiles, 32 // width])
 
 
@@ -162,6 +186,10 @@ class Creation(Op):
     effects = Effects.OUTPUT
     result: Result[OpaqueType]
 
+    def verify(self) -> None:
+        is_barrier = isinstance(self, MBarrierCreate)
+        _check_kind(self, self.result, "mbarrier.group" if is_barrier else "warpgroup.accumulator")
+
 
 MBarrierCreate = dialect.row(
     Creation, "mbarrier.create", syntax="{attrs} -> {short(result, !nvgpu.mbarrier.group)}"
@@ -183,6 +211,9 @@ class BarrierQuery(Op):
     barriers: Operand[OpaqueType]
     index: Operand[IndexType]
     result: Result[Type]
+
+    def verify(self) -> None:
+        _check_barriers(self, self.barriers)
 
 
 MBarrierGet = dialect.row(BarrierQuery, "mbarrier.get")
@@ -210,6 +241,10 @@ class BarrierCount(Op):
     index: Operand[IndexType]
     predicate: OptionalOperand[IntegerType] = optional(default=None)
 
+    def verify(self) -> None:
+        _check_barriers(self, self.barriers)
+        _check_predicate(self, self.predicate)
+
 
 MBarrierInit = dialect.row(BarrierCount, "mbarrier.init")
 MBarrierExpectTx = dialect.row(BarrierCount, "mbarrier.arrive.expect_tx")
@@ -226,6 +261,9 @@ class MBarrierTestWait(Op):
     index: Operand[IndexType]
     result: Result[IntegerType] = always(I1)
 
+    def verify(self) -> None:
+        _check_barriers(self, self.barriers)
+
 
 @dialect.op("mbarrier.try_wait.parity", effects=_ORDERED)
 class MBarrierTryWaitParity(Op):
@@ -236,6 +274,9 @@ class MBarrierTryWaitParity(Op):
     parity: Operand[IntegerType]
     ticks: Operand[IndexType]
     index: Operand[IndexType]
+
+    def verify(self) -> None:
+        _check_barriers(self, self.barriers)
 
 
 @dialect.op("tma.create.descriptor", effects=Effects.PURE)
@@ -249,6 +290,9 @@ class TmaCreateDescriptor(Op):
     memref: Operand[UnrankedMemRefType]
     box: Operands[IndexType]
     result: Result[OpaqueType]
+
+    def verify(self) -> None:
+        _check_descriptor(self, self.result)
 
 
 @dialect.op("tma.prefetch.descriptor", effects=Effects.OUTPUT)
@@ -284,6 +328,9 @@ class TmaAsyncLoad(Op):
     predicate: OptionalOperand[IntegerType] = optional(default=None)
 
     def verify(self) -> None:
+        _check_barriers(self, self.barriers)
+        _check_descriptor(self, self.descriptor)
+        _check_predicate(self, self.predicate)
         _check_shared(self, self.target.type)
         checks.indices(self, self.target, self.coordinates)
 
@@ -301,6 +348,8 @@ class TmaAsyncStore(Op):
     predicate: OptionalOperand[IntegerType] = optional(default=None)
 
     def verify(self) -> None:
+        _check_descriptor(self, self.descriptor)
+        _check_predicate(self, self.predicate)
         _check_shared(self, self.source.type)
         checks.indices(self, self.source, self.coordinates)
 

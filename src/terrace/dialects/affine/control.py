@@ -25,6 +25,7 @@ from terrace.ir.types import (
     IndexType,
     RankedTensorType,
     Type,
+    element_type,
 )
 
 
@@ -126,9 +127,12 @@ class Parallel(Op):
             (self.upperBoundsMap, self.upperBoundsGroups, self.upper_inputs),
         ):
             check_affine(self, map, inputs)
-            checks.count(self, "bounds", sum(size > 0 for size in groups), self.rank, "loop")
+            checks.count(self, "bounds", len(groups), self.rank, "loop")
+            if min(groups, default=1) <= 0:
+                raise self.error("has a bound with no expression", fix="give each at least one")
             checks.count(self, "results in a map", len(map.results), sum(groups), "bound")
         checks.count(self, "reductions", len(self.reductions), len(self.results), "result")
         for kind, value in zip(self.reductions, self.results, strict=True):
+            checks.is_type(self, "each result", value.type, element_type(value.type))
             arith.check_atomic(self, kind, value.type)
         checks.body(self, self.body, [INDEX] * self.rank, Yield, checks.types_of(self.results))

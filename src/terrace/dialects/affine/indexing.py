@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from terrace.dialects import checks
-from terrace.ir import AnyValue, Block, Dialect, Effects, Op, codecs
+from terrace.dialects import arith, checks
+from terrace.ir import AnyValue, Block, Dialect, Effects, Op, Operation, codecs
 from terrace.ir.affine import AffineMap, IntegerSet
 from terrace.ir.attributes import FALSE, TRUE, UNIT
 from terrace.ir.fields import (
@@ -24,7 +24,6 @@ from terrace.ir.types import (
 
 dialect = Dialect("affine")
 
-
 _SCOPES = "func.func", "gpu.func", "gpu.launch", "builtin.module"
 _INDEXING = "affine.apply", "affine.delinearize_index", "affine.linearize_index"
 
@@ -35,11 +34,13 @@ def _check_inputs(op: Op, subject: AffineMap | IntegerSet, inputs: Sequence[AnyV
 
 def _is_induction_variable(value: AnyValue) -> bool:
     loop = value.owner.parent if isinstance(value.owner, Block) else None
-    return loop is not None and loop.name in ("affine.for", "affine.parallel")
+    if loop is None:
+        return False
+    return loop.name == "affine.parallel" or (loop.name == "affine.for" and value.index == 0)
 
 
-def _is_affine(value: AnyValue, as_symbol: bool) -> bool:
-    """Whether a value is fixed throughout its function or, for a dimension, affine in the loops."""
+def _is_affine(value: AnyValue, as_symbol: bool, scope: Operation | None) -> bool:
+    """Whether a value is fixed throughout `scope` or, for a dimension, affine in the loops."""
     pending, seen = [(value, as_symbol)], set[tuple[AnyValue, bool]]()
     while pending:
         value, as_symbol = item = pending.pop()
@@ -47,10 +48,12 @@ def _is_affine(value: AnyValue, as_symbol: bool) -> bool:
         if item in seen or owner is None or owner.name in _SCOPES:
             continue
         seen.add(item)
+        if scope and not scope.defines(value):
+            continue
         if op is None:
             if as_symbol or not _is_induction_variable(value):
                 return False
-        elif op.name in _INDEXING or op.own_effects() is Effects.PURE:
+        elif isinstance(op, arith.Division) or op.own_effects() is Effects.PURE:
             is_fixed = as_symbol or op.name not in _INDEXING
             if op.name not in ("memref.dim", "tensor.dim"):
                 pending += ((operand, is_fixed) for operand in op.operands)
@@ -61,8 +64,9 @@ def _is_affine(value: AnyValue, as_symbol: bool) -> bool:
 
 def check_affine(op: Op, subject: AffineMap | IntegerSet, inputs: Sequence[AnyValue]) -> None:
     _check_inputs(op, subject, inputs)
+    scope = next((each for each in op.ancestors() if each.name in _SCOPES), None)
     for position, value in enumerate(inputs):
-        if not _is_affine(value, as_symbol := position >= subject.dims):
+        if not _is_affine(value, as_symbol := position >= subject.dims, scope):
             raise op.error(
                 f"cannot use {value} as a {'symbol' if as_symbol else 'dimension'}",
                 fix="define it at the top of the function, or use the scf and memref dialects",
@@ -133,6 +137,8 @@ class DelinearizeIndex(Op):
     results: Results[IndexType]
 
     def verify(self) -> None:
+        if not self.results:
+            raise self.error("needs a result", fix="give one for each size of its basis")
         _check_basis(self, len(self.results))
         if any(DYNAMIC != size <= 0 for size in self.static_basis):
             raise self.error("needs a basis of positive sizes")

@@ -28,6 +28,7 @@ from terrace.ir.types import (
     MemRefType,
     OpaqueType,
     Type,
+    VectorType,
 )
 
 
@@ -41,6 +42,13 @@ class Collective(Op):
     """Threads run it together, so it must stay where it is."""
 
     effects = Effects.OUTPUT
+
+
+def _check_exchanged(op: Op, type: Type) -> None:
+    element = type.element if isinstance(type, VectorType) and type.rank == 1 else type
+    if not isinstance(element, IntegerType | FloatType):
+        fix = "use an integer, a float, or a vector of them with one dimension"
+        raise op.error(f"cannot pass {type} between lanes", fix=fix)
 
 
 _REDUCTION = codecs.spelled("#gpu<all_reduce_op {}>", arith.COMBINING_KINDS)
@@ -79,6 +87,9 @@ class SubgroupReduce(Collective):
     cluster_size: Prop[int | None] = prop(codecs.INT32, default=None)
     cluster_stride: Prop[int] = prop(codecs.INT32, default=1)
 
+    def verify(self) -> None:
+        _check_exchanged(self, self.value.type)
+
 
 @dialect.op("shuffle")
 class Shuffle(Collective):
@@ -93,6 +104,9 @@ class Shuffle(Collective):
     result: Result[Type] = same_type_as("value")
     valid: Result[IntegerType] = always(I1)
 
+    def verify(self) -> None:
+        _check_exchanged(self, self.value.type)
+
 
 @dialect.op("rotate")
 class Rotate(Collective):
@@ -102,6 +116,9 @@ class Rotate(Collective):
     width: Prop[int] = prop(codecs.INT32)
     result: Result[Type] = same_type_as("value")
     valid: Result[IntegerType] = always(I1)
+
+    def verify(self) -> None:
+        _check_exchanged(self, self.value.type)
 
 
 @dialect.op("subgroup_broadcast")

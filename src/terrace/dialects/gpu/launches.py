@@ -22,6 +22,7 @@ from terrace.ir.types import (
     DYNAMIC,
     I8,
     I32,
+    I64,
     INDEX,
     FloatType,
     IndexType,
@@ -33,6 +34,9 @@ from terrace.ir.types import (
 dialect = Dialect("gpu")
 
 DIMENSION = codecs.spelled("#gpu<dim {}>", "x y z")
+SPACES = {
+    name: OpaqueAttr(f"#gpu.address_space<{name}>") for name in ("global", "workgroup", "private")
+}
 _COUNT = codecs.discardable(codecs.INT64)
 
 
@@ -47,11 +51,6 @@ def _check_buffers(op: "Launch | Func") -> None:
     checks.count(
         op, "workgroup buffers", len(op.workgroup_buffers), op.workgroup_attributions, "attribution"
     )
-
-
-SPACES = {
-    name: OpaqueAttr(f"#gpu.address_space<{name}>") for name in ("global", "workgroup", "private")
-}
 
 
 class Launching(Op):
@@ -70,9 +69,18 @@ class Launching(Op):
     dynamic_shared_memory_size: OptionalOperand[Type] = optional(default=None)
     async_token: OptionalResult[Type] = optional(default=None)
 
+    @property
+    def grid_and_block(self) -> list[AnyValue]:
+        """The three sizes of the grid, then those of a block."""
+        return [self.grid_x, self.grid_y, self.grid_z, self.block_x, self.block_y, self.block_z]
+
+    @property
+    def cluster(self) -> list[AnyValue]:
+        """The three sizes of a cluster, or none."""
+        return [size for size in (self.cluster_x, self.cluster_y, self.cluster_z) if size]
+
     def verify(self) -> None:
-        clusters = self.cluster_x, self.cluster_y, self.cluster_z
-        if any(clusters) and not all(clusters):
+        if len(self.cluster) not in (0, 3):
             raise self.error("needs all three sizes of a cluster, or none")
         if size := self.dynamic_shared_memory_size:
             checks.is_type(self, "its dynamic_shared_memory_size", size.type, I32)
@@ -97,8 +105,13 @@ class Launch(Launching):
     function: Prop[str | None] = prop(codecs.SYMBOL, default=None)
 
     @property
+    def index_count(self) -> int:
+        """How many of the body's arguments are ids and sizes."""
+        return 18 if self.cluster_x else 12
+
+    @property
     def _buffers(self) -> list[AnyValue]:
-        return self.body.entry.arguments[18 if self.cluster_x else 12 :]
+        return self.body.entry.arguments[self.index_count :]
 
     @property
     def workgroup_buffers(self) -> list[AnyValue]:
@@ -110,11 +123,11 @@ class Launch(Launching):
 
     def verify(self) -> None:
         super().verify()
-        for size in self.grid_x, self.grid_y, self.grid_z, self.block_x, self.block_y, self.block_z:
+        for size in (*self.grid_and_block, *self.cluster):
             checks.is_type(self, "each size", size.type, INDEX)
         if not self.body.blocks:
             raise self.error("needs a body", fix="end it with gpu.terminator")
-        wanted = [INDEX] * (18 if self.cluster_x else 12)
+        wanted = [INDEX] * self.index_count
         checks.same_types(
             self, "its ids and sizes", self.body.entry.arguments[: len(wanted)], wanted
         )
@@ -140,6 +153,13 @@ class LaunchFunc(Launching):
     kernel: Prop[tuple[str, ...]] = prop(codecs.SYMBOL_PATH, kw_only=True)
     kernel_operands: Operands[Type] = optional(default=())
     async_object: OptionalOperand[Type] = optional(default=None)
+
+    def verify(self) -> None:
+        super().verify()
+        for first, *others in filter(None, (self.grid_and_block, self.cluster)):
+            if first.type not in (INDEX, I32, I64):
+                raise self.error(f"has sizes of type {first.type}", fix="use index, i32 or i64")
+            checks.same_types(self, "its other sizes", others, [first.type] * len(others))
 
     def verify_symbols(self, table: SymbolTable) -> None:
         if isinstance(table.owner, Module):  # The host's module resolves a launch from a kernel.
@@ -212,6 +232,8 @@ class Func(func.FunctionLike):
         type = self.function_type
         if self.is_external:
             raise self.error("needs a body", fix="end it with gpu.return")
+        for sizes in self.known_block_size, self.known_grid_size, self.known_cluster_size:
+            checks.count(self, "known sizes", 3 if sizes is None else len(sizes), 3)
         if type.results and "gpu.kernel" in self.attributes:
             raise self.error(
                 "is a kernel, and so cannot have results", fix="write them to a memref"
@@ -247,8 +269,6 @@ BlockId = dialect.row(Coordinate, "block_id")
 ThreadId = dialect.row(Coordinate, "thread_id")
 GridDim = dialect.row(Coordinate, "grid_dim")
 BlockDim = dialect.row(Coordinate, "block_dim")
-
-
 ClusterId = dialect.row(Coordinate, "cluster_id")
 ClusterDim = dialect.row(Coordinate, "cluster_dim")
 ClusterBlockId = dialect.row(Coordinate, "cluster_block_id")

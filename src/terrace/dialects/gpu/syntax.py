@@ -13,8 +13,6 @@ from terrace.ir.types import INDEX, OpaqueType
 
 TOKEN = OpaqueType("!gpu.async.token")
 _AXES = "xyz"
-
-
 T = TypeVar("T")
 
 
@@ -77,6 +75,7 @@ class LaunchRanges(Element):
 
     def text(self, p: Printer, op: Op) -> str:
         arguments, texts = op.regions[0].entry.arguments, list[str]()
+        # Each level has the places of its ids, and of its sizes, among the body's arguments.
         for (word, level), ids, sizes in zip(_LEVELS, (12, 0, 3), (15, 6, 9), strict=True):
             if values := _sizes(op, level):
                 pairs = zip(arguments[sizes:], values, strict=False)

@@ -8,7 +8,7 @@ from terrace.dialects.vector.arithmetic import (
     Reduction,
     Scan,
 )
-from terrace.dialects.vector.common import INTEGERS, ITERATORS, KIND, dialect
+from terrace.dialects.vector.common import INTEGERS, ITERATORS, KIND, combines, dialect
 from terrace.dialects.vector.masks import ConstantMask, CreateMask, Mask, Yield
 from terrace.dialects.vector.memory import (
     Access,
@@ -28,6 +28,7 @@ from terrace.dialects.vector.memory import (
     TypeCast,
 )
 from terrace.dialects.vector.shapes import (
+    POISON,
     BitCast,
     Broadcast,
     Deinterleave,
@@ -52,6 +53,7 @@ __all__ = [
     "INTEGERS",
     "ITERATORS",
     "KIND",
+    "POISON",
     "Access",
     "BitCast",
     "Broadcast",
@@ -94,6 +96,7 @@ __all__ = [
     "TypeCast",
     "VScale",
     "Yield",
+    "combines",
     "dialect",
     "uniform",
 ]

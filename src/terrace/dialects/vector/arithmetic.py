@@ -24,6 +24,7 @@ from terrace.ir.fields import (
 )
 from terrace.ir.syntax.draft import Draft
 from terrace.ir.types import (
+    IntegerType,
     Type,
     VectorType,
     element_type,
@@ -51,6 +52,8 @@ class Contract(Op):
         checks.count(self, "indexing maps", len(self.indexing_maps), 3, "operand")
         checks.same_elements(self, self.lhs.type, self.rhs.type)
         check_kind(self, self.kind, element_type(self.acc.type))
+        if isinstance(element := self.lhs.type.element, IntegerType) and element.signedness:
+            raise self.error(f"needs signless integers, not {element}", fix=f"use i{element.width}")
         loops: dict[int, tuple[int, bool]] = {}
         for map, value in zip(self.indexing_maps, self.operands, strict=True):
             dims, order = dims_of(value.type), map.positions
@@ -59,14 +62,17 @@ class Contract(Op):
             for loop, dim in zip(order, dims, strict=True):
                 if loops.setdefault(loop, dim) != dim:
                     raise self.error(f"gives loop d{loop} the sizes {loops[loop][0]} and {dim[0]}")
-        lhs, rhs, acc = (map.used_dims for map in self.indexing_maps)
-        if (
-            not any(self.iterator_types[loop] == "reduction" for loop in lhs & rhs)
-            or acc - lhs - rhs
-        ):
+        lhs, rhs, _ = (map.used_dims for map in self.indexing_maps)
+        contracted = {loop for loop in lhs & rhs if self.iterator_types[loop] == "reduction"}
+        if not contracted or len(lhs | rhs) < len(self.iterator_types):
             raise self.error(
                 "needs a reduction that both factors have, and no loop that neither has"
             )
+        acc, is_scalar = self.acc.type, len(contracted) == len(self.iterator_types)
+        if not (acc is element_type(acc) if is_scalar else dims_of(acc)):
+            wanted = "a scalar" if is_scalar else "a vector with dimensions"
+            fix = "give it one dimension for each loop that is not contracted"
+            raise self.error(f"needs {wanted} as its accumulator, not {acc}", fix=fix)
 
 
 @dialect.op("reduction", effects=Effects.PURE)
@@ -157,8 +163,8 @@ class OuterProduct(Op):
 
     def verify(self) -> None:
         lhs, rhs = self.lhs.type, self.rhs.type
-        if lhs.rank != 1 or len(dims_of(rhs)) > 1:
-            raise self.error("needs vectors of one dimension")
+        if lhs.rank != 1 or not (len(dims_of(rhs)) == 1 or rhs is element_type(rhs)):
+            raise self.error("needs vectors of one dimension, of which the second may be a scalar")
         checks.same_elements(self, lhs, rhs)
         check_kind(self, self.kind, lhs.element)
         check_part(self, "its result", self.result.type, dims_of(lhs) + dims_of(rhs), lhs.element)

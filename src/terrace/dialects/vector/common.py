@@ -37,12 +37,23 @@ def of_dims(dims: Sequence[tuple[int, bool]], element: Type) -> VectorType:
 def check_part(
     op: Op, what: str, type: Type, dims: Sequence[tuple[int, bool]], element: Type
 ) -> None:
-    """`type` has these sizes; with none it may be a scalar."""
+    """`type` has these sizes; with none it may be a scalar or a vector of rank 0."""
     wanted = of_dims(dims, element) if dims or isinstance(type, VectorType) else element
     checks.is_type(op, what, type, wanted)
 
 
+def check_has_lanes(op: Op, vector: VectorType) -> None:
+    if not vector.rank:
+        fix = f"use vector<1x{vector.element}>"
+        raise op.error(f"needs a vector with dimensions, not {vector}", fix=fix)
+
+
+def combines(kind: str, element: Type) -> bool:
+    """Whether a kind of reduction is one for this type."""
+    return kind in ("add", "mul") or kind.endswith("f") == isinstance(element, FloatType)
+
+
 def check_kind(op: Op, kind: str, element: Type) -> None:
-    is_float = isinstance(element, FloatType)
-    if kind not in ("add", "mul") and kind.endswith("f") != is_float:
-        raise op.error(f"cannot combine values of type {element} by <{kind}>")
+    if not combines(kind, element):
+        fix = "choose a kind for that type"
+        raise op.error(f"cannot combine values of type {element} by <{kind}>", fix=fix)

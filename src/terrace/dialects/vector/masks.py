@@ -100,12 +100,20 @@ class Mask(Op):
         end = checks.body(self, self.region, [], Yield, checks.types_of(self.results))
         checks.is_type(self, "its mask", self.mask.type, mask_type(self.mask.type))
         if self.passthru:
-            checks.same_types(self, "its results", self.results, [self.passthru.type])
+            self._check_passthru(self.passthru.type)
         if (inner := self.masked) is None:
             return
         if inner.next is not end or list(inner.values) != end.operands:
             raise self.error("needs just one op in its region, whose results it yields")
         checks.is_type(self, "its mask", self.mask.type, of_dims(self._lanes(inner), I1))
+
+    def _check_passthru(self, type: Type) -> None:
+        checks.same_types(self, "its results", self.results, [type])
+        if not isinstance(self.masked, TransferRead | None):
+            fix = "choose between the result and that value with arith.select"
+            raise self.error("takes a passthru only for a vector.transfer_read", fix=fix)
+        if self.masked is None:
+            checks.same_shapes(self, self.mask.type, type)
 
     def _lanes(self, inner: Operation) -> list[tuple[int, bool]]:
         match inner:

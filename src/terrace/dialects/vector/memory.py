@@ -1,11 +1,12 @@
 """Ops that move vectors from and to memrefs and tensors, and that print them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 from typing import Any
 
 from terrace.dialects import checks, layouts
-from terrace.dialects.vector.common import dialect, dims_of, mask_type, of_dims
+from terrace.dialects.vector.common import check_has_lanes, dialect, dims_of, mask_type, of_dims
 from terrace.ir import AnyValue, Effects, Op, Value, codecs
 from terrace.ir.affine import AffineMap, Const
 from terrace.ir.fields import (
@@ -24,13 +25,16 @@ from terrace.ir.fields import (
 from terrace.ir.syntax.draft import Draft
 from terrace.ir.types import (
     I1,
+    BufferType,
     IndexType,
     MemRefType,
     RankedTensorType,
     ShapedType,
+    TensorType,
     Type,
     VectorType,
     element_type,
+    width_of,
 )
 
 
@@ -69,9 +73,11 @@ def _check_transfer(op: "TransferRead | TransferWrite", vector: VectorType) -> N
         raise op.error("has a permutation_map that is no projected permutation", fix=fix)
     if isinstance(op, TransferWrite) and len(order) < len(map.results):
         raise op.error("cannot broadcast", fix="remove the 0 from its permutation_map")
-    widths = [getattr(element_type(each.element), "width", 64) for each in (vector, base)]
+    widths = [width_of(element_type(each.element)) for each in (vector, base)]
     if not inner and widths[0] * prod(vector.shape[-1:]) % max(widths[1], 1):
         raise op.error(f"needs a row of {vector} to be a whole number of elements of {base}")
+    if op.mask and isinstance(base.element, VectorType):
+        raise op.error(f"cannot have a mask on {base}", fix="use a base whose elements are scalars")
     if op.mask:
         checks.is_type(op, "its mask", op.mask.type, of_dims(in_memory(map, vector), I1))
 
@@ -149,11 +155,23 @@ class Access(Op):
         if base.type.element is not vector:
             checks.same_elements(self, base.type, vector)
 
-    def check_contiguous(self, base: MemRefType, vector: VectorType) -> None:
+    def check_contiguous(
+        self, base: Value[MemRefType], indices: Sequence[AnyValue], vector: VectorType
+    ) -> None:
+        """For an access to a whole vector, which may also be one element of `base`."""
+        self.check_access(base, indices, vector)
         if vector.size > 1 or vector.scalable:
-            layouts.check_unit_stride(self, base)
-        if base.rank < vector.rank and base.element is not vector:
-            raise self.error(f"cannot have {vector}, of higher rank than {base}")
+            layouts.check_unit_stride(self, base.type)
+        if base.type.rank < vector.rank and base.type.element is not vector:
+            raise self.error(f"cannot have {vector}, of higher rank than {base.type}")
+
+    def check_masked(
+        self, base: Value[ShapedType], indices: Sequence[AnyValue], vector: VectorType
+    ) -> None:
+        """For an access in which each lane is an element of `base`."""
+        self.check_access(base, indices, vector)
+        check_has_lanes(self, vector)
+        checks.is_type(self, "the elements of its base", base.type.element, vector.element)
 
 
 @dialect.op("load", effects=Effects.READ | Effects.PARTIAL)
@@ -166,8 +184,7 @@ class Load(Access):
     alignment: Prop[int | None] = prop(codecs.INT64, default=None)
 
     def verify(self) -> None:
-        self.check_access(self.base, self.indices, self.result.type)
-        self.check_contiguous(self.base.type, self.result.type)
+        self.check_contiguous(self.base, self.indices, self.result.type)
 
 
 @dialect.op("store", effects=Effects.WRITE)
@@ -180,8 +197,7 @@ class Store(Access):
     alignment: Prop[int | None] = prop(codecs.INT64, default=None)
 
     def verify(self) -> None:
-        self.check_access(self.base, self.indices, self.value.type)
-        self.check_contiguous(self.base.type, self.value.type)
+        self.check_contiguous(self.base, self.indices, self.value.type)
 
 
 class MaskedReading(Access):
@@ -200,7 +216,7 @@ class MaskedReading(Access):
     alignment: Prop[int | None] = prop(codecs.INT64, default=None)
 
     def verify(self) -> None:
-        self.check_access(self.base, self.indices, self.result.type)
+        self.check_masked(self.base, self.indices, self.result.type)
 
 
 class MaskedWriting(Access):
@@ -215,7 +231,7 @@ class MaskedWriting(Access):
     alignment: Prop[int | None] = prop(codecs.INT64, default=None)
 
     def verify(self) -> None:
-        self.check_access(self.base, self.indices, self.value.type)
+        self.check_masked(self.base, self.indices, self.value.type)
 
 
 MaskedLoad = dialect.row(MaskedReading, "maskedload")
@@ -246,7 +262,7 @@ class Gather(Access):
         )
 
     def verify(self) -> None:
-        self.check_access(self.base, self.indices, self.result.type)
+        self.check_masked(self.base, self.indices, self.result.type)
         checks.integers(self, "index vector", self.index_vector.type)
         checks.same_shapes(self, self.index_vector.type, self.result.type)
 
@@ -271,9 +287,15 @@ class Scatter(Access):
         return Effects.WRITE if isinstance(self.base.type, MemRefType) else self.effects
 
     def verify(self) -> None:
-        self.check_access(self.base, self.indices, self.value.type)
+        self.check_masked(self.base, self.indices, self.value.type)
         checks.integers(self, "index vector", self.index_vector.type)
         checks.same_shapes(self, self.index_vector.type, self.value.type)
+        if self.result:
+            checks.is_type(self, "its result", self.result.type, self.base.type)
+
+
+def _is_dense(type: MemRefType) -> bool:
+    return type.layout is None or type.strided == replace(type, layout=None).strided
 
 
 @dialect.op("type_cast", effects=Effects.PURE)
@@ -285,6 +307,10 @@ class TypeCast(Op):
     result: Result[MemRefType]
 
     def verify(self) -> None:
+        for type in self.memref.type, self.result.type:
+            if not type.is_static or not _is_dense(type):
+                fix = "copy it to a buffer of static sizes and the usual layout"
+                raise self.error(f"cannot cast {type}, which may have gaps or any size", fix=fix)
         old, new = (
             (
                 type.shape + getattr(type.element, "shape", ()),
@@ -311,3 +337,11 @@ class Print(Op):
         default="newline",
     )
     stringLiteral: Prop[str | None] = prop(codecs.STRING, default=None)
+
+    def verify(self) -> None:
+        if self.stringLiteral is not None and (self.source or self.punctuation != "newline"):
+            fix = "print the string with an op of its own"
+            raise self.error("has a value or punctuation beside its string", fix=fix)
+        if self.source and isinstance(type := self.source.type, TensorType | BufferType):
+            fix = "print its elements, or call a function such as @printMemrefF32"
+            raise self.error(f"cannot print {type}", fix=fix)

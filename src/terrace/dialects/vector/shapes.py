@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from math import prod
 
 from terrace.dialects import arith, checks
-from terrace.dialects.vector.common import INTEGERS, check_part, dialect, dims_of
+from terrace.dialects.vector.common import (
+    INTEGERS,
+    check_has_lanes,
+    check_part,
+    dialect,
+    dims_of,
+    of_dims,
+)
 from terrace.ir import AnyValue, Effects, Op, codecs
 from terrace.ir.fields import (
     Operand,
@@ -25,8 +32,11 @@ from terrace.ir.types import (
     IndexType,
     Type,
     VectorType,
+    width_of,
 )
 
+POISON = -1
+"""As a position, it stands for an undefined element."""
 _MOST_RESULTS = 1 << 20
 
 
@@ -97,7 +107,8 @@ class Shuffle(Op):
         first, second = self.v1.type, self.v2.type
         checks.is_type(self, "v2", second, first.with_shape(second.shape[:1] + first.shape[1:]))
         rows = sum(prod(each.shape[:1]) for each in (first, second))
-        if first.rank != second.rank or not self.mask or not all(-1 <= i < rows for i in self.mask):
+        is_inside = all(POISON <= i < rows for i in self.mask)
+        if first.rank != second.rank or not self.mask or not is_inside:
             raise self.error(f"needs operands of one rank, and a mask of rows from 0 to {rows - 1}")
         wanted = first.with_shape([len(self.mask), *first.shape[1:]])
         checks.is_type(self, "its result", self.result.type, wanted)
@@ -107,12 +118,12 @@ def _check_position(op: "Extract | Insert", whole: VectorType, part: Type) -> No
     position = op.static_position
     checks.mixed(op, "positions", position, op.dynamic_position)
     pairs = zip(position, whole.shape, strict=False)
-    if len(position) > whole.rank or any(i != DYNAMIC and not -1 <= i < n for i, n in pairs):
+    if len(position) > whole.rank or any(i != DYNAMIC and not POISON <= i < n for i, n in pairs):
         raise op.error(f"has the position {checks.shape_text(position)}, which is outside {whole}")
     rest = dims_of(whole)[len(position) :]
-    if not rest and dims_of(part) == [(1, False)]:  # One element may come as a vector of one.
-        rest = dims_of(part)
-    check_part(op, "the part", part, rest, whole.element)
+    if isinstance(op, Extract) and not rest and dims_of(part) == [(1, False)]:
+        rest = dims_of(part)  # One element may be taken as a vector of one.
+    checks.is_type(op, "the part", part, of_dims(rest, whole.element) if rest else whole.element)
 
 
 @dialect.op("extract", effects=Effects.PURE)
@@ -180,7 +191,7 @@ class BitCast(Op):
 
     def verify(self) -> None:
         old, new = (
-            (type.rank, type.shape[:-1], type.size * getattr(type.element, "width", 64))
+            (type.rank, type.shape[:-1], type.size * width_of(type.element))
             for type in (self.source.type, self.result.type)
         )
         if old != new:
@@ -188,6 +199,7 @@ class BitCast(Op):
 
 
 def _check_box(op: Op, whole: VectorType, offsets: Sequence[int], sizes: Sequence[int]) -> None:
+    check_has_lanes(op, whole)
     if set(op.properties["strides"]) - {1}:
         raise op.error("needs all strides to be 1")
     box = zip(offsets, sizes, whole.shape, strict=False)
@@ -228,6 +240,7 @@ class InsertStridedSlice(Op):
 
     def verify(self) -> None:
         part, whole = self.value.type, self.dest.type
+        check_has_lanes(self, part)
         checks.same_elements(self, part, whole)
         checks.count(self, "offsets", len(self.offsets), max(whole.rank, part.rank))
         checks.count(self, "strides", len(self.strides), part.rank)
@@ -261,6 +274,7 @@ class Deinterleave(Op):
         draft.results["odd"] = draft.results["even"]
 
     def verify(self) -> None:
+        check_has_lanes(self, self.even.type)
         checks.is_type(self, "its second result", self.odd.type, self.even.type)
 
 
@@ -293,9 +307,9 @@ class VScale(Op):
 
 def _check_scalable(op: Op, part: VectorType, whole: VectorType, position: int) -> None:
     checks.same_elements(op, part, whole)
-    if part.rank != 1 or whole.scalable != (0,) or position % part.size:
+    if (part.rank, whole.rank) != (1, 1) or whole.scalable != (0,) or position % part.size:
         raise op.error(
-            "needs a scalable vector, and a position that is a multiple of the part's size"
+            "needs a scalable row, and a position in it that is a multiple of the part's size"
         )
 
 
