@@ -25,7 +25,7 @@ from terrace.analysis.calls import CallGraph
 from terrace.dialects import arith, func, gpu, memref, scf
 from terrace.ir import AnyValue, Block, Operation, Region, Trait, Value
 from terrace.ir.dominance import Dominance
-from terrace.ir.types import BufferType, OpaqueType, TensorType
+from terrace.ir.types import BufferType, OpaqueType, TensorType, Type
 
 ARENA = "terrace.arena"
 """Marks the allocation, or the function argument, that temporaries are views of."""
@@ -46,6 +46,7 @@ _TRACKED = BufferType | TensorType | OpaqueType
 
 CHOICES = scf.If | scf.IndexSwitch | scf.ExecuteRegion
 LOOPS = scf.For | scf.While
+AnyCall = func.Call | func.CallIndirect
 
 
 def is_buffer(value: AnyValue) -> bool:
@@ -110,7 +111,7 @@ def fresh_results(count: int) -> tuple[Returned, ...]:
 class Aliases:
     """The graph of one function, given a summary of what each call does."""
 
-    def __init__(self, function: func.FunctionLike, summary_of: Callable[[func.Call], Summary]):
+    def __init__(self, function: func.FunctionLike, summary_of: Callable[[AnyCall], Summary]):
         self.function, self._summary_of = function, summary_of
         self.parents: dict[AnyValue, dict[AnyValue, None]] = {}
         """Has an entry for every buffer value."""
@@ -199,8 +200,8 @@ class Aliases:
     def _visit(self, op: Operation) -> None:
         if op.regions:
             self._visit_regions(op)
-        elif isinstance(op, func.Call):
-            summary, operands = self._summary_of(op), op.operands
+        elif isinstance(op, AnyCall):
+            summary, operands = self._summary_of(op), op.arguments
             self._lost += (operands[index] for index in summary.escaping)
             for result, (arguments, others, origin) in zip(op.values, summary.results, strict=True):
                 parents = [*(operands[i] for i in arguments), *(op.values[i] for i in others)]
@@ -343,10 +344,14 @@ class ModuleAliases:
         self.calls, self._returns_fresh = calls, returns_fresh
         self.of: dict[func.FunctionLike, Aliases] = {}
         self._summaries: dict[func.FunctionLike, Summary] = {}
-        for group in calls.groups:
-            # Summaries only grow, so a recursive group settles.
-            while sum(map(self.refresh, group)) and group[0] in calls.recursive:
-                pass
+        self._escaping: dict[Type, set[int]] = {}
+        """By the type that indirect calls use, the arguments that some callee may free or keep."""
+        while True:  # Summaries only grow, so both loops end.
+            for group in calls.groups:
+                while sum(map(self.refresh, group)) and group[0] in calls.recursive:
+                    pass
+            if not self._update_indirect_calls():
+                break
 
     def refresh(self, function: func.FunctionLike) -> bool:
         """Analyze a function again, and tell whether its summary changed."""
@@ -358,7 +363,21 @@ class ModuleAliases:
         self._summaries[function] = summary
         return changed
 
-    def _summary_of(self, call: func.Call) -> Summary:
+    def _update_indirect_calls(self) -> bool:
+        """Take what functions that are used as values free, and tell whether any of it was new."""
+        changed = False
+        for function, summary in self._summaries.items():
+            known = self._escaping.get(function.function_type)
+            if function in self.calls.named and known is not None:
+                changed |= not known.issuperset(summary.escaping)
+                known.update(summary.escaping)
+        return changed
+
+    def _summary_of(self, call: AnyCall) -> Summary:
+        if isinstance(call, func.CallIndirect):
+            anything = Returned(tuple(range(len(call.arguments))), is_origin=True)
+            escaping = self._escaping.setdefault(call.callee.type, set())
+            return Summary((anything,) * len(call.values), tuple(sorted(escaping)))
         if call not in self.calls.callee:
             return Summary(fresh_results(len(call.values)))
         nothing_yet = Summary((Returned(),) * len(call.values))

@@ -104,7 +104,7 @@ def nominal(size: int) -> int:
 
 
 def nominal_count(sizes: Iterable[int]) -> int:
-    return math.prod([NOMINAL_SIZE if size == DYNAMIC else size for size in sizes])
+    return math.prod(map(nominal, sizes))
 
 
 def bounds_all_loops(maps: Iterable[AffineMap], count: int) -> bool:
@@ -151,8 +151,9 @@ def _granules(count: int, maps: tuple[AffineMap, ...]) -> dict[int, int]:
 
 
 def _holds_numbers(type: Type) -> bool:
-    plain = isinstance(type, RankedTensorType) and type.encoding is None
-    return is_number(type.element if plain and isinstance(type, RankedTensorType) else type)
+    if isinstance(type, RankedTensorType):
+        return type.encoding is None and is_number(type.element)
+    return is_number(type)
 
 
 def is_number(type: Type) -> bool:
@@ -186,6 +187,7 @@ def is_regular(op: linalg.Generic) -> bool:
 
 
 def owns_outputs(op: linalg.Generic) -> bool:
+    """Whether each output's map is one-to-one on the parallel loops, and uses no other loop."""
     return _cover(op.maps[op.segments[0] :], op.iterators)
 
 
@@ -271,6 +273,7 @@ def sums_pairs(op: linalg.Generic) -> bool:
 
 
 def sums_products(op: linalg.Generic) -> bool:
+    """Whether the body only adds the product of its two inputs, each perhaps widened first."""
     if op.segments != (2, 1) or linalg.REDUCTION not in op.iterators:
         return False
     found = combiners(op)

@@ -47,18 +47,21 @@ def before_cast(value: AnyValue) -> AnyValue:
     return value
 
 
-def is_part_of_tensor(value: AnyValue) -> bool:
-    """Whether `value` is a slice, perhaps reshaped, so that its buffer may have gaps."""
+def _slice_behind(value: AnyValue) -> tensor.ExtractSlice | None:
+    """The slice that `value` is, perhaps reshaped."""
     while isinstance(op := value.owner, tensor.ExpandShape | tensor.CollapseShape | tensor.Cast):
         value = op.operands[0]
-    return isinstance(value.owner, tensor.ExtractSlice)
+    return op if isinstance(op, tensor.ExtractSlice) else None
+
+
+def is_part_of_tensor(value: AnyValue) -> bool:
+    """Whether `value` is a slice, perhaps reshaped, so that its buffer may have gaps."""
+    return _slice_behind(value) is not None
 
 
 def has_gaps_in_rows(value: AnyValue) -> bool:
     """Whether `value` is a slice whose last dimension skips elements, as a matrix's column does."""
-    while isinstance(op := value.owner, tensor.ExpandShape | tensor.CollapseShape | tensor.Cast):
-        value = op.operands[0]
-    if not isinstance(op, tensor.ExtractSlice):
+    if (op := _slice_behind(value)) is None:
         return False
     dims = list(zip(op.static_sizes, op.static_strides, op.source.type.shape, strict=True))
     size, stride, _ = next((dim for dim in reversed(dims) if dim[2] != 1), (0, 1, 1))

@@ -7,14 +7,14 @@ import math
 from functools import cached_property
 from typing import NamedTuple
 
+from terrace.analysis.calls import CallGraph
 from terrace.dialects import arith, func, memref
 from terrace.ir import AnyValue, Block, Operation, Trait
 from terrace.ir.attributes import IntegerAttr
-from terrace.ir.symbols import SymbolTable, references
-from terrace.ir.types import ComplexType, FloatType, IndexType, IntegerType, Type
+from terrace.ir.symbols import SymbolTable
+from terrace.ir.types import ComplexType, FloatType, IndexType, IntegerType, MemRefType, Type
 
 _SAME_START = memref.Cast, memref.CollapseShape, memref.ExpandShape
-_OTHER_VIEWS = "memref.subview", "memref.transpose", "memref.assume_alignment"
 _DEEPEST_CALLS = 8
 
 
@@ -50,11 +50,9 @@ def origin(buffer: AnyValue) -> Origin:
                 span = range(type.size * size)
             if span is not None:
                 span = None if shift is None else range(span.start + shift, span.stop + shift)
-        elif isinstance(op, _SAME_START) or op.name == "memref.assume_alignment":
-            pass
-        elif op.name in _OTHER_VIEWS:
+        elif isinstance(op, memref.SubView | memref.Transpose):
             span = None  # What was found so far counts from this view's start, not the root's.
-        else:
+        elif not isinstance(op, (*_SAME_START, memref.AssumeAlignment)):
             break
         buffer = op.operands[0]
     return Origin(buffer, span if bounded else None)
@@ -72,6 +70,13 @@ def _function_of(value: AnyValue) -> func.FunctionLike | None:
 def _is_fresh(root: AnyValue) -> bool:
     op = root.producer
     return isinstance(op, memref.Allocation) or (op is not None and op.name == "gpu.alloc")
+
+
+def _assumes_aligned_base(op: Operation) -> bool:
+    """The assumption is about the first element, which lies at the base only with no offset."""
+    if not isinstance(op, memref.AssumeAlignment):
+        return False
+    return isinstance(type := op.values[0].type, MemRefType) and type.layout is None
 
 
 def _predates(value: AnyValue, allocation: AnyValue) -> bool:
@@ -99,23 +104,16 @@ class Provenance:
         return SymbolTable(self._module).symbols if self._module else {}
 
     @cached_property
-    def _referrers(self) -> dict[str, list[Operation]]:
-        found: dict[str, list[Operation]] = {}
-        for op in self._module.walk() if self._module else ():
-            if isinstance(op, func.Call):
-                found.setdefault(op.callee, []).append(op)
-            elif op.attributes or (op.properties and op.name.startswith("func.")):
-                for path in references(op):
-                    found.setdefault(path[-1], []).append(op)
-        return found
+    def _graph(self) -> CallGraph | None:
+        return self._module and CallGraph(self._module)
 
-    def _calls(self, function: func.FunctionLike) -> list[Operation]:
+    def _calls(self, function: func.FunctionLike) -> list[func.Call]:
         """All calls of a function, or none if there may be some that we cannot see."""
         if not isinstance(function, func.Func) or function.sym_visibility != "private":
             return []
-        found = self._referrers.get(function.sym_name, [])
-        direct = all(isinstance(op, func.Call) for op in found)
-        return found if direct and function.sym_name != self._entry else []
+        if not self._graph or function in self._graph.named or function.sym_name == self._entry:
+            return []
+        return self._graph.callers.get(function, [])
 
     def _global(self, root: AnyValue) -> memref.Global | None:
         op = root.producer
@@ -152,7 +150,7 @@ class Provenance:
         return self._arguments[a, b]
 
     def alignment(self, buffer: AnyValue) -> int | None:
-        """A number of bytes that divides the address of the buffer's first element."""
+        """A number of bytes that divides the buffer's base address, from which offsets count."""
         shifts = 0
         while op := buffer.producer:
             if isinstance(op, memref.View):
@@ -168,6 +166,6 @@ class Provenance:
             known = stated.value if isinstance(stated, IntegerAttr) else None
         elif found := self._global(buffer):
             known = found.alignment
-        elif op and (_is_fresh(buffer) or op.name == "memref.assume_alignment"):
+        elif op and (_is_fresh(buffer) or _assumes_aligned_base(op)):
             known = op.properties.get("alignment")
         return math.gcd(known, shifts) if isinstance(known, int) and known else None

@@ -34,6 +34,8 @@ _LARGEST_SIZE = limits.ELEMENTS
 """No array that exists is longer than the address space."""
 _MOST_READ = 2**20
 """The elements of a larger constant are weights, not indices."""
+_MOST_CONDITIONS = 32
+"""How many parts of a condition, joined by `and`, `or` and `not`, are taken into account."""
 _NEGATED = {"eq": "ne", "ne": "eq", "lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
@@ -54,6 +56,8 @@ def _trips_matter(op: linalg.Structured) -> bool:
 
 
 class Ranges(Inequalities):
+    """The forms of integers, and the inequalities that hold at the current point of a `walk`."""
+
     def __init__(self) -> None:
         super().__init__()
         self._forms: dict[AnyValue | Extent, Form] = {}
@@ -109,13 +113,17 @@ class Ranges(Inequalities):
         x, y = Form.of(lhs), Form.of(rhs)
         if operator in ("+", "*"):
             return x + y if operator == "+" else _product(x, y)
-        return self._divide(operator, x, y) if self._fits(x, INDEX) else None
+        # A ceildiv may be rewritten as the floordiv of a sum, which must not wrap round either.
+        dividends = [x, x + y - 1] if operator == "ceildiv" else [x]
+        fits = all(self._fits(dividend, INDEX) for dividend in dividends)
+        return self._divide(operator, x, y) if fits else None
 
     def _divide(self, operator: str, x: Form, y: Form) -> Form | None:
         if y.terms or (by := y.constant) <= 0:
             return None
         if operator == "ceildiv":
             x += by - 1
+        # The unknown is named after the division, so equal divisions have equal forms.
         quotient = Form({(x.shape, x.constant, by): 1}) if x.terms else Form.of(x.constant // by)
         remainder = x - quotient * by
         low, high = self.interval(x)
@@ -149,9 +157,9 @@ class Ranges(Inequalities):
             case scf.If():
                 self.suppose(op.condition, block.region is op.then_region)
             case gpu.Launch():
-                for index, size in zip(block.arguments[:6], _launch_sizes(op), strict=True):
+                for index, size in zip(block.arguments[:6], op.grid_and_block, strict=True):
                     self._count(index, 0, size, 1)
-                for argument, size in zip(block.arguments[6:12], _launch_sizes(op), strict=True):
+                for argument, size in zip(block.arguments[6:12], op.grid_and_block, strict=True):
                     self._forms[argument] = self.form(size)
             case linalg.Structured():
                 if _trips_matter(op):
@@ -177,6 +185,7 @@ class Ranges(Inequalities):
         self.assume(limit - index - 1)
 
     def _count(self, index: AnyValue, lower: Index, upper: Size, step: Index) -> None:
+        """`index` is that of a loop: `lower` plus some whole steps, and below `upper`."""
         if not _is_number(index.type):
             return
         start, stride = self.form(lower), self.form(step)
@@ -185,8 +194,9 @@ class Ranges(Inequalities):
         self._below(steps, self.form(upper) - start)
 
     def suppose(self, condition: AnyValue, holds: bool) -> None:
+        """Assume what follows from a condition's being true, or false."""
         pending = [(condition, holds)]
-        for _, (condition, holds) in zip(range(32), pending, strict=False):
+        for _, (condition, holds) in zip(range(_MOST_CONDITIONS), pending, strict=False):
             match op := condition.producer:
                 case arith.CmpI() if _is_number(op.lhs.type):
                     self._compare(op, holds)
@@ -392,7 +402,3 @@ def _as_value(unknown: Hashable) -> AnyValue | None:
 
 def _product(x: Form, y: Form) -> Form | None:
     return None if x.terms and y.terms else x * y.constant if x.terms else y * x.constant
-
-
-def _launch_sizes(op: gpu.Launch) -> list[AnyValue]:
-    return [op.grid_x, op.grid_y, op.grid_z, op.block_x, op.block_y, op.block_z]
