@@ -119,6 +119,13 @@ def test_a_barrier_orders_the_threads_of_a_block():
     assert "undefined" in trap(REVERSE.replace("gpu.barrier", ""), rows)
 
 
+def test_a_barrier_may_stand_behind_an_indirect_call():
+    call = "%f = func.constant @wait : () -> () func.call_indirect %f() : () -> ()"
+    text = REVERSE.replace("gpu.barrier", call) + "func.func @wait() { gpu.barrier return }"
+    results(text, rows := np.arange(8, dtype=np.float32).reshape(2, 4))
+    assert rows.tolist() == [[3, 2, 1, 0], [7, 6, 5, 4]]
+
+
 def test_a_fault_in_one_thread_ends_the_others():
     before = set(threading.enumerate())
     assert "negative" in trap(REVERSE, np.full((2, 4), -1, np.float32))

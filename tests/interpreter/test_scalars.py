@@ -214,3 +214,11 @@ def test_fma_of_doubles_rounds_once():
         assert floats.fma(a, b, c).tolist() == exact
         assert floats.fma(*np.float64([1e308, 10, -np.inf])) == -np.inf
         assert np.signbit(floats.fma(*np.float64([0, -1, -0.0])))
+
+
+def test_a_bitcast_of_an_odd_width_keeps_its_bits():
+    text = program(
+        "(%x: tensor<2xi4>) -> tensor<2xui4>",
+        "%r = tensor.bitcast %x : tensor<2xi4> to tensor<2xui4>\nreturn %r : tensor<2xui4>",
+    )
+    assert results(text, [-1, 7])[0].tolist() == [15, 7]

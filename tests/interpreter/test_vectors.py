@@ -117,3 +117,29 @@ def test_a_reduction_starts_from_its_accumulator_and_keeps_order():
         "%s = vector.reduction <add>, %v, %one : vector<3xf32> into f32\nreturn %s : f32",
     )
     assert lists(text, [1e8, -1e8, 2]) == [2]
+
+
+def test_one_element_may_be_extracted_as_a_vector():
+    body = "%r = vector.extract %v[2] : vector<1xi32> from vector<3xi32>\nreturn %r : vector<1xi32>"
+    assert lists(program("(%v: vector<3xi32>) -> vector<1xi32>", body), [5, 6, 7]) == [[7]]
+
+
+def test_the_offsets_of_a_gather_are_signed_even_in_one_bit():
+    text = program(
+        "(%t: tensor<3xi32>, %at: vector<2xi1>, %v: vector<2xi32>) -> vector<2xi32>",
+        """%all = vector.constant_mask [2] : vector<2xi1>
+        %r = vector.gather %t[%c1][%at], %all, %v
+          : tensor<3xi32>, vector<2xi1>, vector<2xi1>, vector<2xi32> into vector<2xi32>
+        return %r : vector<2xi32>""",
+    )
+    assert lists(text, [5, 6, 7], [True, False], [0, 0]) == [[5, 6]]
+
+
+def test_the_rank_of_a_tensor_of_vectors_leaves_out_theirs():
+    text = program(
+        "(%v: vector<2xi32>) -> index",
+        """%t = tensor.from_elements %v : tensor<1xvector<2xi32>>
+        %r = tensor.rank %t : tensor<1xvector<2xi32>>
+        return %r : index""",
+    )
+    assert lists(text, [1, 2]) == [1]

@@ -12,9 +12,8 @@ from terrace.interpreter.calls import Interpreter, evaluate, run
 __all__ = ["Interpreter", "evaluate", "run"]
 
 _RULES = (
-    "accesses affine arith bufferization control gpu linalg memref tensor tm_tensor"
-    " nvgpu nvvm tma transfers vector"
-    " reductions views whole"
+    "accesses affine arith bufferization control gpu linalg memref nvgpu nvvm reductions tensor"
+    " tm_tensor tma transfers vector views whole"
 )
 for _name in _RULES.split():
     importlib.import_module(f"{__name__}.{_name}")

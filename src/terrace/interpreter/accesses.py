@@ -11,17 +11,19 @@ from typing import Any
 import numpy as np
 
 from terrace.dialects import vector
+from terrace.errors import UnsupportedError
+from terrace.interpreter.integers import integers
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.transfers import outer_mask
 from terrace.interpreter.values import Trap, cell, checked_indices, observed, take, updated
 from terrace.ir import Operation
-from terrace.ir.types import Type, VectorType, row_major_strides
+from terrace.ir.types import Type, VectorType, element_type, row_major_strides
 
 
 def _lanes(base: Any, indices: Sequence[Any], offsets: Any) -> tuple[Any, tuple[Any, ...]]:
     """What holds the elements that lie `offsets` places after `base[indices]`, and their key."""
-    shape, offsets = base.shape[: len(indices)], offsets.astype(np.int64)
+    shape = base.shape[: len(indices)]
     if not indices:
         if offsets.any():
             raise Trap("is out of bounds: its base has one element")
@@ -40,20 +42,32 @@ def _lanes(base: Any, indices: Sequence[Any], offsets: Any) -> tuple[Any, tuple[
     return base, checked_indices(key, shape)
 
 
+def _row_starts(indices: Sequence[Any], rows: Sequence[Any]) -> list[Any]:
+    """Where rows of a vector start, given their places along its dimensions but the last."""
+    if len(rows) >= max(len(indices), 1):
+        fix = "give the vector no more dimensions than the memref"
+        raise UnsupportedError("moves a vector of higher rank than its memref", fix=fix)
+    starts = list(map(observed, indices))
+    for dim, steps in enumerate(rows, len(starts) - 1 - len(rows)):
+        starts[dim] = starts[dim] + steps
+    return starts
+
+
 def block(base: Buffer, indices: Sequence[Any], type: Type) -> tuple[Buffer, tuple[Any, ...]]:
     """What holds the scalar or vector of this type that starts at `base[indices]`, and its key."""
     if base.inner or not isinstance(type, VectorType) or not type.shape:
         return base, checked_indices(indices, base.shape)
     if len(indices) < type.rank and type.size == 1:
         return base, (*checked_indices(indices, base.shape), *[None] * type.rank)
-    if type.rank == 1 and 0 <= (first := int(indices[-1])) <= base.shape[-1] - type.shape[0]:
+    if (
+        type.rank == 1
+        and indices
+        and 0 <= (first := int(indices[-1])) <= base.shape[-1] - type.shape[0]
+    ):
         row = checked_indices(indices[:-1], base.shape)
         return base, (*row, slice(first, first + type.shape[0]))
     *rows, lanes = np.ix_(*(np.arange(size) for size in type.shape))
-    starts = list(map(observed, indices))
-    for dim, steps in enumerate(rows, len(starts) - type.rank):
-        starts[dim] = starts[dim] + steps
-    return _lanes(base, starts, lanes)
+    return _lanes(base, _row_starts(indices, rows), lanes)
 
 
 @rule(vector.Load)
@@ -89,15 +103,13 @@ def _chosen(
     if not mask.any():
         return mask, base, None
     if picks:
-        offsets = observed(take(picks[0], mask))
-    elif op.name in ("vector.expandload", "vector.compressstore"):
+        signed = integers(element_type(op.operands[1 + rank].type)).signed
+        offsets = signed(observed(take(picks[0], mask))).astype(np.int64)
+    elif isinstance(op, (vector.ExpandLoad, vector.CompressStore)):
         offsets = np.arange(np.count_nonzero(mask))
     else:
         *rows, offsets = np.nonzero(mask)
-        starts = list(map(observed, operands[:rank]))
-        for dim, steps in enumerate(rows, rank - mask.ndim):
-            starts[dim] = starts[dim] + steps
-        return mask, *_lanes(base, starts, offsets)
+        return mask, *_lanes(base, _row_starts(operands[:rank], rows), offsets)
     return mask, *_lanes(base, operands[:rank], offsets)
 
 

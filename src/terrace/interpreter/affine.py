@@ -1,8 +1,6 @@
-"""Affine expressions as functions, and rules for the ops that hold them."""
+"""Rules for the ops of the affine dialect."""
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -14,59 +12,11 @@ from terrace.interpreter.accesses import block
 from terrace.interpreter.arith import combiner, identity
 from terrace.interpreter.control import points, trips
 from terrace.interpreter.loops import Trips
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
+from terrace.interpreter.maps import Evaluator, as_function, map_function
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.values import Partial, Trap, compute, fill_in, listed, observed
-from terrace.ir.affine import AffineMap, Binary, Dim, Expr, Symbol
-
-Function = Callable[[Sequence[Any]], Any]
-_DIVISIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "mod": operator.mod,
-    "floordiv": np.floor_divide,
-    "ceildiv": lambda x, y: -(-x // y),
-}
-
-
-def _atom(expr: Expr, dims: int) -> Function:
-    if isinstance(expr, Dim | Symbol):
-        return operator.itemgetter(expr.position + (dims if isinstance(expr, Symbol) else 0))
-    assert isinstance(expr, Binary)
-    lhs, rhs = as_function(expr.lhs, dims), as_function(expr.rhs, dims)
-    if expr.operator == "*":
-        return lambda operands: lhs(operands) * rhs(operands)
-    divide = _DIVISIONS[expr.operator]
-    is_safe = not expr.rhs.linear.terms and expr.rhs.linear.constant != 0
-
-    def run(operands: Sequence[Any]) -> Any:
-        divisor = rhs(operands)
-        if not is_safe and not np.all(divisor):
-            raise Trap("divides an integer by zero")
-        return divide(lhs(operands), divisor)
-
-    return run
-
-
-@functools.lru_cache(maxsize=4096)
-def as_function(expr: Expr, dims: int) -> Function:
-    """An expression as a function of its dimensions, then its symbols: numbers or arrays."""
-    terms = [
-        (_atom(atom, dims), None if factor == 1 else np.int64(factor))
-        for atom, factor in expr.linear.terms.items()
-    ]
-    constant = np.int64(expr.linear.constant)
-
-    def run(operands: Sequence[Any]) -> Any:
-        total = constant
-        for atom, factor in terms:
-            total = total + (atom(operands) if factor is None else atom(operands) * factor)
-        return total
-
-    return run
-
-
-def map_function(map: AffineMap) -> Callable[[Sequence[Any]], list[Any]]:
-    results = [as_function(result, map.dims) for result in map.results]
-    return lambda operands: [result(operands) for result in results]
+from terrace.ir.affine import AffineMap
 
 
 @rule(affine.Mapping)
@@ -86,7 +36,7 @@ def mapping(op: affine.Mapping) -> Run:
     return run
 
 
-def _observing(map: AffineMap) -> Callable[[Sequence[Any]], list[Any]]:
+def _observing(map: AffineMap) -> Evaluator:
     """A map whose results are used, so that its operands must be defined."""
     apply = map_function(map)
     return lambda operands: apply([observed(operand) for operand in operands])
@@ -196,7 +146,8 @@ def delinearize(op: affine.DelinearizeIndex) -> Run:
 
 @rule(affine.LinearizeIndex)
 def linearize(op: affine.LinearizeIndex) -> Run:
-    count = len(op.multi_index)
+    if not (count := len(op.multi_index)):
+        return giving(np.int64(0))
 
     def run(_: Frame, *operands: Any) -> Any:
         total, basis = operands[0], _inner_basis(op.static_basis, operands[count:], count)

@@ -1,6 +1,6 @@
 """Rules for constants, and for `arith`, `math` and `index`, which work element by element."""
 
-import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,26 +8,30 @@ import numpy as np
 from terrace.dialects import arith, index, math
 from terrace.errors import UnsupportedError
 from terrace.interpreter import floats, integers
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.values import Function, compute, observed, partly, require_equal, select
 from terrace.ir import Operation
 from terrace.ir.attributes import Elements, FloatAttr, IntegerAttr, scalar_array
-from terrace.ir.types import INDEX, FloatType, TensorType, Type, dtype_of, element_type
+from terrace.ir.types import (
+    INDEX,
+    BufferType,
+    FloatType,
+    IntegerType,
+    TensorType,
+    Type,
+    dtype_of,
+    element_type,
+    width_of,
+)
 
 
 @rule(arith.Constant)
 def constant(op: arith.Constant) -> Run:
     if isinstance(op.value, IntegerAttr | FloatAttr):
-        value = scalar_array(op.value)[()]
-    elif isinstance(op.value, Elements):
-        value = op.value.array()
-    else:
-        raise UnsupportedError("holds a kind of constant that cannot be run", fix="use dense<...>")
-
-    def run(_: Frame) -> Any:
-        return value
-
-    return run
+        return giving(scalar_array(op.value)[()])
+    if isinstance(op.value, Elements) and not isinstance(op.result.type, BufferType):
+        return giving(op.value.array())
+    raise UnsupportedError("holds a kind of constant that cannot be run", fix="use dense<...>")
 
 
 def scalar_function(name: str, type: Type, op: Operation) -> Function:
@@ -38,10 +42,10 @@ def scalar_function(name: str, type: Type, op: Operation) -> Function:
     function, kind = integers.function(name, type), integers.integers(type)
     if name in integers.DIVISIONS:
 
-        def run(x: Any, y: Any) -> Any:
+        def divide(x: Any, y: Any) -> Any:
             return compute(function, x, observed(y))
 
-        return run
+        return divide
 
     def shift(x: Any, y: Any) -> Any:
         return partly(function(x, y), kind.unsigned(y) >= kind.width, op)
@@ -52,28 +56,24 @@ def scalar_function(name: str, type: Type, op: Operation) -> Function:
 
 def conversion(source: Type, target: Type, op: Operation, *, unsigned: bool = False) -> Function:
     """Convert a number. A float that no integer of the type can hold gives an undefined one."""
-    dtype = dtype_of(target)
-    if isinstance(source, FloatType) and isinstance(target, FloatType):
+    if isinstance(target, FloatType):
+        write = partial(floats.rounded, dtype=dtype_of(target))
+    elif isinstance(source, FloatType):
+        return _truncation(target, op, unsigned=unsigned)
+    else:
+        write = integers.integers(target).wrap
+    if isinstance(source, FloatType):
+        return write
+    kind = integers.integers(source)
+    read = kind.unsigned if unsigned else kind.signed
 
-        def run(x: Any) -> Any:
-            return floats.rounded(x, dtype)
+    def convert(x: Any) -> Any:
+        return write(read(x))
 
-        return run
-    if not isinstance(source, FloatType):
-        kind = integers.integers(source)
-        read = kind.unsigned if unsigned else kind.signed
-        if isinstance(target, FloatType):
+    return convert
 
-            def convert(x: Any) -> Any:
-                return floats.rounded(read(x), dtype)
 
-            return convert
-        wrap = integers.integers(target).wrap
-
-        def apply(x: Any) -> Any:
-            return wrap(read(x))
-
-        return apply
+def _truncation(target: Type, op: Operation, *, unsigned: bool) -> Function:
     kind = integers.integers(target)
     low = 0.0 if unsigned else -(2.0 ** (kind.width - 1))
 
@@ -87,6 +87,9 @@ def conversion(source: Type, target: Type, op: Operation, *, unsigned: bool = Fa
 
 
 def _elementwise(op: Operation, function: Function) -> Run:
+    """Apply a function to the operands, of which those that are tensors must have equal sizes."""
+    if isinstance(op.values[0].type, BufferType):
+        raise UnsupportedError("converts a memref", fix="load its elements, and convert those")
     tensors = [i for i, value in enumerate(op.operands) if isinstance(value.type, TensorType)]
 
     def run(_: Frame, *operands: Any) -> Any:
@@ -101,6 +104,7 @@ def _elementwise(op: Operation, function: Function) -> Run:
 
 
 def _tainting(op: Operation, function: Function) -> Run:
+    """For a function that knows nothing of undefined elements."""
     return _elementwise(op, lambda *operands: compute(function, *operands))
 
 
@@ -123,8 +127,15 @@ def cast(op: Operation) -> Run:
 
 @rule(arith.Bitcast, "tensor.bitcast")
 def bitcast(op: Operation) -> Run:
-    dtype = dtype_of(element_type(op.values[0].type))
-    return _tainting(op, operator.methodcaller("view", dtype))
+    target = element_type(op.values[0].type)
+    dtype = dtype_of(target)
+
+    def reinterpret(x: Any) -> Any:
+        # An odd width is extended as its signedness says, and that may be what changes.
+        bits = x.view(dtype)
+        return integers.integers(target).wrap(bits) if isinstance(target, IntegerType) else bits
+
+    return _tainting(op, reinterpret)
 
 
 @rule(arith.CmpI)
@@ -139,19 +150,18 @@ def compare_floats(op: arith.CmpF) -> Run:
 
 @rule(arith.Select)
 def choose(op: arith.Select) -> Run:
-    def run(_: Frame, condition: Any, if_true: Any, if_false: Any) -> Any:
+    def choose_scalars(_: Frame, condition: Any, if_true: Any, if_false: Any) -> Any:
         if isinstance(condition, np.bool_) and not isinstance(if_true, np.ndarray):
             return if_true if condition else if_false
-        return select(condition, if_true, if_false)
+        return select(condition, if_true, if_false)  # Some are lanes, or undefined.
+
+    def choose_whole(_: Frame, condition: Any, if_true: Any, if_false: Any) -> Any:
+        return if_true if condition else if_false
 
     if element_type(op.result.type) is op.result.type:
-        return run
+        return choose_scalars
     if element_type(op.condition.type) is op.condition.type:
-
-        def apply(_: Frame, condition: Any, if_true: Any, if_false: Any) -> Any:
-            return if_true if condition else if_false
-
-        return apply
+        return choose_whole
     return _elementwise(op, select)
 
 
@@ -201,7 +211,10 @@ def _full_name(kind: str, type: Type) -> str:
 
 
 def combiner(kind: str, type: Type, op: Operation) -> Function:
-    return scalar_function(_full_name(kind, type), type, op)
+    name = _full_name(kind, type)
+    if name not in (floats.FUNCTIONS if isinstance(type, FloatType) else integers.NAMES):
+        raise UnsupportedError(f"cannot combine values of type {type} by <{kind}>")
+    return scalar_function(name, type, op)
 
 
 def identity(kind: str, type: Type) -> Any:
@@ -227,9 +240,5 @@ def compare_indices(op: index.Cmp) -> Run:
 
 @rule(index.Constant, index.BoolConstant, index.SizeOf)
 def index_constant(op: Operation) -> Run:
-    value = dtype_of(op.values[0].type).type(op.properties.get("value", 64))
-
-    def run(_: Frame) -> Any:
-        return value
-
-    return run
+    number = width_of(INDEX) if isinstance(op, index.SizeOf) else op.properties["value"]
+    return giving(dtype_of(op.values[0].type).type(number))

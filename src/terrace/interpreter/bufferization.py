@@ -15,15 +15,11 @@ from terrace.interpreter.values import checked_shape, fill_in, require_equal, un
 @rule(bufferization.AllocTensor)
 def alloc_tensor(op: bufferization.AllocTensor) -> Run:
     type = op.result.type
-    if op.copy:
 
-        def apply(_: Frame, copy: Any, *hint: Any) -> Any:
-            return copy
-
-        return apply
-
-    def run(_: Frame, *sizes: Any) -> Any:
-        return undefined(checked_shape(fill_in(type.shape, sizes)), type.element, op)
+    def run(_: Frame, *operands: Any) -> Any:
+        if op.copy:
+            return operands[0]
+        return undefined(checked_shape(fill_in(type.shape, operands)), type.element, op)
 
     return run
 

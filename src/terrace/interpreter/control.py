@@ -1,7 +1,7 @@
 """Rules for branches, loops and calls."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -121,8 +121,10 @@ def trips(lower: Any, upper: Any, step: Any) -> range:
     return range(int(lower), int(upper), int(step))
 
 
-def points(ranges: Sequence[range]) -> "itertools.product[tuple[Any, ...]]":
+def points(ranges: Sequence[range]) -> Iterable[tuple[Any, ...]]:
     """Every combination of indices, the last varying fastest."""
+    if not all(ranges):  # The product would first list the other ranges, however long.
+        return ()
     return itertools.product(*(map(np.int64, each) for each in ranges))
 
 

@@ -113,9 +113,10 @@ def fma(a: Any, b: Any, c: Any) -> Any:
     product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)  # Exact.
     total = product + addend
     if a.dtype == np.float32:
-        # Rounding twice is wrong only on a tie of f32: a double that is none, and ends in zeros.
+        # Rounding twice is wrong only on a tie: a double that is no f32, but whose last 28 bits
+        # are zeros.
         single = total.astype(np.float32)
-        if not np.count_nonzero((single != total) & (total.view(np.int64) << 36 == 0)):
+        if not np.count_nonzero((single != total) & (total.view(np.int64) << (64 - 28) == 0)):
             return single
     return rounded(_to_odd(*_two_sum(product, addend)), a.dtype)
 
@@ -218,17 +219,12 @@ _RELATIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def comparison(predicate: str) -> Function:
+    def fixed(x: Any, y: Any) -> Any:
+        return np.full(np.broadcast(x, y).shape, predicate == "true")[()]
+
+    def unordered(x: Any, y: Any) -> Any:
+        return _RELATIONS[predicate[1:]](x, y) | np.isnan(x) | np.isnan(y)
+
     if predicate in ("true", "false"):
-
-        def apply(x: Any, y: Any) -> Any:
-            return np.full(np.broadcast(x, y).shape, predicate == "true")[()]
-
-        return apply
-    holds = _RELATIONS[predicate[1:]]
-    if predicate[0] == "o":
-        return holds
-
-    def run(x: Any, y: Any) -> Any:
-        return holds(x, y) | np.isnan(x) | np.isnan(y)
-
-    return run
+        return fixed
+    return _RELATIONS[predicate[1:]] if predicate[0] == "o" else unordered

@@ -10,7 +10,7 @@ import numpy as np
 
 from terrace.dialects import func, gpu, nvgpu, nvvm
 from terrace.errors import UnsupportedError
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.memory import Buffer, allocate
 from terrace.interpreter.memref import free
 from terrace.interpreter.threads import WARP, Block, Thread, in_step, thread_of
@@ -21,16 +21,23 @@ from terrace.printing import printf_text
 
 TOKEN = object()
 """Everything happens at once, so an asynchronous op's token says nothing."""
-_WAITING = gpu.Barrier, gpu.Shuffle, func.Call, nvvm.Signal, nvgpu.MBarrierTryWaitParity
+_WAITING = gpu.Barrier, gpu.Shuffle, nvvm.Signal, nvgpu.MBarrierTryWaitParity
+_CALLS = func.Call, func.CallIndirect
 
 
 def _coordinates(sizes: Shape, steps: Shape = (1, 1, 1)) -> list[Shape]:
+    """The points of a box, with x varying fastest."""
+    if 0 in sizes:
+        return []
     ranges = [range(0, size, step) for size, step in zip(sizes, steps, strict=True)]
     return [point[::-1] for point in itertools.product(*ranges[::-1])]
 
 
 def _attributions(arguments: Sequence[AnyValue], op: Operation) -> list[Buffer]:
     types = [argument.typed(MemRefType).type for argument in arguments]
+    if unknown := [type for type in types if not type.is_static]:
+        fix = "use gpu.dynamic_shared_memory"
+        raise UnsupportedError(f"has a buffer of {unknown[0]}, which has no fixed size", fix=fix)
     return [allocate(type, checked_shape(type.shape), "stack", op) for type in types]
 
 
@@ -46,13 +53,13 @@ def _launch(
     def sizes(*values: AnyValue | None) -> Shape:
         return checked_shape(frame.values[value] if value else 1 for value in values)
 
-    grid, block = sizes(op.grid_x, op.grid_y, op.grid_z), sizes(op.block_x, op.block_y, op.block_z)
+    grid, block = sizes(*op.grid_and_block[:3]), sizes(*op.grid_and_block[3:])
     cluster = sizes(op.cluster_x, op.cluster_y, op.cluster_z)
     dynamic_size = sizes(op.dynamic_shared_memory_size) if op.dynamic_shared_memory_size else (0,)
     body: Region = owner.body
     attributions, split = body.entry.arguments[count:], owner.workgroup_attributions
     captured = {value: frame.values[value] for value in owner.captures()}
-    may_wait = any(isinstance(each, _WAITING) for each in owner.walk())
+    may_wait = any(isinstance(each, _WAITING + _CALLS) for each in owner.walk())
     if 0 in cluster or any(size % part for size, part in zip(grid, cluster, strict=True)):
         raise Trap(f"has a grid of {grid}, which clusters of {cluster} do not fill")
 
@@ -91,6 +98,7 @@ def _launch(
 def _places(
     grid: Shape, block: Shape, cluster: Shape, block_id: Shape, thread_id: Shape
 ) -> dict[str, Shape]:
+    """The first entries are in the order of a launch's arguments."""
     return {
         "block_id": block_id,
         "thread_id": thread_id,
@@ -106,7 +114,7 @@ def _places(
 
 @rule(gpu.Launch)
 def launch(op: gpu.Launch) -> Run:
-    count = 18 if op.cluster_x else 12
+    count = op.index_count
 
     def arguments(thread: Thread) -> list[Any]:
         return [np.int64(n) for place in thread.places.values() for n in place][:count]
@@ -184,11 +192,7 @@ def printf(op: gpu.Printf) -> Run:
 @rule(gpu.Wait, gpu.Registration, gpu.SetDefaultDevice)
 def nothing(op: Operation) -> Run:
     """The host and the device share one memory, and nothing is ever in flight."""
-
-    def run(_: Frame, *operands: Any) -> Any:
-        return TOKEN
-
-    return run
+    return giving(TOKEN)
 
 
 @rule(gpu.Alloc)

@@ -57,7 +57,7 @@ def _toward_zero(x: Any, y: Any) -> Any:
     return (x - np.fmod(x, y)) // y
 
 
-def _upward(x: Any, y: Any) -> Any:
+def divide_upward(x: Any, y: Any) -> Any:
     return x // y + (x % y != 0)
 
 
@@ -82,7 +82,7 @@ _ON_SIGNED: dict[str, Function] = {
     "divsi": _dividing(_toward_zero),
     "remsi": _dividing(np.fmod),
     "floordivsi": _dividing(np.floor_divide),
-    "ceildivsi": _dividing(_upward),
+    "ceildivsi": _dividing(divide_upward),
     "ipowi": _power,
 }
 _ON_UNSIGNED: dict[str, Function] = {
@@ -91,7 +91,7 @@ _ON_UNSIGNED: dict[str, Function] = {
     "shrui": np.right_shift,
     "divui": _dividing(np.floor_divide),
     "remui": _dividing(operator.mod),
-    "ceildivui": _dividing(_upward),
+    "ceildivui": _dividing(divide_upward),
     "ctpop": np.bitwise_count,
 }
 _ON_BOOLEANS = "andi", "ori", "xori"

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from terrace.dialects import linalg
-from terrace.interpreter.affine import as_function, map_function
 from terrace.interpreter.lanes import runs_on_lanes
 from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.maps import as_function, map_function
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.values import (
     Grid,
@@ -87,7 +87,7 @@ def _loop_sizes(maps: Sequence[AffineMap], shapes: Sequence[Shape]) -> list[int]
                         f"has sizes that disagree: loop d{result.position} has {known} trips"
                         f" by operand {by}, and {size} by operand {operand}"
                     )
-    return [found[dim][0] for dim in range(maps[0].dims)]
+    return [found[dim][0] for dim in sorted(found)]
 
 
 def _check_bounds(map: AffineMap, shape: Shape, sizes: Sequence[int]) -> None:
@@ -115,6 +115,8 @@ def _is_one_to_one(map: AffineMap, shape: Shape, nest: Nest) -> bool:
 
 
 class _Runner:
+    """Runs one op. Its `plain` loops index each output directly, so their trips never collide."""
+
     def __init__(self, op: linalg.Structured) -> None:
         self.op, self.maps, self.first_output = op, op.maps, len(op.inputs)
         self.has_lanes = runs_on_lanes(op.body)
@@ -175,9 +177,14 @@ class _Runner:
     def _run(self, frame: Frame, nest: Nest, operands: Sequence[Any], live: bool) -> list[Any]:
         """With `live`, buffers are read and written on each trip, as the body may touch them."""
         accesses = [
-            _Access(nest, map, operand, self.is_read[i], i >= self.first_output, live)
-            if self.is_shaped[i]
-            else _Access(nest, None, operand, False, False, False)
+            _Access(
+                nest,
+                map if self.is_shaped[i] else None,
+                operand,
+                read=self.is_read[i],
+                written=i >= self.first_output,
+                live=live,
+            )
             for i, (map, operand) in enumerate(zip(self.maps, operands, strict=True))
         ]
         outputs, body = accesses[self.first_output :], self.op.body
@@ -195,11 +202,18 @@ class _Access:
     """One operand during one run, in the cheapest of three ways that is right.
 
     It is *held* as one value for all lanes, *spread* as a view with an entry for each trip, or
-    indexed anew on each trip.
+    indexed anew on each trip. A scalar has no map.
     """
 
     def __init__(
-        self, nest: Nest, map: AffineMap | None, whole: Any, read: bool, written: bool, live: bool
+        self,
+        nest: Nest,
+        map: AffineMap | None,
+        whole: Any,
+        *,
+        read: bool,
+        written: bool,
+        live: bool,
     ) -> None:
         self.nest, self.whole = nest, whole
         self.held: Any = whole

@@ -30,6 +30,11 @@ def rule(*kinds: type[Operation] | str) -> Callable[[RuleT], RuleT]:
     return register
 
 
+def giving(value: Any) -> Run:
+    """What runs an op whose result is always the same."""
+    return lambda *_: value
+
+
 def prepare(op: Operation) -> Run:
     """The function that runs an op. If there is none, running the op is the error."""
     try:
@@ -55,7 +60,7 @@ def located(op: Operation, fault: Trap | UnsupportedError | MemoryError) -> Exce
         return op.error(fault.message, fix=fault.fix, note=fault.note, kind=ExecutionError)
     if isinstance(fault, MemoryError):
         return op.error("needs more memory than there is", kind=ExecutionError)
-    if fault.location.source or fault.message.startswith("'"):
+    if fault.location.source or fault.message.startswith("'"):  # As an op's error does.
         return fault
     return op.error(fault.message, fix=fault.fix, kind=UnsupportedError)
 

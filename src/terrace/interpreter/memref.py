@@ -5,7 +5,7 @@ from typing import Any
 from terrace.dialects import memref
 from terrace.errors import UnsupportedError
 from terrace.interpreter.arith import combiner
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.memory import Buffer, Kind, allocate, borrowing, holding
 from terrace.interpreter.values import (
     Trap,
@@ -15,7 +15,7 @@ from terrace.interpreter.values import (
     require_equal,
 )
 from terrace.ir import Operation
-from terrace.ir.attributes import Elements
+from terrace.ir.attributes import UNIT, Elements
 
 
 @rule(memref.Allocation)
@@ -71,11 +71,7 @@ def alloca_scope(op: memref.AllocaScope) -> Run:
 @rule(memref.Prefetching, "bufferization.dealloc_tensor")
 def hint(op: Operation) -> Run:
     """These ops change nothing that a program can see."""
-
-    def run(_: Frame, *operands: Any) -> Any:
-        return None
-
-    return run
+    return giving(None)
 
 
 @rule(memref.Load)
@@ -135,8 +131,11 @@ def _define(symbol: memref.Global) -> Buffer:
             f"needs @{symbol.sym_name}, which this program does not define",
             fix="give the global an initial value",
         )
-    if not isinstance(value, Elements):
+    if value is None or value is UNIT:
         return allocate(type, type.shape, "global", symbol)
+    if not isinstance(value, Elements):
+        message = f"needs @{symbol.sym_name}, whose kind of constant cannot be run"
+        raise UnsupportedError(message, fix="use dense<...>")
     shared = borrowing(value.array(), type, "global", symbol) if symbol.constant else None
     buffer = shared or holding(value.array(), type, "global", symbol)
     buffer.allocation.bytes.flags.writeable = not symbol.constant

@@ -5,21 +5,20 @@ from typing import Any
 import numpy as np
 
 from terrace.dialects import nvgpu, nvvm
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.threads import WARP, Condition, Thread, thread_of
 from terrace.interpreter.values import Trap, observed
 from terrace.ir import Operation
+
+_BARRIERS = 16
+"""How many a block has."""
 
 
 @rule(nvvm.FenceProxy, nvvm.FenceBarrierInit, nvvm.SetMaxRegister)
 @rule(nvgpu.TmaPrefetchDescriptor, nvgpu.TmaFenceDescriptor)
 def nothing(op: Operation) -> Run:
     """Here all see a store at once, nothing is cached, and registers never run out."""
-
-    def run(*_: Any) -> None:
-        pass
-
-    return run
+    return giving(None)
 
 
 @rule("nvvm.elect.sync")
@@ -34,8 +33,9 @@ def elect(op: Operation) -> Run:
 def barrier(op: nvvm.Barrier) -> Run:
     def run(frame: Frame, number: Any = 0, count: Any = 0) -> None:
         me, number, count = thread_of(frame), int(observed(number)), int(observed(count))
-        if not 0 <= number < 16 or count % WARP:
-            raise Trap(f"names barrier {number} for {count} threads: a block has 16, for warps")
+        if not 0 <= number < _BARRIERS or count % WARP:
+            fix = f"name one of a block's {_BARRIERS} barriers, and count whole warps"
+            raise Trap(f"names barrier {number} for {count} threads", fix)
         me.meet(number, lambda: count or me.block.alive)
 
     return run

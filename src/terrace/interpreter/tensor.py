@@ -8,7 +8,8 @@ import numpy as np
 
 from terrace.dialects import tensor
 from terrace.interpreter.lanes import tabulate
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
+from terrace.interpreter.memory import Buffer
 from terrace.interpreter.slices import Slicer, collapsed
 from terrace.interpreter.values import (
     Trap,
@@ -30,7 +31,7 @@ from terrace.interpreter.values import (
     updated,
 )
 from terrace.ir import Operation
-from terrace.ir.types import RankedTensorType, Type, element_type, refines
+from terrace.ir.types import RankedTensorType, ShapedType, Type, element_type, refines
 
 
 def _typed(value: Any, type: Type) -> Any:
@@ -54,11 +55,18 @@ def empty(op: tensor.Empty) -> Run:
     return run
 
 
+def _rank(source: Any, user: Operation) -> int:
+    """An array that holds a tensor of vectors has their dimensions too."""
+    if isinstance(type := user.operands[0].type, ShapedType):
+        return type.rank
+    return len(source.shape) - (0 if isinstance(source, Buffer) else len(_inner(type)))
+
+
 @rule("tensor.dim", "memref.dim")
 def dim(op: Operation) -> Run:
     def run(_: Frame, source: Any, index: Any) -> Any:
-        if not 0 <= int(index) < len(source.shape):
-            raise Trap(f"asks for dimension {index}, but the rank is {len(source.shape)}")
+        if not 0 <= int(index) < (rank := _rank(source, op)):
+            raise Trap(f"asks for dimension {index}, but the rank is {rank}")
         return np.int64(source.shape[index])
 
     return run
@@ -67,7 +75,7 @@ def dim(op: Operation) -> Run:
 @rule("tensor.rank", "memref.rank")
 def rank(op: Operation) -> Run:
     def run(_: Frame, source: Any) -> Any:
-        return np.int64(len(source.shape))
+        return np.int64(_rank(source, op))
 
     return run
 
@@ -198,11 +206,7 @@ def generate(op: tensor.Generate) -> Run:
 def from_elements(op: tensor.FromElements) -> Run:
     type = op.result.type
     if not type.size:
-
-        def apply(_: Frame) -> Any:
-            return undefined(type.shape, type.element, op)
-
-        return apply
+        return giving(undefined(type.shape, type.element, op))
     shape = type.shape + _inner(type)
 
     def run(_: Frame, *elements: Any) -> Any:

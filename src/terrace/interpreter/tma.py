@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from terrace.dialects import nvgpu, nvvm
+from terrace.errors import UnsupportedError
 from terrace.interpreter.gpu import TOKEN
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.threads import Block, Thread, thread_of
 from terrace.interpreter.values import Shape, Trap, observed, require_equal, take, updated
@@ -72,10 +73,7 @@ def _is_off(
 
 @rule("nvgpu.mbarrier.create")
 def create(op: Operation) -> Run:
-    def run(_: Frame) -> Any:
-        return op
-
-    return run
+    return giving(op)
 
 
 @rule(nvgpu.BarrierCount)
@@ -145,7 +143,10 @@ def describe(op: nvgpu.TmaCreateDescriptor) -> Run:
 def _counterpart(tile: Buffer, own: Block, other: Block) -> Buffer:
     """The same part of another block's shared memory."""
     pairs = zip(own.shared, other.shared, strict=True)
-    theirs = next(b.allocation for a, b in pairs if a.allocation is tile.allocation)
+    theirs = next((b.allocation for a, b in pairs if a.allocation is tile.allocation), None)
+    if theirs is None:
+        fix = "copy to a workgroup buffer of the launch, or to its dynamic shared memory"
+        raise UnsupportedError("cannot find its target in the other blocks", fix=fix)
     return Buffer(
         theirs, (tile.dtype, tile.inner), tile.shape, tile.strides, tile.offset, tile.base
     )

@@ -1,15 +1,18 @@
 """Rules for the ops that make, rearrange and print vectors. A scalable size counts once."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from terrace.dialects import vector
 from terrace.interpreter.integers import integers
-from terrace.interpreter.machine import Frame, Run, rule
+from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.values import (
     Partial,
+    Shape,
     broadcast,
+    cell,
     checked_indices,
     compute,
     concatenate,
@@ -35,9 +38,6 @@ from terrace.ir.types import (
     width_of,
 )
 from terrace.printing import PUNCTUATION, vector_text
-
-_POISON = -1
-"""As a position, it stands for an undefined element."""
 
 
 @rule(vector.Broadcast)
@@ -75,7 +75,7 @@ def permute(op: vector.Transpose) -> Run:
 @rule(vector.Shuffle)
 def shuffle(op: vector.Shuffle) -> Run:
     rows, shape = np.array(op.mask), op.result.type.shape
-    holes = (rows == _POISON).reshape(-1, *[1] * (len(shape) - 1))
+    holes = (rows == vector.POISON).reshape(-1, *[1] * (len(shape) - 1))
 
     def pick(x: Any, y: Any) -> Any:
         return concatenate(0, *np.atleast_1d(x, y))[rows]
@@ -89,15 +89,12 @@ def shuffle(op: vector.Shuffle) -> Run:
 @rule(vector.Extract)
 def extract(op: vector.Extract) -> Run:
     static, type = op.static_position, op.result.type
-    if _POISON in static:
-
-        def apply(*_: Any) -> Any:
-            return undefined((), type, op)
-
-        return apply
+    if vector.POISON in static:
+        return giving(undefined((), type, op))
+    shape = cell(type)[1]  # One element may be wanted as a vector of one.
 
     def run(_: Frame, x: Any, *rest: Any) -> Any:
-        return take(x, checked_indices(fill_in(static, rest), x.shape))
+        return broadcast(take(x, checked_indices(fill_in(static, rest), x.shape)), shape)
 
     return run
 
@@ -105,12 +102,8 @@ def extract(op: vector.Extract) -> Run:
 @rule(vector.Insert)
 def insert(op: vector.Insert) -> Run:
     static = op.static_position
-    if _POISON in static:
-
-        def apply(*_: Any) -> Any:
-            return undefined((), op.result.type, op)
-
-        return apply
+    if vector.POISON in static:
+        return giving(undefined((), op.result.type, op))
 
     def run(_: Frame, part: Any, x: Any, *rest: Any) -> Any:
         return updated(x, checked_indices(fill_in(static, rest), x.shape), part)
@@ -120,15 +113,10 @@ def insert(op: vector.Insert) -> Run:
 
 @rule(vector.Step)
 def step(op: vector.Step) -> Run:
-    steps = np.arange(op.result.type.size, dtype=dtype_of(op.result.type.element))
-
-    def run(_: Frame) -> Any:
-        return steps
-
-    return run
+    return giving(np.arange(op.result.type.size, dtype=np.int64))
 
 
-def leading(sizes: Any, type: VectorType) -> Any:
+def _leading(sizes: Any, type: VectorType) -> Any:
     """A mask that is true in the first elements of each dimension."""
     mask = np.zeros(type.shape or (1,), np.bool_)
     mask[tuple(slice(max(int(size), 0)) for size in sizes)] = True
@@ -140,19 +128,14 @@ def create_mask(op: vector.CreateMask) -> Run:
     type = op.result.type
 
     def run(_: Frame, *sizes: Any) -> Any:
-        return leading(sizes, type)
+        return _leading(sizes, type)
 
     return run
 
 
 @rule(vector.ConstantMask)
 def constant_mask(op: vector.ConstantMask) -> Run:
-    mask = leading(op.mask_dim_sizes, op.result.type)
-
-    def run(_: Frame) -> Any:
-        return mask
-
-    return run
+    return giving(_leading(op.mask_dim_sizes, op.result.type))
 
 
 @rule(vector.Mask)
@@ -168,10 +151,7 @@ def masking(op: vector.Mask) -> Run:
 
 @rule(vector.VScale)
 def vscale(op: vector.VScale) -> Run:
-    def run(_: Frame) -> Any:
-        return np.int64(1)
-
-    return run
+    return giving(np.int64(1))
 
 
 def _bits(x: Any, width: int) -> Any:
@@ -198,13 +178,19 @@ def bitcast(op: vector.BitCast) -> Run:
     return run
 
 
+def _require_inside(key: Sequence[slice], shape: Shape) -> None:
+    """The verifier cannot know this of a scalable vector."""
+    checked_indices([span.start for span in key], shape)
+    checked_indices([span.stop - 1 for span in key], shape)
+
+
 @rule(vector.ExtractStridedSlice, vector.ScalableExtract)
 def extract_part(op: vector.ExtractStridedSlice | vector.ScalableExtract) -> Run:
     offsets = (op.pos,) if isinstance(op, vector.ScalableExtract) else op.offsets
     key = tuple(slice(o, o + size) for o, size in zip(offsets, op.result.type.shape, strict=False))
 
     def run(_: Frame, source: Any) -> Any:
-        checked_indices([span.stop - 1 for span in key], source.shape)
+        _require_inside(key, source.shape)
         return take(source, key)
 
     return run
@@ -217,7 +203,7 @@ def insert_part(op: vector.InsertStridedSlice | vector.ScalableInsert) -> Run:
     key = tuple(slice(offset, offset + size) for offset, size in zip(offsets, sizes, strict=True))
 
     def run(_: Frame, part: Any, dest: Any) -> Any:
-        checked_indices([span.stop - 1 for span in key], dest.shape)
+        _require_inside(key, dest.shape)
         return updated(dest, key, part)
 
     return run
