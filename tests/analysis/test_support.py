@@ -23,6 +23,9 @@ CASES = {
     ),
     "%0 = vector.contract {indexing_maps = [#k, #k, affine_map<(k) -> ()>], iterator_types ="
     ' ["reduction"]} %v, %v, %i : vector<2xf32>, vector<2xf32> into i32': "floats to integers",
+    "%on = vector.constant_mask [2, 2] : vector<2x2xi1> %0 = arith.extui %on : vector<2x2xi1> to"
+    " vector<2x2xi32> vector.maskedstore %m[%n], %on, %0"
+    " : memref<8xi32>, vector<2x2xi1>, vector<2x2xi32>": "several rows",
     f"gpu.launch_func @plain::@f {SIZES}": "launches a func.func",
     f"gpu.launch_func @nested::@f {SIZES}": "cannot start another",
 }

@@ -386,6 +386,13 @@ def test_torch_scatter_and_scan():
         """%v = arith.constant dense<1.0> : vector<[4]xf32> %p = vector.broadcast %one : f32
           to vector<4xf32>
         %r = vector.scalable.insert %p, %v[4] : vector<4xf32> into vector<[4]xf32>""",
+        """%t = tensor.empty(%c3) : tensor<?xf32>
+        %r = tensor.collapse_shape %t [] : tensor<?xf32> into tensor<f32>""",
+        """%t = tensor.empty(%c3) : tensor<?xf32>
+        %r = tensor.bitcast %t : tensor<?xf32> to tensor<4xi32>""",
+        """%m = memref.alloc(%c3) : memref<?xf32>
+        %r = bufferization.clone %m : memref<?xf32> to memref<4xf32>""",
+        f"{START} %r = vector.load %m[%c0, %c2] : {M}, {W}",
         f"{START} %r = vector.load %m[%c2, %c1] : {M}, {V}",
         f"{START} vector.maskedstore %m[%c2, %c1], %on, %v : {MASKED}",
     ],

@@ -61,6 +61,11 @@ def _op_problem(op: Operation) -> Problem:
             return _row_problem(op.result.type, op.memref.type)
         case affine.VectorStore():
             return _row_problem(op.value.type, op.memref.type)
+        case vector.MaskedReading() | vector.MaskedWriting() if op.mask.type.rank > 1:
+            is_packed = isinstance(op, (vector.ExpandLoad, vector.CompressStore))
+            if is_packed or op.mask.type.rank > op.base.type.rank:
+                return f"cannot move several rows to or from {op.base.type}", "move one at a time"
+            return None
         case vector.MultiReduction() if not vector.combines(op.kind, op.source.type.element):
             message = f"cannot combine values of type {op.source.type.element} by <{op.kind}>"
             return message, "choose a kind for that type"

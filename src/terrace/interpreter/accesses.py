@@ -1,7 +1,7 @@
 """Rules for the vector loads and stores that have no padding, and for gathers and scatters.
 
-Their lanes lie along the last dimension. As in memory, they may run on into the next row, and out
-of a view, but never out of its allocation.
+The lanes of one row lie along the last dimension. As in memory, they may run on into the next row,
+and out of a view, but never out of its allocation. Several rows are a box inside the view.
 """
 
 import math
@@ -13,6 +13,7 @@ import numpy as np
 from terrace.dialects import vector
 from terrace.errors import UnsupportedError
 from terrace.interpreter.integers import integers
+from terrace.interpreter.lanes import lane_indices
 from terrace.interpreter.machine import Frame, Run, rule
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.transfers import outer_mask
@@ -42,23 +43,27 @@ def _lanes(base: Any, indices: Sequence[Any], offsets: Any) -> tuple[Any, tuple[
     return base, checked_indices(key, shape)
 
 
-def _row_starts(indices: Sequence[Any], rows: Sequence[Any]) -> list[Any]:
-    """Where rows of a vector start, given their places along its dimensions but the last."""
-    if len(rows) >= max(len(indices), 1):
+def _placed(
+    base: Any, indices: Sequence[Any], places: Sequence[Any]
+) -> tuple[Any, tuple[Any, ...]]:
+    """As `_lanes`, for lanes that are given by their places along each dimension of a vector."""
+    if len(places) == 1:
+        return _lanes(base, indices, places[0])
+    if len(places) > len(indices):
         fix = "give the vector no more dimensions than the memref"
         raise UnsupportedError("moves a vector of higher rank than its memref", fix=fix)
-    starts = list(map(observed, indices))
-    for dim, steps in enumerate(rows, len(starts) - 1 - len(rows)):
-        starts[dim] = starts[dim] + steps
-    return starts
+    key = list(map(observed, indices))
+    for dim, steps in enumerate(places, len(key) - len(places)):
+        key[dim] = key[dim] + steps
+    return base, checked_indices(key, base.shape)
 
 
 def block(base: Buffer, indices: Sequence[Any], type: Type) -> tuple[Buffer, tuple[Any, ...]]:
     """What holds the scalar or vector of this type that starts at `base[indices]`, and its key."""
     if base.inner or not isinstance(type, VectorType) or not type.shape:
         return base, checked_indices(indices, base.shape)
-    if len(indices) < type.rank and type.size == 1:
-        return base, (*checked_indices(indices, base.shape), *[None] * type.rank)
+    if not indices and type.size == 1:
+        return base, (None,) * type.rank
     if (
         type.rank == 1
         and indices
@@ -66,8 +71,7 @@ def block(base: Buffer, indices: Sequence[Any], type: Type) -> tuple[Buffer, tup
     ):
         row = checked_indices(indices[:-1], base.shape)
         return base, (*row, slice(first, first + type.shape[0]))
-    *rows, lanes = np.ix_(*(np.arange(size) for size in type.shape))
-    return _lanes(base, _row_starts(indices, rows), lanes)
+    return _placed(base, indices, lane_indices(type.shape))
 
 
 @rule(vector.Load)
@@ -108,8 +112,7 @@ def _chosen(
     elif isinstance(op, (vector.ExpandLoad, vector.CompressStore)):
         offsets = np.arange(np.count_nonzero(mask))
     else:
-        *rows, offsets = np.nonzero(mask)
-        return mask, *_lanes(base, _row_starts(operands[:rank], rows), offsets)
+        return mask, *_placed(base, operands[:rank], np.nonzero(mask))
     return mask, *_lanes(base, operands[:rank], offsets)
 
 

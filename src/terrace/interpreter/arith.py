@@ -125,7 +125,7 @@ def cast(op: Operation) -> Run:
     return _tainting(op, convert)
 
 
-@rule(arith.Bitcast, "tensor.bitcast")
+@rule(arith.Bitcast)
 def bitcast(op: Operation) -> Run:
     target = element_type(op.values[0].type)
     dtype = dtype_of(target)

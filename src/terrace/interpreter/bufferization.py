@@ -55,7 +55,8 @@ def materialize(op: bufferization.MaterializeInDestination) -> Run:
 @rule(bufferization.Clone)
 def clone(op: bufferization.Clone) -> Run:
     def run(frame: Frame, source: Buffer) -> Buffer:
-        return frame.own(holding(source[...], ranked(op.result.type, source), "heap", op))
+        type = ranked(op.result.type, source)
+        return frame.own(holding(source[...], type, "heap", op).require_type(type))
 
     return run
 

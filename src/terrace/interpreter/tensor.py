@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from terrace.dialects import tensor
+from terrace.interpreter import arith
 from terrace.interpreter.lanes import tabulate
 from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.memory import Buffer
@@ -88,6 +89,16 @@ def cast(op: tensor.Cast) -> Run:
     return run
 
 
+@rule("tensor.bitcast")
+def bitcast(op: Operation) -> Run:
+    reinterpret = arith.bitcast(op)
+
+    def run(frame: Frame, source: Any) -> Any:
+        return _typed(reinterpret(frame, source), op.values[0].type)
+
+    return run
+
+
 @rule(tensor.Extract)
 def extract(op: tensor.Extract) -> Run:
     def run(_: Frame, source: Any, *indices: Any) -> Any:
@@ -110,7 +121,7 @@ def extract_slice(op: tensor.ExtractSlice) -> Run:
 
     def run(_: Frame, source: Any, *numbers: Any) -> Any:
         key, shape = slicer.key(source.shape, numbers)
-        return broadcast(take(source, key), shape + inner)
+        return broadcast(take(source, key), checked_shape(shape) + inner)
 
     return run
 
@@ -130,7 +141,9 @@ def collapse_shape(op: tensor.CollapseShape) -> Run:
     groups, inner = op.reassociation, _inner(op.result.type)
 
     def run(_: Frame, source: Any) -> Any:
-        return reshape(source, collapsed(source.shape, groups) + inner)
+        shape = collapsed(source.shape, groups) + inner
+        require_equal("the element counts", (data_of(source).size,), (math.prod(shape),))
+        return _typed(reshape(source, shape), op.result.type)
 
     return run
 
