@@ -10,6 +10,16 @@ from terrace.transforms.outline import outline_kernels
 from terrace.transforms.sink import sink
 
 
+def function(arguments, *lines):
+    """A line is text, or (text, type) for an op whose result is returned."""
+    returned = {f"%r{i}": line[1] for i, line in enumerate(lines) if isinstance(line, tuple)}
+    body = [f"%r{i} = {x[0]}" if isinstance(x, tuple) else x for i, x in enumerate(lines)]
+    types = ", ".join(returned.values())
+    head = f"func.func @main({arguments}) -> ({types}) {{"
+    constants = [f"%c{n} = arith.constant {n} : index" for n in range(4)]
+    return "\n".join([head, *constants, *body, f"return {', '.join(returned)} : {types}", "}"])
+
+
 def outlined(text, **options):
     compilation = api.prepare(terrace.parse(text, "test.mlir"), api.Options(**options))
     for step in lower_affine, sink, outline_kernels:

@@ -3,6 +3,7 @@
 Every target prints through this module, so all print the same. Addresses are shown as 0x0.
 """
 
+import ctypes
 import re
 import sys
 import time
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from terrace import system
 from terrace.errors import UnsupportedError
 from terrace.ir.types import INDEX, IntegerType, Type
 
@@ -40,7 +42,10 @@ def vector_text(values: Array, element: Type, is_vector: bool = True) -> str:
     return nested(np.atleast_1d(values) if is_vector else values)
 
 
-_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(?:hh?|ll?|[jztL])?(.?)", re.DOTALL)
+_CONVERSION = re.compile(
+    r"%([-+ #0]*[0-9]{0,4}(?:\.[0-9]{0,4})?)(?:hh?|ll?|[jztL])?(.?)", re.DOTALL
+)
+"""Its flags, width and precision, which the C library gets as they are, and then its letter."""
 
 
 def printf_text(format: str, arguments: Sequence[Any]) -> str:
@@ -58,10 +63,12 @@ def printf_text(format: str, arguments: Sequence[Any]) -> str:
             )
         number = np.asarray(pending.pop())
         if letter in "eEfFgG":
-            return f"%{options}{letter}" % float(number)
+            return system.c_format(f"%{options}{letter}", ctypes.c_double(float(number)))
         whole = int(np.nan_to_num(number))
-        modulus = 256 if letter == "c" else 256 ** max(number.itemsize, 4)
-        return f"%{options}{letter}" % (whole if letter in "di" else whole % modulus)
+        if letter == "c":
+            return system.c_format(f"%{options}c", ctypes.c_int(whole))
+        whole = whole if letter in "di" else whole % 256 ** max(number.itemsize, 4)
+        return system.c_format(f"%{options}ll{letter}", ctypes.c_longlong(whole))
 
     return _CONVERSION.sub(converted, format)
 

@@ -146,6 +146,15 @@ def native_symbol(name: str) -> int | None:
     return None
 
 
+def c_format(conversion: str, number: ctypes.c_int | ctypes.c_longlong | ctypes.c_double) -> str:
+    """What `printf` makes of one conversion, which must fit `number`. Python's `%` differs."""
+    snprintf, arguments = _native_libraries()[0].snprintf, (conversion.encode(), number)
+    length: int = snprintf(None, ctypes.c_size_t(0), *arguments)
+    text = ctypes.create_string_buffer(length + 1)
+    snprintf(text, ctypes.c_size_t(len(text)), *arguments)
+    return text.raw[:length].decode("latin-1")
+
+
 @functools.cache
 def _native_libraries() -> list[ctypes.CDLL]:
     libraries = [ctypes.CDLL(None)]

@@ -1,6 +1,5 @@
-"""Kernels compiled on their own and linked: sharing, faults, globals, memory and callbacks."""
+"""Kernels compiled on their own and linked: sharing, faults, globals and memory."""
 
-import ctypes
 import gc
 import pickle
 import resource
@@ -185,6 +184,21 @@ def test_the_pass_alone_compiles_affine_loops():
     assert binary_of(module.find(gpu.Module)[0]).code.startswith(b"\x7fELF")
 
 
+def test_globals_of_vectors_and_without_contents_start_afresh_when_loaded():
+    text = """
+    memref.global "private" @g : memref<2xvector<3xi16>> = uninitialized
+    func.func @main(%v: vector<3xi16>, %i: index) -> vector<3xi16> {
+      %g = memref.get_global @g : memref<2xvector<3xi16>>
+      %old = memref.load %g[%i] : memref<2xvector<3xi16>>
+      memref.store %v, %g[%i] : memref<2xvector<3xi16>>
+      return %old : vector<3xi16>
+    }"""
+    program, v = terrace.compile(terrace.parse(text)), np.int16([1, 2, 3])
+    program(v, 1)
+    for each, wanted in (program, [1, 2, 3]), (pickle.loads(pickle.dumps(program)), [0, 0, 0]):
+        assert each(v, 1).tolist() == wanted
+
+
 FILLED = """
 func.func @main(%n: index, %x: i8, %fine: i1) -> (memref<?xi8>, memref<?xi8>) {
   %c0 = arith.constant 0 : index
@@ -248,45 +262,3 @@ def test_concurrent_calls_have_their_own_memory():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda x: set(np.unique(run(1 << 17, x, True)[0])), range(40)))
     assert results == [{x} for x in range(40)]
-
-
-CALLING = """
-func.func private @cbrt(f64) -> f64
-func.func private @look(memref<?xf32>, i32) -> (i32, memref<2xf32>)
-func.func @main(%a: memref<?xf32>, %x: f64, %i: i32) -> (f64, i32, memref<2xf32>) {
-  %root = func.call @cbrt(%x) : (f64) -> f64
-  %j, %pair = func.call @look(%a, %i) : (memref<?xf32>, i32) -> (i32, memref<2xf32>)
-  return %root, %j, %pair : f64, i32, memref<2xf32>
-}"""
-
-
-@pytest.mark.parametrize("target", ["cpu", "reference"])
-def test_external_functions_are_bound_to_python_and_to_c(target):
-    def look(array, index):
-        array[index] = 9
-        return index + 1, array[:2] * 2
-
-    externals = {"cbrt": ctypes.CDLL("libm.so.6").cbrt, "look": look}
-    run = terrace.compile(terrace.parse(CALLING), target=target, externals=externals)
-    root, index, pair = run(data := np.ones(3, np.float32), 8, 1)
-    assert (root, index, pair.tolist(), data.tolist()) == (2, 2, [2, 18], [1, 9, 1])
-    with pytest.raises(IndexError):
-        run(data, 8, 5)
-    with pytest.raises(terrace.UnsupportedError, match="@cbrt, which has no body"):
-        terrace.compile(terrace.parse(CALLING), target=target)(data, 8, 1)
-    with pytest.raises(terrace.InputError, match=r"(?s)cannot bind 'cbrtf'.*bind 'cbrt'"):
-        terrace.compile(terrace.parse(CALLING), target=target, externals={"cbrtf": abs})
-
-
-def test_an_external_function_and_its_exception_may_be_falsy():
-    class EmptyError(Exception):
-        def __len__(self):
-            return 0
-
-    class Log(list):
-        def __call__(self, x):
-            raise EmptyError
-
-    run = native(CALLING, externals={"cbrt": Log()})
-    with pytest.raises(EmptyError):
-        run(np.ones(3, np.float32), 8, 1)

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol, TypeVar
 
 from terrace.dialects import memref
+from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue
+from terrace.ir.types import row_major_strides
 
 IndexT = TypeVar("IndexT")
 
@@ -68,3 +70,11 @@ def _collapsed_stride(
     for dim in group[1:]:
         found = math.if_one(sizes[dim], found, strides[dim])
     return found
+
+
+def require_dense_global(op: memref.GetGlobal) -> None:
+    """A global's elements are stored in row-major order, so no other layout may view them."""
+    type = op.result.type
+    if (type.strided.offset, *type.strided.strides) != (0, *row_major_strides(type.shape)):
+        fix = "give it the default layout, and take a view of it"
+        raise op.error(f"cannot lay a global out as {type}", fix=fix, kind=UnsupportedError)

@@ -94,6 +94,31 @@ def test_a_loop_ends_where_its_counter_would_overflow(type, step):
     assert [run(top - gap, top, 50) for gap in (0, 1, 100, 101)] == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("step", [1, 3, 2**62])
+def test_an_unrolled_loop_runs_its_trips_whatever_its_bounds(step):
+    run = native(f"""
+    func.func @main(%lo: index, %hi: index) -> index {{
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %step = arith.constant {step} : index
+      %n = scf.for %i = %lo to %hi step %step iter_args(%t = %zero) -> index {{
+        %u = arith.addi %t, %one : index
+        scf.yield %u : index
+      }} {{terrace.unroll = 4}}
+      return %n : index
+    }}""")
+    top = 2**63 - 1
+    for low, high in (-5, 20), (top, 8 - top), (top - 10, top), (-top, 12 - top):
+        assert run(low, high) == len(range(low, high, step))
+
+
+def test_a_global_with_a_layout_is_refused():
+    type = "memref<2x2xi8, strided<[1, 2]>>"
+    with pytest.raises(terrace.UnsupportedError, match=r"test.mlir:2:.*cannot lay a global out"):
+        native(f"""memref.global "private" @g : {type} = dense<[[1, 2], [3, 4]]>
+        func.func @main() {{ %g = memref.get_global @g : {type} return }}""")
+
+
 def test_branches_in_any_order_and_recursion():
     text = """
     func.func private @triangle(%n: i64) -> i64 {

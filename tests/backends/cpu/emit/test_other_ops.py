@@ -2,23 +2,13 @@
 
 import numpy as np
 import pytest
-from native import agree, native
+from native import agree, function, native
 
 import terrace
 
 V, W, ROW = "vector<3x6xi32>", "vector<6xi32>", "vector<3xi32>"
 GRID = np.arange(18, dtype=np.int32).reshape(3, 6) * 7 % 11 - 5
 MASK = GRID > -2
-
-
-def function(arguments, *lines):
-    """A line is text, or (text, type) for an op whose result is returned."""
-    returned = {f"%r{i}": line[1] for i, line in enumerate(lines) if isinstance(line, tuple)}
-    body = [f"%r{i} = {x[0]}" if isinstance(x, tuple) else x for i, x in enumerate(lines)]
-    types = ", ".join(returned.values())
-    head = f"func.func @main({arguments}) -> ({types}) {{"
-    constants = [f"%c{n} = arith.constant {n} : index" for n in range(4)]
-    return "\n".join([head, *constants, *body, f"return {', '.join(returned)} : {types}", "}"])
 
 
 def test_slices_and_casts_of_vectors():
@@ -148,6 +138,85 @@ def test_reallocation_and_transposed_views():
         ("memref.load %big[%c1] : memref<?xi32>", "i32"),
     )
     agree(text, [GRID, 8])
+
+
+def test_clones_fills_and_loops_that_are_no_launch():
+    grid, turned = "memref<3x6xi32>", "memref<6x3xi32, strided<[1, 6]>>"
+    loose = "memref<6x3xi32, strided<[?, ?], offset: ?>>"
+    text = function(
+        f"%a: {grid}, %x: i32",
+        f"%t = memref.transpose %a (i, j) -> (j, i) : {grid} to {turned}",
+        f"%loose = memref.cast %t : {turned} to {loose}",
+        (f"bufferization.clone %loose : {loose} to {loose}", loose),
+        f"%any = memref.cast %t : {turned} to memref<*xi32>",
+        ("bufferization.clone %any : memref<*xi32> to memref<*xi32>", "memref<*xi32>"),
+        "%token = gpu.wait async",
+        f"%filled = gpu.memset async [%token] %t, %x : {turned}, i32",
+        "gpu.wait [%filled]",
+        ("memref.atomic_rmw assign %x, %r2[%c1, %c2] : (i32, LOOSE) -> i32", "i32"),
+        f"""scf.forall (%i) = (1) to (6) step (2) {{
+          %n = arith.index_cast %i : index to i32
+          memref.store %n, %a[%c1, %i] : {grid}
+        }}""",
+    )
+    agree(text.replace("LOOSE", loose), [GRID, 77])
+
+
+def test_index_ops_and_rare_arithmetic():
+    text = function(
+        "%n: index, %p: i1, %q: i1, %x: f32",
+        ("index.constant -9", "index"),
+        ("index.cmp ult(%n, %r0)", "i1"),
+        ("index.bool.constant true", "i1"),
+        ("index.sizeof", "index"),
+        ("arith.floordivsi %p, %q : i1", "i1"),
+        ("affine.apply affine_map<(d) -> (d ceildiv 2 + d floordiv 2)>(%r0)", "index"),
+        "%two = arith.constant 2.0 : f32",
+        ("math.powf %x, %two : f32", "f32"),
+        "%sin, %cos = math.sincos %x : f32",
+        ("arith.subf %sin, %cos : f32", "f32"),
+    )
+    agree(text, [3, False, True, 0.0], [-1, False, True, -0.0])
+
+
+def test_gathers_under_masks_and_memrefs_of_vectors():
+    memref, mask, rows = "memref<3x6xi32>", "vector<3xi1>", f"memref<{V}>"
+    gather = (
+        f"vector.gather %a[%c1, %c0] [%i], %all, %i : {memref}, {ROW}, {mask}, {ROW} into {ROW}"
+    )
+    text = function(
+        f"%a: {memref}, %m: {mask}, %i: {ROW}, %v: {V}",
+        f"%all = arith.constant dense<true> : {mask}",
+        (gather, ROW),
+        (f"vector.mask %m {{ {gather} }} : {mask} -> {ROW}", ROW),
+        f"%whole = vector.type_cast %a : {memref} to {rows}",
+        (f"vector.load %whole[] : {rows}, {V}", V),
+        (f"vector.outerproduct %i, %r1 : {ROW}, {ROW}", "vector<3x3xi32>"),
+        (f"vector.extract %v[0] : {W} from {V}", W),
+        (f"vector.insert %r6, %r4[2] : {W} into {V}", V),
+    )
+    agree(text, [GRID, np.bool_([1, 0, 1]), np.int32([5, 0, 3]), -GRID])
+
+
+def test_the_coordinates_of_clusters():
+    text = function(
+        "%out: memref<6x3xindex>",
+        "%c6 = arith.constant 6 : index",
+        """gpu.launch clusters(%cx, %cy, %cz) in (%kx = %c2, %ky = %c1, %kz = %c1)
+            blocks(%bx, %by, %bz) in (%gx = %c6, %gy = %c1, %gz = %c1)
+            threads(%tx, %ty, %tz) in (%sx = %c1, %sy = %c1, %sz = %c1) {
+          %id = gpu.cluster_id x
+          %own = gpu.cluster_block_id x
+          %count = gpu.cluster_dim x
+          gpu.barrier
+          memref.store %id, %out[%bx, %c0] : memref<6x3xindex>
+          memref.store %own, %out[%bx, %c1] : memref<6x3xindex>
+          memref.store %count, %out[%bx, %c2] : memref<6x3xindex>
+          gpu.terminator
+        }""",
+    )
+    native(text.replace("return  :", "return"))(out := np.zeros((6, 3), np.int64))
+    assert out.tolist() == [[block // 2, block % 2, 3] for block in range(6)]
 
 
 def test_switches_and_function_values():

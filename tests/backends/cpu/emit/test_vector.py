@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-from native import agree, native, outlined
+from native import agree, function, native, outlined
 
 import terrace
 from terrace import target
@@ -22,14 +22,6 @@ def vector(*shape, of="f32"):
 
 def numbers(*shape, dtype=np.float32):
     return np.random.default_rng(len(shape)).integers(-9, 9, shape).astype(dtype)
-
-
-def function(arguments, *ops):
-    """Each op is (text, result type), and its result is returned."""
-    types = ", ".join(type for _, type in ops)
-    body = "\n".join(f"%r{i} = {text}" for i, (text, _) in enumerate(ops))
-    results = ", ".join(f"%r{i}" for i in range(len(ops)))
-    return f"func.func @main({arguments}) -> ({types}) {{\n{body}\nreturn {results} : {types}\n}}"
 
 
 @pytest.mark.parametrize(
@@ -185,6 +177,28 @@ def test_transfers(results, shape, mask, layout):
     agree(text, *([data, -data, numbers(*mask) > -3, i] for i in (0, 3)))
 
 
+@pytest.mark.parametrize(
+    ("results", "mask", "wanted"),
+    [
+        ("i, j", [[1, 0], [0, 1]], [[0, -1], [-1, 5]]),
+        ("j, i", [[1, 1, 0], [0, 0, 1]], [[0, -1], [1, -1], [-1, 6]]),
+        ("i, 0", [0, 1], [[-1, -1, -1], [4, 4, 4]]),
+        ("0, j", [1, 0, 1], [[0, -1, 2], [0, -1, 2]]),
+    ],
+)
+def test_a_passthru_fills_the_lanes_that_a_turned_read_leaves_out(results, mask, wanted):
+    v, m = vector(*np.shape(wanted)), vector(*np.shape(mask), of="i1")
+    read = f"""vector.transfer_read %a[%c0, %c0], %pad {{in_bounds = [true, true],
+      permutation_map = affine_map<(i, j) -> ({results})>}} : memref<3x4xf32>, {v}"""
+    run = native(f"""func.func @main(%a: memref<3x4xf32>, %m: {m}, %pad: f32) -> {v} {{
+      %c0 = arith.constant 0 : index
+      %other = arith.constant dense<-1.0> : {v}
+      %r = vector.mask %m, %other {{ {read} }} : {m} -> {v}
+      return %r : {v}
+    }}""")
+    assert run(np.arange(12, dtype=np.float32).reshape(3, 4), np.bool_(mask), 7).tolist() == wanted
+
+
 @pytest.mark.parametrize(("type", "lanes"), [("f32", 3), ("f32", 7), ("f32", 13), ("i8", 5)])
 def test_no_access_goes_past_the_last_element(type, lanes):
     pages = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.uint8)
@@ -260,6 +274,13 @@ def test_a_register_tile_neither_spills_nor_shuffles(arch, rows, columns, depth)
     assert not re.findall(r".*(?:mm.*%rsp|%rsp.*mm|q\d+, \[sp|vperm|vshuf).*", loop)
     if arch != "neon":
         assert len(re.findall(r"vbroadcastss\t\S*\(", loop)) == 4 * depth * rows
+
+
+def test_a_masked_reduction_of_unsigned_numbers():
+    reduce = "vector.reduction <minui>, %v : vector<4xui8> into ui8"
+    masked = f"vector.mask %m {{ {reduce} }} : vector<4xi1> -> ui8"
+    run = native(function("%v: vector<4xui8>, %m: vector<4xi1>", (masked, "ui8")))
+    assert run(np.uint8([1, 200, 250, 3]), np.bool_([0, 1, 1, 0])) == 200
 
 
 def test_lanes_that_are_masked_off_keep_the_sign_of_a_zero_sum():

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, contextmanager
 
 from terrace.backends.cpu.emit import boundary
-from terrace.backends.cpu.emit.code import Index, Label, Reg, known, word
+from terrace.backends.cpu.emit.code import WORD, Code, Index, Label, Reg, known, word
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.dialects import cf, func, memref, scf
 from terrace.errors import UnsupportedError
@@ -13,6 +13,8 @@ from terrace.ir.attributes import IntegerAttr
 from terrace.transforms.vectorize.nest import UNROLL
 
 _MOST_COPIES = 64
+_FAR = 2**56
+"""Only a loop whose step and upper bound are below this is unrolled, so that nothing overflows."""
 
 
 @rule(func.Call)
@@ -122,25 +124,40 @@ def for_(e: Emitter, op: scf.For) -> None:
     request = op.attributes.get(UNROLL)
     copies = min(request.value, _MOST_COPIES) if isinstance(request, IntegerAttr) else 0
     stride = known(step)
-    if copies > 1 and less == "slt" and step.kind.bits == 64 and isinstance(stride, int):
-        lower = _unrolled(e, body, lower, upper, max(stride, 1), copies, carried)
+    if (
+        copies > 1
+        and less == "slt"
+        and step.kind == WORD
+        and isinstance(stride, int)
+        and 0 < stride < _FAR
+    ):
+        lower = _unrolled(e, body, lower, upper, stride, copies, carried)
     if lower != upper:
         with e.code.loop(lower, upper, step, carried, less=less, rolled=copies > 0) as counter:
             _trip(e, body, counter, carried)
     e.bind_all(op.results, carried)
 
 
+def _whole_groups(code: Code, lower: Index, upper: Index, step: int, copies: int) -> Index:
+    if isinstance(lower, int) and isinstance(upper, int):
+        trips = max(0, -((lower - upper) // step))
+        return trips // copies if upper < _FAR else 0
+    # A span that overflows is negative, or less than a step.
+    span = word(code.add(code.sub(upper, lower), step - 1))
+    groups = code.op("udiv", code.intrinsic("smax", span, word(0)), step * copies)
+    if lower == 0:
+        return groups
+    runs = code.compare("slt", word(lower), word(upper))
+    is_near = code.compare("slt", word(upper), _FAR)
+    return code.select(code.op("and", runs, is_near), groups, word(0))
+
+
 def _unrolled(
     e: Emitter, body: Block, lower: Reg, upper: Reg, step: int, copies: int, carried: list[Reg]
 ) -> Reg:
     """Run whole groups of `copies` trips, and return where the other trips start."""
-    code, leap, span = e.code, step * copies, e.code.sub(known(upper), known(lower))
-    if isinstance(span, int):
-        groups = max(0, -(-span // step)) // copies
-    else:
-        groups = code.op(
-            "udiv", code.intrinsic("smax", word(code.add(span, step - 1)), word(0)), leap
-        )
+    code, leap = e.code, step * copies
+    groups = _whole_groups(code, known(lower), known(upper), step, copies)
     with ExitStack() as nest:
         group = 0
         if groups != 1:

@@ -37,6 +37,7 @@ from terrace.transforms.schedule.tasks import STREAM
 
 _UNNAMED = "terrace.task."
 _HEADER = POINTER, POINTER, *[WORD] * 10
+"""The words before a task's arguments."""
 
 
 def kernel_text(op: gpu.Module, target: CpuTarget, strict: bool) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from terrace.backends.cpu.emit.code import BIT, POINTER, WORD, Index, Kind, Reg,
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.values import Buffer
 from terrace.backends.emitting.elementwise import updating_op
-from terrace.backends.emitting.views import Regrouping, view_layout
+from terrace.backends.emitting.views import Regrouping, require_dense_global, view_layout
 from terrace.dialects import memref
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
@@ -17,6 +17,7 @@ from terrace.ir.types import Type
 
 @rule(memref.GetGlobal)
 def get_global(e: Emitter, op: memref.GetGlobal) -> None:
+    require_dense_global(op)
     base = e.slot(e.module.unit.symbols.get(memref.Global, op.name_), POINTER)
     e.bind(op.result, Buffer.dense(e.code, op.result.type.element, base, op.result.type.shape))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from terrace.analysis.neutrals import neutral, of_no_terms
-from terrace.backends.cpu.emit import lanes, numbers, values
+from terrace.backends.cpu.emit import lanes, numbers, transfers, values
 from terrace.backends.cpu.emit.code import Reg
 from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.vector import enclosing_mask
@@ -18,6 +18,8 @@ from terrace.ir.types import FloatType, Type, element_type
 
 
 def _scalar(number: float, type: Type) -> Reg:
+    if not isinstance(type, FloatType):
+        return values.scalar_kind(type).all(int(number))
     return values.constant(type, scalar_array(scalar_attr(number, type)))[0]
 
 
@@ -92,5 +94,7 @@ def mask(e: Emitter, op: vector.Mask) -> None:
     """The op inside looks for the mask itself, if it matters to it: see `enclosing_mask`."""
     rows = e.block(op.region.entry)
     if op.passthru:
-        rows = list(map(e.code.select, e.rows(op.mask), rows, e.rows(op.passthru)))
+        (read,) = op.find(vector.TransferRead)
+        masks = lanes.arrange(e.code, e.rows(op.mask), transfers.mask_positions(read))
+        rows = list(map(e.code.select, masks, rows, e.rows(op.passthru)))
     e.bind_all(op.results, rows)

@@ -7,8 +7,10 @@ registers. `rows` has the accesses themselves.
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrace.backends.cpu.emit import lanes, values
 from terrace.backends.cpu.emit.code import WORD, Code, Index, Reg, word
@@ -25,6 +27,23 @@ from terrace.ir.types import VectorType, element_type
 from terrace.transforms.schedule.tasks import STREAM
 
 
+def _moving(op: vector.TransferRead | vector.TransferWrite) -> list[tuple[int, int]]:
+    """Each dimension of the buffer that the vector runs along, in order, and the vector's own."""
+    results = enumerate(op.permutation_map.results)
+    return sorted((result.position, i) for i, result in results if isinstance(result, Dim))
+
+
+def mask_positions(op: vector.TransferRead) -> NDArray[Any]:
+    """Each element's position in the mask, which is in memory's order and is not broadcast."""
+    shape, dims = op.result.type.shape, [i for _, i in _moving(op)]
+    found = numbered([shape[dim] for dim in dims]).transpose(np.argsort(dims))
+    return np.broadcast_to(found.reshape(_unbroadcast(shape, dims)), shape)
+
+
+def _unbroadcast(shape: Sequence[int], dims: Sequence[int]) -> list[int]:
+    return [size if dim in dims else 1 for dim, size in enumerate(shape)]
+
+
 def _layout(
     e: Emitter, op: vector.TransferRead | vector.TransferWrite, type: VectorType
 ) -> tuple[list[int], list[Row]]:
@@ -34,8 +53,7 @@ def _layout(
         raise UnsupportedError(
             "a transfer on a memref of vectors cannot be compiled", fix="use memref.load and store"
         )
-    results = enumerate(op.permutation_map.results)
-    pairs = sorted((result.position, i) for i, result in results if isinstance(result, Dim))
+    pairs = _moving(op)
     shape = [type.shape[i] for _, i in pairs]
     strides = [buffer.strides[dim] for dim, _ in pairs]
     room = [None if op.in_bounds[i] else code.sub(buffer.sizes[d], start[d]) for d, i in pairs]
@@ -87,7 +105,7 @@ def transfer_read(e: Emitter, op: vector.TransferRead) -> None:
         order = [dims.index(dim) for dim in sorted(dims)]
         rows = lanes.transpose(code, rows, [shape[d] for d in dims], order, e.target.vector_bytes)
     if len(dims) < len(shape):
-        narrow = numbered([size if d in dims else 1 for d, size in enumerate(shape)])
+        narrow = numbered(_unbroadcast(shape, dims))
         rows = lanes.arrange(code, rows, np.broadcast_to(narrow, shape))
     e.bind(op.result, rows)
 

@@ -17,6 +17,7 @@ _INTRINSICS = {"absf": "fabs"} | {
 }
 
 SMALL = 64.0
+"""No exponential of an argument up to this comes near overflow."""
 
 NAMES = frozenset({*_INTRINSICS, *LIBM, "rsqrt"})
 """The ops that `define` knows, without their `math.` prefix."""
