@@ -13,7 +13,8 @@ import time
 from collections.abc import Callable
 
 import terrace
-from terrace.ir.pipeline import Context, collector_paused
+from terrace.ir.collector import collector_paused
+from terrace.ir.pipeline import Context
 from terrace.transforms.bufferize import WHOLE_PROGRAM, one_shot_bufferize
 
 LARGEST_RATIO = 13

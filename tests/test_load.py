@@ -17,7 +17,7 @@ import terrace
 from terrace import system
 from terrace.backends.cpu import jit, server
 from terrace.ir import types
-from terrace.ir.pipeline import collector_paused
+from terrace.ir.collector import collector_paused
 from terrace.target import host
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

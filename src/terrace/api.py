@@ -20,7 +20,8 @@ from terrace.dialects.builtin import Module
 from terrace.errors import InputError
 from terrace.externals import Externals
 from terrace.ir import syntax
-from terrace.ir.pipeline import Observer, collector_paused
+from terrace.ir.collector import collector_paused
+from terrace.ir.pipeline import Observer
 from terrace.ir.verifier import verify
 from terrace.program import Program
 from terrace.reuse import Saved, through_cache

@@ -16,7 +16,8 @@ from terrace.dialects.builtin import Module
 from terrace.errors import InputError
 from terrace.externals import Externals, bind
 from terrace.ir.attributes import FALSE, TRUE, Elements
-from terrace.ir.pipeline import Context, Observer, Step, blamed_on, collector_paused
+from terrace.ir.collector import collector_paused
+from terrace.ir.pipeline import Context, Observer, Step, blamed_on
 from terrace.ir.types import TensorType
 from terrace.program import Origin, Program
 from terrace.signature import Array, Signature

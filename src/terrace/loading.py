@@ -61,7 +61,7 @@ def recall(data: file.Bytes, name: str, keywords: Mapping[str, Any]) -> "Program
     payload = system.in_parallel(operator.call, work)[-1]
     assert payload is not None
 
-    from terrace.ir.pipeline import collector_paused
+    from terrace.ir.collector import collector_paused
     from terrace.reuse import Saved
 
     with collector_paused():
@@ -70,7 +70,7 @@ def recall(data: file.Bytes, name: str, keywords: Mapping[str, Any]) -> "Program
 
 
 def _start_up() -> None:
-    from terrace.ir.pipeline import collector_paused
+    from terrace.ir.collector import collector_paused
 
     with collector_paused():
         from terrace.backends import cache

@@ -70,6 +70,17 @@ def test_what_only_a_pass_could_break_is_found():
         verify(module)
 
 
+def test_an_inner_op_is_checked_alone_but_against_the_symbols_round_it():
+    module = parse_text(
+        "func.func @f(%c: i1) { scf.if %c { func.call @f(%c) : (i1) -> () } return }"
+    )
+    (call,) = module.find(func.Call)
+    verify(call.parent)
+    call.callee = "g"
+    with pytest.raises(InvalidIRError, match="@g, which is not a function"):
+        verify(call.parent)
+
+
 def reachable(region, without):
     found = [region.entry] if region.entry is not without else []
     for block in found:

@@ -18,7 +18,8 @@ from terrace.cli.process import UsageError, exit_status, standard_input
 from terrace.errors import Error, InputError
 from terrace.files import replacing
 from terrace.ir import Operation, syntax
-from terrace.ir.pipeline import Context, Observer, Pipeline, collector_paused
+from terrace.ir.collector import collector_paused
+from terrace.ir.pipeline import Context, Observer, Pipeline
 from terrace.ir.syntax.names import suggestion
 from terrace.ir.syntax.resources import Bytes
 from terrace.version import VERSION

@@ -1,8 +1,6 @@
 """Passes, and pipelines as tables whose order is checked."""
 
-import gc
 import os
-import threading
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,7 +9,9 @@ from enum import Enum
 from typing import Any, Generic, TypeVar, cast
 
 from terrace.errors import CompilerBugError, Error, Remark, crash_text
+from terrace.ir.collector import collector_paused
 from terrace.ir.core import Operation
+from terrace.ir.cycles import rule_out_cycles
 from terrace.target import CpuTarget, GpuTarget, Tuning, host
 
 OptionsT = TypeVar("OptionsT")
@@ -60,6 +60,7 @@ class Pass(Generic[OptionsT]):
     def __call__(
         self, module: Operation, options: OptionsT | None = None, context: Context | None = None
     ) -> None:
+        rule_out_cycles(module)
         self.run(module, options or self.options(), context or Context())
 
 
@@ -125,32 +126,6 @@ class Observer:
         pass
 
 
-@contextmanager
-def collector_paused() -> Generator[None]:
-    """IR is many small linked objects, which the cyclic collector would scan over and over."""
-    was_enabled, thread = gc.isenabled(), threading.get_ident()
-    try:
-        if was_enabled:
-            _pausers.add(thread)
-            gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-            _pausers.discard(thread)
-
-
-def _resume_collector() -> None:
-    """In a forked child, the thread that would have done so may not exist."""
-    if _pausers:
-        _pausers.clear()
-        gc.enable()
-
-
-_pausers: set[int] = set()
-os.register_at_fork(after_in_child=_resume_collector)
-
-
 class Pipeline:
     def __init__(self, *steps: Step) -> None:
         self.steps = steps
@@ -177,6 +152,8 @@ class Pipeline:
         begun: list[Step] = []
         unverified: list[str] = []
         with collector_paused():
+            if self.steps:
+                rule_out_cycles(module)
             # Passes work in place. Copying the IR once, and running them again after a bug, is
             # far cheaper than copying it before each.
             original = module.clone() if context.saves_bugs and self.steps else None
@@ -256,7 +233,7 @@ def _crashes_named(step: Step) -> Generator[None]:
 
 def _run_step(step: Step, module: Operation, context: Context) -> None:
     with _crashes_named(step):
-        step.pass_(module, step.options, context)
+        step.pass_.run(module, step.options or step.pass_.options(), context)
 
 
 def _verify(module: Operation, suspects: Sequence[str]) -> None:

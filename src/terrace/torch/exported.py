@@ -13,7 +13,7 @@ from terrace.dialects import arith, tensor
 from terrace.dialects.builtin import Module
 from terrace.errors import Location, Source, UnsupportedError
 from terrace.ir import AnyValue
-from terrace.ir.pipeline import collector_paused
+from terrace.ir.collector import collector_paused
 from terrace.ir.types import INDEX
 from terrace.signature import Array
 from terrace.torch import decompositions, nodes, scalars

@@ -9,7 +9,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from terrace import api
 from terrace.errors import Error, Location, Source
-from terrace.ir.pipeline import collector_paused
+from terrace.ir.collector import collector_paused
 from terrace.program import Program
 from terrace.signature import Array
 from terrace.torch import nodes

@@ -40,6 +40,8 @@ UNCHANGED = [
     "sparse<[[0]], [1.0]> : tensor<2xf32>",
     "dense_resource<elided> : tensor<9xf32>",
     '"typed" : i1',
+    "strided<[?, 1], offset: 2>",
+    "distinct[0]<1 : i32>",
     "170141183460469231731687303715884105727 : i128",
 ]
 RESPELLED = {
@@ -54,6 +56,7 @@ RESPELLED = {
     "dense<[7, // seven >\n 7]> : vector<2xi32>": "dense<7> : vector<2xi32>",
     'dense<"0x0100FEFF"> : tensor<2xi16>': "dense<[1, -2]> : tensor<2xi16>",
     'dense<"0x0000803F"> : tensor<3xf32>': "dense<1.000000e+00> : tensor<3xf32>",
+    'dense<"0xFF"> : tensor<20xi1>': "dense<true> : tensor<20xi1>",
     'dense<"0x05"> : tensor<3xi1>': "dense<[true, false, true]> : tensor<3xi1>",
     'dense<"0x0107"> : tensor<2xi3>': "dense<[1, -1]> : tensor<2xi3>",
     "affine_set<(i) : (i <= 4)>": "affine_set<(d0) : (4 - d0 >= 0)>",
@@ -88,6 +91,13 @@ REFUSED = {
     "affine_map<(i) -> (j)>": "declared names",
     "affine_map<(i, i) -> (i)>": "the same name",
     "affine_map<(i) -> (" + "i + " * 300 + "i)>": "over 200 operators",
+    "tensor<*f32>": "expected 'x'",
+    "vector<2xf32, 1>": "too many attributes",
+    f"tensor<{2**63}xf32>": "does not fit in 64 bits",
+    "memref<2xf32, 1, strided<[1]>>": "a layout, then a memory space",
+    "affine_map<(i) : (i >= 0)>": "this is not an affine_map",
+    "affine_set<(i) : (i)>": "expected '>=', '<=' or '=='",
+    "strided<[1.5]>": "expected an integer",
     "#a.b<(>": "closes no bracket",
     "[" * 5000: "nested too deeply",
 }

@@ -14,8 +14,8 @@ from terrace.errors import (
     Source,
     crash_text,
 )
+from terrace.ir.collector import collector_paused
 from terrace.ir.core import Operation
-from terrace.ir.pipeline import collector_paused
 from terrace.ir.syntax import directives
 from terrace.ir.syntax.attribute_printer import attribute_text, type_text
 from terrace.ir.syntax.parser import Parser

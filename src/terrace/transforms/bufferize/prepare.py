@@ -2,13 +2,13 @@
 
 from terrace.dialects import arith, func, scf, tensor
 from terrace.ir import Builder, Operation, Trait, Use
+from terrace.ir.unreachable import erase_unreachable
 from terrace.transforms.bufferize import empties
 from terrace.transforms.bufferize.control import inserts_into
 from terrace.transforms.bufferize.extents import Box, Extents, contains
 from terrace.transforms.bufferize.model import MODELS, touches_tensors
 from terrace.transforms.bufferize.modules import is_selected
 from terrace.transforms.bufferize.options import Options
-from terrace.transforms.unreachable import erase_unreachable
 
 
 def prepare(module: Operation, options: Options) -> None:

@@ -20,11 +20,11 @@ from terrace.dialects import func
 from terrace.ir import AnyValue, Block, Builder, Operation, Region, Trait
 from terrace.ir.rewrite import is_dead
 from terrace.ir.types import I1
+from terrace.ir.unreachable import branching_regions, erase_unreachable
 from terrace.transforms.memory import edit, release
 from terrace.transforms.memory.boundary import Convention, call_graph, conventions
 from terrace.transforms.memory.ownership import Holds, Ownership
 from terrace.transforms.memory.release import Condition
-from terrace.transforms.unreachable import branching_regions, erase_unreachable
 
 Values = dict[AnyValue, None]
 """An ordered set."""

@@ -8,12 +8,12 @@ from terrace.analysis.aliases import ModuleAliases
 from terrace.dialects import func, gpu
 from terrace.ir import Operation
 from terrace.ir.pipeline import Context, NoOptions, define_pass
+from terrace.ir.unreachable import erase_unreachable
 from terrace.transforms.memory.arena import ArenaPlan, fits_arena, is_sequential
 from terrace.transforms.memory.boundary import Convention, call_graph, conventions
 from terrace.transforms.memory.frees import place_frees
 from terrace.transforms.memory.hoist import hoist_allocations
 from terrace.transforms.memory.noalias import mark_noalias
-from terrace.transforms.unreachable import erase_unreachable
 
 
 @define_pass("buffer-deallocation-pipeline")

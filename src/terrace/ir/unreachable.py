@@ -1,6 +1,6 @@
 """Deleting the blocks that no branch leads to, for passes that follow every path."""
 
-from terrace.ir import Operation, Region
+from terrace.ir.core import Operation, Region
 from terrace.ir.dominance import reverse_postorder
 
 
