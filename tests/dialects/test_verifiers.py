@@ -66,6 +66,8 @@ CASES = {
     "scf.yield ^b:": "cannot stand in func.func",
     "scf.for %i = %x to %x step %x : f32 {}": "integer or index bounds",
     "%0 = scf.for %i = %n to %n step %n iter_args(%a = %x) -> f32 {}": "to be (f32), not ()",
+    "%u = builtin.unrealized_conversion_cast %k : i32 to ui32"
+    " scf.for %i = %u to %u step %u : ui32 {}": "needs signless integers as its bounds",
     "%0 = scf.if %c -> f32 { scf.yield %x : f32 }": "has results, but no 'else'",
     "scf.if %c { cf.br ^b ^b: scf.yield }": "a region of one block, not 2",
     "scf.while : () -> () { scf.yield } do { scf.yield }": "end with scf.condition",
@@ -155,6 +157,21 @@ CASES = {
     "gpu.module @a { gpu.func @b() -> f32 kernel { %0 = arith.constant 0.0 : f32"
     " gpu.return %0 : f32 } }": "cannot have results",
     "%0 = nvgpu.device_async_copy %m[%n, %n], %m[%n, %n], 4 : !m to !m": "in shared memory",
+    "%0 = tensor.dim %x, %n : f32": "needs a ranked tensor or an unranked tensor as its source",
+    "%0 = tensor.concat dim(0) : () -> !r": "needs at least one input",
+    "%0 = tensor.from_elements %x : tensor<?xf32>": "a result with no '?'",
+    "%0 = tensor.reshape %t(%r) : (!t, !r) -> !t": "needs integers as its shape",
+    "%0 = memref.realloc %m : !m to !m": "needs memrefs of one dimension",
+    "memref.prefetch %line[%n], read, locality<4>, data : memref<4xf32>": "a locality from 0 to 3",
+    "module { memref.global @s : memref<?xf32> }": "a memref type with no '?'",
+    "scf.execute_region { ^b(%a: f32): scf.yield }": "first block has no arguments",
+    "scf.parallel () = () to () step () {}": "at least one induction variable",
+    "scf.forall (%i) in (2) { scf.forall.in_parallel { %0 = index.sizeof } }": "cannot stand in",
+    "linalg.yield ^b:": "'linalg.yield' op cannot stand in func.func",
+    "%0 = linalg.map { arith.negf } ins(%r : !r) outs(%t : !t)": "to have the shape of its output",
+    "%0 = linalg.map { arith.neg } ins(%r : !r) outs(%r : !r)": "has no op 'arith.neg'",
+    "%0 = linalg.contract indexing_maps = [#ij, #ij, #ij] ins(%t, %t : !t, !t)"
+    " outs(%t : !t) -> !t": "needs a loop to sum over",
     '%0 = arith.constant "text" : i32': "cannot have a string as its value",
     'module { memref.global @s : memref<2xf32> = "text" }': "a string as its value",
     'module { memref.global "secret" @s : memref<2xf32> }': "needs a visibility",
@@ -177,7 +194,8 @@ ORDER = "{ ^bb0(%a: f32, %b: f32): tm_tensor.yield %c : i1 }"
 
 def scatter(updates, indices):
     return (
-        f"%u = tensor.empty() : {updates} %i = tensor.empty() : {indices}"
+        f"%u = tensor.empty() : {updates} %i = tensor.empty({'%n' * indices.count('?')})"
+        f" : {indices}"
         " %0 = tm_tensor.scatter {dimension_map = array<i64: 0>} unique_indices(true)"
         f" ins(%u, %i : {updates}, {indices}) outs(%t : !t)"
         " { ^bb0(%a: f32, %b: f32): tm_tensor.yield %a : f32 } -> !t"
@@ -192,6 +210,10 @@ def softmax(source, output):
 
 
 ONLY_OURS = {
+    "cf.switch %c : i1, [default: ^b, 7: ^b] ^b:": "7 is out of range for i1",
+    "%0 = tensor.expand_shape %r [[0, 1]] output_shape [1, 4] : !r into tensor<2x2xf32>": (
+        "has the output_shape [1, 4]"
+    ),
     "%0 = bufferization.clone %line : memref<4xf32> to memref<8xf32>": "the same shape",
     "%0 = bufferization.clone %line : memref<4xf32> to memref<4xi8>": "the same element type",
     "%0 = arith.constant 1 : i128 cf.switch %0 : i128, [default: ^b, 1: ^b] ^b:": "cases of type",
@@ -205,6 +227,10 @@ ONLY_OURS = {
     softmax("!v", "!r"): "needs tensors or memrefs as its operands",
     scatter("tensor<2x7xf32>", "tensor<2x1xi32>"): "cannot put the rows",
     scatter("tensor<2x6xf32>", "tensor<2x1xui8>"): "needs signless integers as its indices",
+    scatter("tensor<2x6xf32>", "tensor<2x1xi1>"): "truth values as its indices",
+    scatter("tensor<2x6xf32>", "tensor<2x?xi32>"): "a known number of indices",
+    "tm_tensor.attention ins(%t : !t)": "needs 3 or 4 inputs and 1 outputs",
+    "%0 = tm_tensor.attention ins(%r, %r, %r : !r, !r, !r) outs(%r : !r) -> !r": "rank 2 or more",
     f"tm_tensor.sort dimension(0) outs(%v : !v) {ORDER}": "needs tensors or memrefs",
     f"%0:2 = tm_tensor.topk dimension(0) ins(%r : !r) outs(%r, %r : !r, !r) {ORDER} -> !r, !r": (
         "needs integers as its indices"

@@ -71,6 +71,7 @@ class For(Op):
     def verify(self) -> None:
         if not isinstance(counter := self.lower.type, IntegerType | IndexType):
             raise self.error(f"needs integer or index bounds, not {counter}")
+        checks.signless_integers(self, "bounds", counter)
         carried = checks.types_of(self.inits)
         checks.body(self, self.body, [counter, *carried], Yield, carried)
 

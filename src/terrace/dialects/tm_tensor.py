@@ -27,6 +27,12 @@ class Combining(WithDestinations):
         checks.same_types(self, "its results", self.values, tensor_types(self.outputs))
 
 
+def _check_indices(op: Op, indices: ShapedType) -> None:
+    checks.signless_integers(op, "indices", indices)
+    if indices.element is I1:
+        raise op.error("cannot have truth values as its indices", fix="use i32 or i64")
+
+
 _OPERANDS = "{ins_outs(inputs, outputs)} {region} {?-> {results.type}?}"
 
 
@@ -64,9 +70,12 @@ class Scatter(Combining):
     def verify(self) -> None:
         self.check_operands([2], 1)
         (updates, indices), output = (value.type for value in self.inputs), self.outputs[0].type
-        checks.signless_integers(self, "indices", indices)
+        _check_indices(self, indices)
         checks.has_dimensions(self, updates)
         checks.has_shape(self, "its indices", indices, [updates.shape[0], len(self.dimension_map)])
+        if indices.shape[1] == DYNAMIC:
+            fix = f"cast it, so that its last size is {len(self.dimension_map)}"
+            raise self.error(f"needs a known number of indices in each row of {indices}", fix=fix)
         checks.dimensions(self, "dimension_map", self.dimension_map, output.rank)
         row = updates.shape[1:]  # It lies along the output's last dimensions.
         sizes = zip(reversed(row), reversed(output.shape), strict=False)
@@ -111,7 +120,7 @@ class TopK(Combining):
         source = self.inputs[0].type
         checks.dimensions(self, "dimension", [self.dimension], source.rank)
         checks.same_elements(self, source, self.outputs[0].type)
-        checks.signless_integers(self, "indices", self.outputs[1].type)
+        _check_indices(self, self.outputs[1].type)
         checks.same_elements(self, self.outputs[1].type, *checks.types_of(self.inputs[1:]))
         shape = [DYNAMIC if dim == self.dimension else n for dim, n in enumerate(source.shape)]
         for value in self.outputs:

@@ -7,10 +7,9 @@ whose capital is a loop too slides: `h` is `h * stride + H * dilation`. A scalar
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from terrace.dialects import checks
-from terrace.dialects.destinations import tensor_types
 from terrace.dialects.linalg import bodies
 from terrace.dialects.linalg.structured import (
     INS_OUTS,
@@ -22,7 +21,7 @@ from terrace.dialects.linalg.structured import (
     scalar_type,
     shape_of,
 )
-from terrace.errors import UNKNOWN, Location
+from terrace.errors import Location
 from terrace.ir import AnyValue, Block, Operation, Region, codecs
 from terrace.ir.affine import AffineMap, Dim, Expr
 from terrace.ir.attributes import DenseElements
@@ -109,13 +108,6 @@ class Named(Structured):
         return cls.computes[0], cls.arity or cls.indexing.count(",") + 1
 
     @classmethod
-    def build(cls, inputs: Sequence[AnyValue], output: AnyValue, **properties: Any) -> Self:
-        """An op with its standard body."""
-        operands = [*inputs, output]
-        body = _standard_body(cls.recipe(properties)[0], operands, properties, UNKNOWN)
-        return cls.create(operands, (len(inputs), 1), tensor_types([output]), properties, [body])
-
-    @classmethod
     def infer(cls, draft: Draft) -> None:
         inputs, outputs = draft.operands["inputs"], draft.operands["outputs"]
         recipe, arity = cls.recipe(draft.properties)
@@ -175,10 +167,6 @@ class Fill(Named):
     """Sets each element of the output to one scalar."""
 
     arity, computes = 1, (bodies.converted,)
-
-    @classmethod
-    def of(cls, scalar: AnyValue, output: AnyValue) -> Self:
-        return cls.build([scalar], output)
 
     @property
     def maps(self) -> tuple[AffineMap, ...]:

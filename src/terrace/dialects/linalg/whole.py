@@ -5,7 +5,6 @@ from typing import ClassVar
 from terrace.dialects import checks
 from terrace.dialects.destinations import WithDestinations, tensor_types
 from terrace.dialects.linalg.structured import dialect
-from terrace.dialects.mixed import Index, mix
 from terrace.ir import codecs
 from terrace.ir.fields import (
     Operand,
@@ -58,10 +57,6 @@ class Relayout(WithDestinations):
     static_inner_tiles: Prop[tuple[int, ...]] = prop(codecs.INT64S)
     outer_dims_perm: Prop[tuple[int, ...] | None] = prop(codecs.INT64S, default=None)
     result: Result[RankedTensorType] = same_type_as("dest")
-
-    @property
-    def tiles(self) -> tuple[Index, ...]:
-        return mix(self.static_inner_tiles, self.schema.operands[-1].values(self))
 
     def check_tiling(self, plain: ShapedType, packed: ShapedType, must_divide: bool) -> None:
         dims, tiles = self.inner_dims_pos, self.static_inner_tiles
