@@ -66,7 +66,7 @@ def integer(type: Type) -> Codec[int]:
 
 def dense_array(element: Type) -> Codec[tuple[int, ...]]:
     return Codec(
-        f"array<{_spelling(element)}: ...>",
+        f"a dense array of {_spelling(element)}",
         lambda x: a.DenseArrayAttr(x, element),
         lambda x: x.values if isinstance(x, a.DenseArrayAttr) and x.element is element else None,
         form="integers",
