@@ -144,6 +144,13 @@ def test_a_product_of_dynamic_depth_keeps_its_accuracy(depth):
     np.testing.assert_allclose(product, np.full((2, 16), 0.1 * depth), rtol=5e-5)
 
 
+@pytest.mark.parametrize(("m", "k", "n"), [(0, 5, 20), (5, 0, 20), (5, 20, 0)])
+def test_nests_without_trips_need_not_be_simplified_first(m, k, n):
+    p = Program()
+    text = p.text(p.generic("m n -> m n", EXP, p.matmul(p.argument(m, k), p.argument(k, n))))
+    assert_same(text, transformed(text, "lay-out", "tile", "vectorize"))
+
+
 def test_a_body_with_no_vector_form_is_left_with_a_reason_and_still_runs():
     p = Program()
     body = """%up = arith.cmpf ogt, %a, %b : f32

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from terrace.analysis import nests
@@ -21,6 +21,7 @@ STREAMS = 4
 _TOO_SMALL_TO_REGROUP = 256
 """So few trips take well under a microsecond in any order, so they keep the source's."""
 _WAYS, _WAY_BYTES = 8, 4096
+"""Of a typical L1 cache."""
 _MOST_ROWS = _WAYS
 """More rows at a stride of a power of two would evict each other from the L1 cache."""
 
@@ -74,6 +75,8 @@ def _stride_along(read: AffineMap, loop: int) -> int | None:
 
 def register_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> RegisterTile:
     """The tile that an earlier pass recorded on a regular op, or else the best one."""
+    if 0 in nests.loop_sizes(op):
+        return RegisterTile()
     recorded = op.attributes.get(ATTRIBUTE)
     values = recorded.values if isinstance(recorded, DenseArrayAttr) else ()
     if len(values) == 4 and _is_legal(op, tile := RegisterTile(*values), strict):
@@ -118,7 +121,7 @@ def product_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Registe
     Matmuls, batch matmuls and convolutions differ only in their maps: `lanes` is a loop that only
     one input has, and `rows` is one that only the other has.
     """
-    if not nests.is_contraction(op) or op.maps[2].positions is None:
+    if not nests.is_contraction(op) or op.maps[2].positions is None or 0 in nests.loop_sizes(op):
         return None
     return min(_product_tiles(op, target, strict), default=(0, None))[1]
 
@@ -130,7 +133,7 @@ def _product_tiles(
     sizes, (*ins, out) = nests.loop_sizes(op), nests.accesses(op)
     parallel = nests.loops(op, linalg.PARALLEL)
     reductions = nests.loops(op, linalg.REDUCTION)
-    depth = nests.nominal_count(sizes[loop] for loop in reductions)
+    depth = _depth(op)
     vector = target.vector_bytes // bytes_of(out.value.type)
     fused = target.has_fma and not strict and isinstance(element_type(out.value.type), FloatType)
     registers = target.vector_registers - (1 if fused else 2)
@@ -216,13 +219,14 @@ def _cycles(m: int, n: int, height: int, count: int, vector: int, target: CpuTar
     def strips(size: int, step: int) -> list[tuple[int, int]]:
         return [(size // step, step), (int(size % step > 0), size % step)]
 
-    row_strips = even_strips(120 * height if m == DYNAMIC else m, height)
+    timed = 120 * height  # Rows that stand for a dynamic number: so many leave no remainder.
+    row_strips = even_strips(timed if m == DYNAMIC else m, height)
     total = sum(
         tall * wide * tile(rows, vectors)
         for tall, rows in row_strips
         for wide, vectors in strips(-(-n // vector), count)
     )
-    return total * nominal(m) / (120 * height) if m == DYNAMIC else total
+    return total * nominal(m) / timed if m == DYNAMIC else total
 
 
 def instructions(op: linalg.Generic) -> int:
@@ -255,77 +259,78 @@ def _streams_rows(op: linalg.Generic, lanes: int, target: CpuTarget) -> bool:
 
 
 def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> RegisterTile:
+    """The tile of an op that is no sum of outer products: its cheapest lanes, if any pay."""
     sizes, operands = nests.loop_sizes(op), nests.accesses(op)
-    vector, work = native_width(op, target), len(nests.computation(op))
-    reductions = nests.loops(op, linalg.REDUCTION)
-    depth, count_in = nests.nominal_count(sizes[loop] for loop in reductions), len(op.inputs)
-
-    @cache
-    def turn(lanes: int) -> int:
-        """A loop along which some input is contiguous that is not so along `lanes`."""
-        crossing = [a for a in operands[:count_in] if stride_along(a, lanes) is None]
-        rows = [i for a in crossing for i in range(len(sizes)) if stride_along(a, i) == 1]
-        blocked = {b[0] for a in operands for e in a.map.results if (b := nests.blocking(e))}
-        usable = [i for i in rows if i != lanes and i not in blocked and nominal(sizes[i]) >= 4]
-        return usable[0] if usable and not reductions and _allows_rows(op) else NO_LOOP
-
-    def cost(lanes: int) -> float:
-        """Roughly, instructions for each trip of the innermost loop."""
-        size = nominal(sizes[lanes])
-        total = float(instructions(op))
-        for position, access in enumerate(operands):
-            stride, written = stride_along(access, lanes), position >= count_in
-            turned = not written and stride_along(access, turn(lanes)) == 1
-            each = (
-                0.5
-                if stride == 0
-                else 1
-                if stride == 1
-                else 3
-                if stride in (2, -1) or turned
-                else 3 * vector
-            )
-            total += each * (2 / depth if written else 1)
-        if lanes in reductions:
-            total += 2 * vector / (depth / min(size, vector))  # Summing the lanes at the end.
-        return total * -(-size // vector) / size
-
+    vector, reductions = native_width(op, target), nests.loops(op, linalg.REDUCTION)
     in_order = strict or nests.nominal_count(sizes) <= _TOO_SMALL_TO_REGROUP
     choices = [loop for loop in _lane_choices(op, in_order) if sizes[loop] != 1]
-    if not choices:
-        return RegisterTile()
-    lanes = min(reversed(choices), key=cost)
-    if cost(lanes) > instructions(op) + len(operands):
+    costs = {loop: _lanes_cost(op, loop, vector) for loop in reversed(choices)}
+    lanes = min(costs, key=costs.__getitem__, default=NO_LOOP)
+    if lanes == NO_LOOP or costs[lanes] > instructions(op) + len(operands):
         return RegisterTile()  # Collecting the lanes one by one would cost more than it saves.
-    rows = turn(lanes)
-    # Several registers at a time hide the latency of a chain, above all an accumulator's.
-    gathers = any(stride_along(a, lanes) not in (-1, 0, 1, 2) for a in operands)
+    rows = _turning_loop(op, lanes)
+    gathers = any(stride_along(access, lanes) not in (-1, 0, 1, 2) for access in operands)
     simple = rows == NO_LOOP and not gathers and not (reductions and op.find(tensor.Extract))
-    unroll = (4 if len(op.outputs) == 1 and (reductions or 0 < work <= 2) else 2) if simple else 1
-    while unroll > 1 and nominal(sizes[lanes]) < unroll * vector:
-        unroll //= 2
-    if (
-        simple
-        and reductions
-        and lanes not in reductions
-        and len(op.outputs) == 1
-        and 0 < work <= 2
-        and depth <= 64
-    ):
-        count = -(-nominal(sizes[lanes]) // vector)  # Each output is one chain, so take more.
-        unroll = -(-count // -(-count // (target.fma_units * target.fma_latency)))
-    width = unroll * vector
+    width = vector * (_vectors_at_once(op, lanes, vector, target) if simple else 1)
     for expr in (expr for access in operands for expr in access.map.results):
         if (block := nests.blocking(expr)) and block[0] == lanes:
             whole = simple and block[1] % vector == 0 and block[1] <= 8 * vector
-            width = (
-                block[1] if whole and len(operands) == 2 and not work else math.gcd(width, block[1])
-            )
+            copies = len(operands) == 2 and not nests.computation(op)
+            width = block[1] if whole and copies else math.gcd(width, block[1])
     if simple and lanes in reductions and _streams_rows(op, lanes, target):
-        tile = RegisterTile(
-            lanes, min(width, 2 * vector), nests.loops(op, linalg.PARALLEL)[-1], STREAMS
-        )
+        last = nests.loops(op, linalg.PARALLEL)[-1]
+        tile = RegisterTile(lanes, min(width, 2 * vector), last, STREAMS)
         if _is_legal(op, tile, strict):
             return tile
-    tile = RegisterTile(lanes, width, rows, 1 if rows == NO_LOOP else min(vector, 8))
+    tile = RegisterTile(lanes, width, rows, 1 if rows == NO_LOOP else min(vector, _MOST_ROWS))
     return tile if _is_legal(op, tile, strict) else RegisterTile()
+
+
+def _depth(op: linalg.Generic) -> int:
+    """The nominal number of terms for each output."""
+    sizes = nests.loop_sizes(op)
+    return nests.nominal_count(sizes[loop] for loop in nests.loops(op, linalg.REDUCTION))
+
+
+def _turning_loop(op: linalg.Generic, lanes: int) -> int:
+    """A loop along which some input is contiguous that is not so along `lanes`."""
+    if linalg.REDUCTION in op.iterators:
+        return NO_LOOP
+    sizes = nests.loop_sizes(op)
+    crossing = [access for access in nests.inputs(op) if stride_along(access, lanes) is None]
+    rows = [i for access in crossing for i in range(len(sizes)) if stride_along(access, i) == 1]
+    blocked = {b[0] for each in op.maps for e in each.results if (b := nests.blocking(e))}
+    usable = [i for i in rows if i != lanes and i not in blocked and nominal(sizes[i]) >= 4]
+    return usable[0] if usable and _allows_rows(op) else NO_LOOP
+
+
+def _lanes_cost(op: linalg.Generic, lanes: int, vector: int) -> float:
+    """Roughly, instructions for each trip of the innermost loop."""
+    size, depth, rows = nominal(nests.loop_sizes(op)[lanes]), _depth(op), _turning_loop(op, lanes)
+    total = float(instructions(op))
+    for position, access in enumerate(nests.accesses(op)):
+        stride, written = stride_along(access, lanes), position >= len(op.inputs)
+        if stride in (0, 1):
+            each = 1 if stride else 0.5
+        elif stride in (2, -1) or (not written and stride_along(access, rows) == 1):
+            each = 3  # Shuffled into place.
+        else:
+            each = 3 * vector
+        total += each * (2 / depth if written else 1)
+    if op.iterators[lanes] == linalg.REDUCTION:
+        total += 2 * vector / (depth / min(size, vector))  # Summing the lanes at the end.
+    return total * -(-size // vector) / size
+
+
+def _vectors_at_once(op: linalg.Generic, lanes: int, vector: int, target: CpuTarget) -> int:
+    """Several registers at a time hide the latency of a chain, above all an accumulator's."""
+    size, reductions = nominal(nests.loop_sizes(op)[lanes]), nests.loops(op, linalg.REDUCTION)
+    alone, light = len(op.outputs) == 1, 0 < len(nests.computation(op)) <= 2
+    if alone and light and reductions and lanes not in reductions and _depth(op) <= 64:
+        vectors = -(-size // vector)  # Each output is one chain, so take more.
+        strips = -(-vectors // (target.fma_units * target.fma_latency))
+        return -(-vectors // strips)
+    count = 4 if alone and (reductions or light) else 2
+    while count > 1 and size < count * vector:
+        count //= 2
+    return count
