@@ -71,9 +71,8 @@ def _factors(op: linalg.Generic) -> list[_Factor] | None:
             return None
         element = widen.operand
         whole = element.type is I16 and widen.name == arith.ExtSI.name and zero == 0
-        if (
-            whole or (element.type is I8 and abs(zero) < 1 << 14)
-        ) and element.owner is op.body.entry:
+        fits = whole or (element.type is I8 and abs(zero) < 1 << 14)
+        if fits and element.owner is op.body.entry:
             found[element.index] = _Factor(nests.inputs(op)[element.index], widen, zero)
     pure = not op.all_effects()
     return [found[0], found[1]] if len(found) == 2 and pure else None

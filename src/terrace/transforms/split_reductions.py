@@ -30,7 +30,9 @@ from terrace.transforms.structured.tiles import Span
 
 _MOST_PARTS = 32
 _SHORTEST_PART = 128
+_MOST_GPU_PARTS = 512
 _GPU_THREADS, _GPU_TEAM, _SHORTEST_GPU_PART = 1 << 18, 512, 64
+"""The threads that fill a GPU, those that share one row, and the fewest terms for each."""
 _FEW_ROWS, _FEW_COLUMNS = 8, 4096
 """Outputs that are too few to share out: each of a row of its own, or side by side in memory."""
 
@@ -80,7 +82,9 @@ def _parts_on_gpu(op: linalg.Generic, outputs: int) -> int:
     worth = math.prod(sizes[loop] for loop in reductions) // (team * _SHORTEST_GPU_PART)
     if worth < 4 or nests.is_contraction(op):
         return 1
-    return min(worth, _GPU_THREADS // max(outputs * team, 1), sizes[reductions[0]] // 2, 512)
+    return min(
+        worth, _GPU_THREADS // max(outputs * team, 1), sizes[reductions[0]] // 2, _MOST_GPU_PARTS
+    )
 
 
 def _split(op: linalg.Generic, parts: int) -> Sequence[AnyValue]:

@@ -27,10 +27,12 @@ from terrace.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead
 from terrace.ir.types import DYNAMIC, I32, INDEX, RankedTensorType, element_type
-from terrace.transforms.indices import apply, sizes_of
+from terrace.transforms.canonicalize.tensor import cast
+from terrace.transforms.indices import sizes_of
+from terrace.transforms.schedule.blocks import OpPlan
 from terrace.transforms.schedule.groups import LIVE, Group, host_blocks, recorded_groups
 from terrace.transforms.schedule.registers import register_tile, streamed_input
-from terrace.transforms.schedule.tasks import PREFETCH, STREAM, OpPlan, TaskPlan, plan_tasks
+from terrace.transforms.schedule.tasks import PREFETCH, STREAM, TaskPlan, plan_tasks
 from terrace.transforms.structured import build, panels, tiles
 from terrace.transforms.structured.combiners import combine, neutral
 from terrace.transforms.structured.tiles import Box, Span
@@ -66,9 +68,7 @@ def _tile_group(group: Group, plan: TaskPlan) -> None:
     b, escaping = Builder.before(group.last), group.escaping()
     roots = [group.first_destination(result) for result in escaping]
     totals = _axis_sizes(group, b)
-    counts = [
-        apply(b, (Dim(0) + n - 1) // n, [totals[axis]]) for axis, n in plan.tiles.items()
-    ] or [1]
+    counts = [tiles.count(b, totals[axis], size) for axis, size in plan.tiles.items()] or [1]
     outputs = [op.outputs[index] for op, index in roots]
     body = Block([*(INDEX for _ in counts), *(output.type for output in outputs)])
     loop = b.add(scf.Forall.counting(counts, outputs, Region(body)))
@@ -144,8 +144,7 @@ def _live_spans(
 
 
 def _typed_as(b: Builder, value: AnyValue, shape: Sequence[int]) -> AnyValue:
-    wanted = value.typed(RankedTensorType).type.with_shape(shape)
-    return value if wanted is value.type else b.add(tensor.Cast(value, wanted)).result
+    return cast(b, value, value.typed(RankedTensorType).type.with_shape(shape))
 
 
 def _box(axes: Sequence[int], spans: dict[int, Span]) -> Box:
@@ -183,8 +182,7 @@ def _finish(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
         part = tiles.restricted(b, op, box, [*values, *outputs])
         return _finish(part, replace(plan, block=None))
 
-    count = apply(b, (Dim(0) + size - 1) // size, [total])
-    results = scf.loop(b, 0, count, 1, op.outputs, block)
+    results = scf.loop(b, 0, tiles.count(b, total, size), 1, op.outputs, block)
     op.erase()
     return results
 
@@ -202,8 +200,7 @@ def _by_subtotals(op: linalg.Generic, plan: OpPlan) -> Sequence[AnyValue]:
         sums = _finish(tiles.restricted(b, op, box, values), replace(plan, subtotals=tuple(others)))
         return [_added(b, *each) for each in zip(combiners, sums, outputs, strict=True)]
 
-    count = apply(b, (Dim(0) + size - 1) // size, [total])
-    results = scf.loop(b, 0, count, 1, op.outputs, stretch)
+    results = scf.loop(b, 0, tiles.count(b, total, size), 1, op.outputs, stretch)
     op.erase()
     return results
 

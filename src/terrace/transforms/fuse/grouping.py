@@ -6,13 +6,15 @@ from terrace.errors import Note, Remark
 from terrace.ir import Block, Builder, Operation
 from terrace.ir.pipeline import Context
 from terrace.ir.rewrite import is_dead
+from terrace.transforms.schedule.blocks import panel_bytes
 from terrace.transforms.schedule.groups import Group, shared_loops
 from terrace.transforms.schedule.registers import RegisterTile, product_tile, streamed_input
-from terrace.transforms.schedule.tasks import ONE_TASK, panel_bytes
+from terrace.transforms.schedule.tasks import ONE_TASK
 from terrace.transforms.structured import build
 
 _LEAST_TASKS = 8
 _THIN = 128
+"""The longest side of a streamed input that counts as short, as an attention's heads are."""
 _ONE_BLOCK = 1 << 17
 """The trips that one block of a GPU makes in about the time that more launches would take."""
 

@@ -14,6 +14,7 @@ from terrace.transforms.structured import build, loops, operands
 
 INLINE, SPLIT, MERGE = Rules(), Rules(), Rules()
 _LARGEST_BODY = 300
+"""In ops."""
 
 
 def _should_inline(op: linalg.Generic, read: AffineMap, value: AnyValue, sole: bool) -> bool:
@@ -37,9 +38,8 @@ def _should_inline(op: linalg.Generic, read: AffineMap, value: AnyValue, sole: b
 
 def try_inline(op: linalg.Generic, use: Use) -> bool:
     producer = use.value.owner
-    if not _should_inline(op, op.maps[use.index], use.value, True) or not operands.can_inline(
-        op, use
-    ):
+    pays = _should_inline(op, op.maps[use.index], use.value, sole=True)
+    if not pays or not operands.can_inline(op, use):
         return False
     operands.inline_producer(op, use)
     if isinstance(producer, linalg.Generic) and not any(r.uses for r in producer.results):

@@ -10,7 +10,7 @@ from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import Dim
 from terrace.ir.types import INDEX
 from terrace.transforms.decompose.building import Values
-from terrace.transforms.indices import apply, size_of
+from terrace.transforms.indices import size_of
 from terrace.transforms.structured import build, tiles
 from terrace.transforms.structured.tiles import Span
 
@@ -29,9 +29,7 @@ def in_tasks(
     body: Callable[[Builder, dict[int, Span], Values], Values],
 ) -> Values:
     """Cut the outputs along some dimensions. `body` gets a task's spans and parts, and updates."""
-    counts = [apply(b, (Dim(0) + tile - 1) // tile, [total]) for total, tile in cuts.values()] or [
-        1
-    ]
+    counts = [tiles.count(b, total, tile) for total, tile in cuts.values()] or [1]
     block = Block([*[INDEX] * len(counts), *(output.type for output in outputs)])
     loop = b.add(scf.Forall.counting(counts, outputs, Region(block)))
     b, shared = b.inside(block), block.arguments[len(counts) :]

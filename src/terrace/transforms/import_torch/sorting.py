@@ -102,9 +102,9 @@ def lower_sort(op: tm_tensor.Sort, b: Builder, context: Context) -> Values:
     sizes[dim] = kept
     dests: list[AnyValue] = []
     for type in (op.outputs[i].type for i in used):
-        shape = [
-            n if kept is length or d != dim else _static(kept) for d, n in enumerate(type.shape)
-        ]
+        shape = list(type.shape)
+        if kept is not length:
+            shape[dim] = kept if isinstance(kept, int) else DYNAMIC
         dests.append(build.empty(b, typed_sizes(b, sizes, shape), type.element))
     results = list[AnyValue](op.outputs)
     for i, result in zip(used, _fill_rows(b, dests, dim, few, many, fetch), strict=True):
@@ -208,10 +208,6 @@ def _at_most(index: Index) -> int | None:
             break
         index = op.operand
     return arith.constant_int(index)
-
-
-def _static(size: Index) -> int:
-    return size if isinstance(size, int) else DYNAMIC
 
 
 def _counts_along(value: AnyValue, dim: int) -> bool:

@@ -13,6 +13,7 @@ from terrace.ir.rewrite import is_dead
 from terrace.ir.types import RankedTensorType, element_type
 from terrace.transforms.fuse.producers import try_inline
 from terrace.transforms.layout.narrowing import can_narrow, narrowest
+from terrace.transforms.schedule.blocks import is_bound_by_weights
 from terrace.transforms.schedule.groups import GROUP, Group
 from terrace.transforms.schedule.registers import (
     STREAMS,
@@ -22,7 +23,7 @@ from terrace.transforms.schedule.registers import (
     streamed_input,
     stride_along,
 )
-from terrace.transforms.schedule.tasks import ONE_TASK, is_bound_by_weights, shares_panels
+from terrace.transforms.schedule.tasks import ONE_TASK, shares_panels
 from terrace.transforms.simplify.constants import constant_elements
 from terrace.transforms.structured import build, operands, panels
 

@@ -39,7 +39,10 @@ def shorten_softmax(module: Module, options: NoOptions, context: Context) -> Non
         for position, group in enumerate(recorded_groups(block)):
             for op in list(group.members):
                 found = op.block and softmax_ending_in(op)
-                if found and all(each in group.members for each in found[:4]):
+                if found and all(
+                    each in group.members
+                    for each in (found.top, found.powers, found.total, found.shares)
+                ):
                     _shorten(found, group, context)
             group.renumber(position)
     erase_dead(module)

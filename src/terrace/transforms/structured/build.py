@@ -90,9 +90,8 @@ def copy(b: Builder, source: Access, dest: Access) -> linalg.Generic:
 
 def fill(b: Builder, scalar: AnyValue, dest: AnyValue) -> AnyValue:
     out = whole(dest)
-    return generic(b, [], [out], [linalg.PARALLEL] * out.map.dims, lambda _, __: [scalar]).results[
-        0
-    ]
+    op = generic(b, [], [out], [linalg.PARALLEL] * out.map.dims, lambda _, __: [scalar])
+    return op.results[0]
 
 
 def whole(value: AnyValue) -> Access:

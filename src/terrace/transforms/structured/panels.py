@@ -19,8 +19,7 @@ from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap, Dim, Expr
 from terrace.ir.types import Type, element_type
-from terrace.transforms.indices import apply
-from terrace.transforms.structured import build, operands
+from terrace.transforms.structured import build, operands, tiles
 
 Allocate = Callable[[Builder, Sequence[Index], Type], AnyValue]
 
@@ -83,7 +82,7 @@ def pack_input(
             return counts[expr.position]
         if expr is layout.results[-1]:
             return width
-        return apply(b, (Dim(0) + width - 1) // width, [size_bound(counts[lanes]) or counts[lanes]])
+        return tiles.count(b, size_bound(counts[lanes]) or counts[lanes], width)
 
     return restage_input(
         op, operand, layout, lambda type: allocate(b, [*map(size, layout.results)], type)

@@ -30,6 +30,11 @@ Box = Mapping[int, Span]
 """The loops that are cut. Each is in `nests.granules`, and starts at a multiple of its granule."""
 
 
+def count(b: Builder, total: Index, tile: int) -> Index:
+    """How many tiles cover `total` trips."""
+    return apply(b, (Dim(0) + tile - 1) // tile, [total])
+
+
 def span(b: Builder, start: Expr, index: AnyValue, tile: int, total: Index) -> Span:
     """The tile that starts at `start`, an expression of `index`; the last may be ragged."""
     offset = apply(b, start, [index])
@@ -40,10 +45,10 @@ def span(b: Builder, start: Expr, index: AnyValue, tile: int, total: Index) -> S
     return Span(offset, b.add(affine.Min(AffineMap.of(len(values), [tile, left]), values)).result)
 
 
-def first_strips(b: Builder, count: AnyValue, step: int, total: Index) -> Index:
-    """The trips in as many strips of `step` as hold the first `count`, but `total` at most."""
+def first_strips(b: Builder, wanted: AnyValue, step: int, total: Index) -> Index:
+    """The trips in as many strips of `step` as hold the first `wanted`, but `total` at most."""
     bounds = [total if isinstance(total, int) else Dim(1), (Dim(0) + step - 1) // step * step]
-    values = dynamic_part([count, total])
+    values = dynamic_part([wanted, total])
     return b.add(affine.Min(AffineMap.of(len(values), bounds), values)).result
 
 
@@ -53,9 +58,8 @@ def footprint(b: Builder, access: Access, box: Box) -> Slice:
     offsets, sizes = list[Index](), list[Index]()
     for dim, expr in enumerate(access.map.results):
         block = nests.blocking(expr)
-        if not expr.dims & box.keys() or (
-            block and isinstance(expr, Binary) and expr.operator == "mod"
-        ):
+        within_block = block and isinstance(expr, Binary) and expr.operator == "mod"
+        if within_block or not expr.dims & box.keys():
             offsets.append(0)
             sizes.append(size_of(b, access.value, dim))
             continue
@@ -63,7 +67,7 @@ def footprint(b: Builder, access: Access, box: Box) -> Slice:
         if isinstance(expr, Dim):
             sizes.append(box[expr.position].size)
         elif block:
-            sizes.append(apply(b, (Dim(0) + block[1] - 1) // block[1], [box[block[0]].size]))
+            sizes.append(count(b, box[block[0]].size, block[1]))
         else:  # A window gives no loop its trip count, so it may as well reach to the end.
             whole = size_of(b, access.value, dim)
             sizes.append(apply(b, Dim(0) - Dim(1), [whole, offsets[-1]]))
@@ -99,9 +103,9 @@ def restricted(
     b: Builder, op: linalg.Generic, box: Box, values: Sequence[AnyValue]
 ) -> linalg.Generic:
     """A copy of `op` that runs the box alone. `values` are the operands' parts."""
-    count, body = len(op.iterators), op.body.clone({})
-    starts = [box[loop].start if loop in box else 0 for loop in range(count)]
-    build.replace_indices(body, [Dim(loop) + Dim(count + loop) for loop in range(count)], starts)
+    loops, body = range(len(op.iterators)), op.body.clone({})
+    starts = [box[loop].start if loop in box else 0 for loop in loops]
+    build.replace_indices(body, [Dim(loop) + Dim(len(loops) + loop) for loop in loops], starts)
     parts = list(map(Access, values, op.maps))
     new = build.generic(b, parts[: len(op.inputs)], parts[len(op.inputs) :], op.iterators, body)
     new.location = op.location

@@ -15,11 +15,10 @@ from terrace.ir import AnyValue, Block, Builder, Effects, Operation
 from terrace.ir.attributes import Attribute
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import I8, ComplexType, MemRefType, Type, VectorType
+from terrace.system import ALIGNMENT
 from terrace.transforms.indices import multiply
 from terrace.transforms.scratch import frees_if_local
 from terrace.transforms.sink import describe
-
-_ALIGNMENT = 64
 
 
 class Storage:
@@ -41,7 +40,7 @@ class Storage:
             if "workgroup_attrib_attrs" in kernel.properties:
                 del kernel.properties["workgroup_attrib_attrs"]  # Scratch is aligned anyway.
             return kernel.body.entry.add_argument(type, end - 1)
-        allocation = memref.Alloc(dynamic_part(size), type, alignment=_ALIGNMENT)
+        allocation = memref.Alloc(dynamic_part(size), type, alignment=ALIGNMENT)
         self.allocated.append(self.b.add(allocation).result)
         return allocation.result
 
@@ -51,7 +50,7 @@ class Storage:
         width = element_bytes(type.element)
         if not width or not type.is_static or type.layout is not None:
             raise _cannot_keep(buffer, "give it a static shape, scalar elements and no layout")
-        size = -(-type.size * width // _ALIGNMENT) * _ALIGNMENT
+        size = -(-type.size * width // ALIGNMENT) * ALIGNMENT
         shift = arith.as_value(b, multiply(b, thread, size))
         return b.add(memref.View(self.array(I8, size, type.space), shift, (), type)).result
 

@@ -65,7 +65,7 @@ class Body:
     def _outer_product(self, op: linalg.Generic) -> Spread | None:
         b, place, block = self._b, self._place, op.body.entry
         x, y, total = map(self._get, block.arguments)
-        if {x[1:], y[1:]} != {(True, False), (False, True)}:
+        if {(each.by_row, each.by_lane) for each in (x, y)} != {(True, False), (False, True)}:
             return None
         *casts, product, _ = nests.computation(op)
         for cast in casts:

@@ -19,11 +19,14 @@ from terrace.transforms.vectorize.access import Place, Spread, moving_dim, read,
 from terrace.transforms.vectorize.body import Body
 
 UNROLL = "terrace.unroll"
+"""On a loop: how many of its trips to unroll."""
 Values = Sequence[AnyValue]
 Inner = Callable[[Builder, Place, Values], Values]
 
 
 class Nest:
+    """Builds the vector code of one regular op, for a register tile that is legal for it."""
+
     def __init__(self, op: linalg.Generic, plan: RegisterTile, strict: bool) -> None:
         self._op, self._plan = op, plan
         self._counts = build.trip_counts(Builder.before(op), op)
