@@ -29,6 +29,7 @@ from terrace.ir.types import (
 )
 from terrace.torch import nodes, scalars
 from terrace.torch.nodes import ELEMENTS, Expr
+from terrace.transforms.canonicalize.tensor import cast
 from terrace.transforms.decompose.building import Values
 from terrace.transforms.structured import build
 
@@ -158,7 +159,7 @@ class Function:
         )
 
     def cast(self, value: AnyValue, type: Type) -> AnyValue:
-        return value if value.type is type else self.b.add(tensor.Cast(value, type)).result
+        return cast(self.b, value, type)
 
     def filled(self, sizes: Sequence[Index], scalar: AnyValue) -> AnyValue:
         return build.fill(self.b, scalar, build.empty(self.b, sizes, scalar.type))

@@ -1,24 +1,32 @@
 """Which nodes of a functional ATen graph can be compiled, and lowering those that can."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import torch
 from torch.fx import Node
 
-from terrace.dialects import arith, func, tensor
+from terrace.dialects import func
 from terrace.errors import CompilerBugError, Location
 from terrace.ir import AnyValue, Value
-from terrace.ir.types import I64, INDEX
-from terrace.torch import arithmetic, compound, indexing, nodes, scalars, shapes, torch_mlir
+from terrace.torch import (
+    arithmetic,
+    assertions,
+    compound,
+    indexing,
+    nodes,
+    scalars,
+    shapes,
+    torch_mlir,
+)
 from terrace.torch.calls import CALLS, Call
 from terrace.torch.function import Function
 from terrace.torch.nodes import ELEMENTS, Expr
-from terrace.torch.rules import RULES, rule
+from terrace.torch.rules import RULES
 from terrace.transforms.decompose.building import Values
 from terrace.transforms.structured import build
 
-__all__ = ["Lowering", "arithmetic", "compound", "indexing", "is_supported", "shapes"]
+_RULE_MODULES = arithmetic, assertions, compound, indexing, shapes
+"""Importing them fills `RULES`."""
 
 
 def is_supported(op: object) -> bool:
@@ -125,7 +133,7 @@ def _plan(node: Node) -> Call | str | None:
         return (
             "it draws PyTorch's random numbers" if is_random else "terrace has no lowering for it"
         )
-    found = _objection(node)
+    found: Call | str | None = _objection(node)
     if found is None and not _gives_nothing(node):
         arguments = nodes.arguments(node)
         if name in CALLS:
@@ -142,7 +150,7 @@ def _is_real_node(given: object) -> bool:
     return isinstance(given, Node) and not isinstance(nodes.value(given), torch.SymInt | int)
 
 
-def _objection(node: Node) -> Call | str | None:
+def _objection(node: Node) -> str | None:
     for each in (node, *node.all_input_nodes):
         if found := next(filter(None, map(obstacle, nodes.tensors(each))), None):
             return found
@@ -150,36 +158,3 @@ def _objection(node: Node) -> Call | str | None:
         return "with a complex number"
     unknown = (expr for expr in expressions(node) if not scalars.can_compute(expr))
     return next((f"with the size or number {expr}" for expr in unknown), None)
-
-
-@rule("_assert_async.msg _assert_async")
-def assert_tensor(f: Function, node: Node, x: Node, message: str = "an assertion failed") -> Values:
-    first = [arith.constant(f.b, 0)] * nodes.rank(x)
-    f.require(f.b.add(tensor.Extract(f.operand(x, torch.bool), first)).result, message)
-    return []
-
-
-@rule("_assert_scalar")
-def assert_number(f: Function, node: Node, condition: Any, message: str) -> Values:
-    f.require(f.scalar(condition, torch.bool), message)
-    return []
-
-
-@rule("_assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size")
-def assert_traced(f: Function, node: Node, *_: Any) -> Values:
-    """Types are checked at the call, and tracing adds an `_assert_scalar` for each range."""
-    return []
-
-
-@rule("_local_scalar_dense item")
-def read_number(f: Function, node: Node, x: Node) -> Values:
-    """Gives a value to the symbol that stands for the tensor's one element."""
-    dtype, first = nodes.dtype(x), [arith.constant(f.b, 0)] * nodes.rank(x)
-    wide = (
-        torch.float64 if dtype.is_floating_point else dtype if dtype is torch.bool else torch.int64
-    )
-    found = f.b.add(tensor.Extract(f.operand(x, wide), first)).result
-    if found.type is I64:
-        found = f.b.add(arith.IndexCast(found, INDEX)).result
-    f.expressions.known.setdefault(nodes.expr(node), found)
-    return []

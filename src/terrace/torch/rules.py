@@ -1,4 +1,4 @@
-"""The table of the ops that terrace lowers itself.
+"""The table of the ops that terrace lowers itself, which the modules beside this one fill.
 
 They are those that move data, whose sizes PyTorch knows as expressions that torch-mlir would
 forget, and those whose results for NaN, ties and empty tensors it would not make PyTorch's.
