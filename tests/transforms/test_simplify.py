@@ -131,6 +131,27 @@ def test_a_pad_to_one_row_reads_no_row_that_is_not_there(rows):
     assert padded.tolist() == [[1 if rows else 7] * 4]
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        """tensor.pad %x low[1] high[%n] { ^bb0(%i: index): tensor.yield %one : f32 }
+            : tensor<3xf32> to tensor<3xf32>""",
+        """tensor.concat dim(0) %x, %x, %y
+            : (tensor<3xf32>, tensor<3xf32>, tensor<?xf32>) -> tensor<3xf32>""",
+    ],
+    ids=["pad", "concat"],
+)
+def test_parts_that_can_never_fit_are_a_fault_at_run_time(op):
+    text = f"""func.func @main(%x: tensor<3xf32>, %y: tensor<?xf32>, %n: index) -> tensor<3xf32> {{
+      %one = arith.constant 1.0 : f32
+      %r = {op}
+      return %r : tensor<3xf32>
+    }}"""
+    program, ones = terrace.compile(terrace.parse(text)), np.ones(3, np.float32)
+    with pytest.raises(terrace.ExecutionError, match=r"tensor\.(pad|concat)"):
+        program(ones, ones, 0)
+
+
 def test_a_concat_of_dynamic_parts_keeps_their_order():
     text = """func.func @main(%x: tensor<1x?xf32>, %y: tensor<1x2xf32>) -> tensor<1x?xf32> {
       %z = tensor.concat dim(1) %x, %y, %x

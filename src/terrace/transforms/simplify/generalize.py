@@ -116,6 +116,12 @@ def _destination(
     return build.empty(b, [typed[dim] for dim in kept], type.element), kept, typed
 
 
+def _overhangs(part: Slice, shape: Sequence[int]) -> bool:
+    """Whether a dense slice passes the end of a tensor, whatever the dynamic numbers are."""
+    boxes = zip(static_part(part.offsets), static_part(part.sizes), shape, strict=True)
+    return any(n != DYNAMIC and max(start, 0) + max(size, 0) > n for start, size, n in boxes)
+
+
 def write_into(
     b: Builder, source: AnyValue, dest: AnyValue, offsets: Sequence[Index], kept: Sequence[int]
 ) -> AnyValue:
@@ -126,6 +132,8 @@ def write_into(
     if 0 in shape:
         return dest
     part = Slice.dense([offsets[dim] for dim in kept], [sizes[dim] for dim in kept])
+    if _overhangs(part, shape_of(dest.type)):
+        return dest  # Its sizes fail their check at run time, and must not make invalid IR now.
     wide = [dim for dim in kept if shape[dim] != 1]
     window = b.add(tensor.ExtractSlice.of(dest, part, [shape[dim] for dim in wide])).result
     indices = [Dim(wide.index(dim)) if dim in wide else 0 for dim in range(len(shape))]
