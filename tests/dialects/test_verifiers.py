@@ -188,6 +188,38 @@ CASES = {
     + generic(
         "affine_map<(i) -> (i + 0)>, #i", operands="ins(%e : tensor<5xf32>) outs(%r : !r)"
     ): "indexes dimension 0 of operand 1",
+    "%0 = vector.extract %v[0] : vector<f32> from !v": "the part to be f32",
+    "%0 = vector.broadcast %x : f32 to vector<1xf32>"
+    " %1 = vector.insert %0, %v[0] : vector<1xf32> into !v": "the part to be f32",
+    "%0 = vector.broadcast %x : f32 to vector<f32> %1 = vector.broadcast %c : i1 to vector<i1>"
+    " vector.maskedstore %line[%n], %1, %0 : memref<4xf32>, vector<i1>, vector<f32>": "dimensions",
+    "%0 = memref.alloca() : memref<2x!v>"
+    " vector.maskedstore %0[%n], %mask, %v : memref<2x!v>, vector<4xi1>, !v": (
+        "elements of its base"
+    ),
+    "%0 = memref.alloca() : memref<2x!v> %1 = vector.constant_mask [1] : vector<2xi1>"
+    " vector.transfer_write %w, %0[%n], %1 : !w, memref<2x!v>": "cannot have a mask",
+    "%0 = vector.type_cast %sparse : memref<4x6xf32, strided<[16, 2]>>"
+    " to memref<vector<4x6xf32>>": "may have gaps",
+    "%0 = vector.mask %mask, %x { vector.reduction <add>, %v : !v into f32 }"
+    " : vector<4xi1> -> f32": "takes a passthru only",
+    "%0 = vector.contract {indexing_maps = [#ij, affine_map<(i, j) -> (j)>,"
+    ' affine_map<(i, j) -> ()>], iterator_types = ["parallel", "reduction"]}'
+    " %w, %v, %x : !w, !v into f32": "as its accumulator",
+    "vector.print %m : !m": "cannot print",
+    'vector.print %k : i32 str "a"': "beside its string",
+    "%0 = affine.for %i = 0 to 4 iter_args(%a = %n) -> index {"
+    " %1 = affine.load %line[%a] : memref<4xf32> affine.yield %a : index }": "%a as a dimension",
+    '"affine.parallel"() <{lowerBoundsGroups = dense<[1, 0]> : tensor<2xi32>, reductions = [],'
+    " lowerBoundsMap = affine_map<() -> (0)>, upperBoundsMap = affine_map<() -> (3)>, steps = [1],"
+    " upperBoundsGroups = dense<1> : tensor<1xi32>}> ({^b(%i: index): affine.yield}) : () -> ()": (
+        "has 2 bounds"
+    ),
+    "%0, %1 = gpu.shuffle xor %n, %k, %k : index": "between lanes",
+    "gpu.launch_func @a::@b blocks in (%x, %x, %x) threads in (%x, %x, %x) : f32": "of type f32",
+    "gpu.module @a { gpu.func @b() kernel attributes {known_block_size = array<i32: 2>}"
+    " { gpu.return } }": "known sizes",
+    "%0 = gpu.wait async nvgpu.mbarrier.init %0[%n], %n : !gpu.async.token": "mbarrier.group",
 }
 ORDER = "{ ^bb0(%a: f32, %b: f32): tm_tensor.yield %c : i1 }"
 
@@ -238,6 +270,13 @@ ONLY_OURS = {
     "%i = tensor.empty() : tensor<4xi32> %0:2 = tm_tensor.topk dimension(0) ins(%r, %r : !r, !r)"
     f" outs(%r, %i : !r, tensor<4xi32>) {ORDER} -> !r, tensor<4xi32>": "the same element type",
     "tm_tensor.yield ^b:": "cannot stand in func.func",
+    "%0 = vector.outerproduct %v, %r : !v, !r": "may be a scalar",
+    "%0 = vector.mask %mask, %x { vector.yield %x : f32 } : vector<4xi1> -> f32": "differ only",
+    "%i = vector.step : vector<4xindex> %0 = vector.scatter %line[%n][%i], %mask, %v"
+    " : memref<4xf32>, vector<4xindex>, vector<4xi1>, !v -> !r": "its result to be memref",
+    '"affine.delinearize_index"(%n) <{static_basis = array<i64>}> : (index) -> ()': (
+        "needs a result"
+    ),
 }
 """Programs with no meaning that upstream's verifier lets through, or whose ops it lacks."""
 ALL = CASES | ONLY_OURS
