@@ -1,4 +1,4 @@
-"""Runs IR on buffers natively, with no passes but `lower-affine` and outlining before the emitter."""
+"""Runs IR on buffers natively, with only `lower-affine` and outlining before the emitter."""
 
 import numpy as np
 

@@ -11,6 +11,7 @@ import pytest
 
 import terrace
 from terrace import system, target
+from terrace.backends import cache
 from terrace.backends.cpu import ahead, batch, codegen, jit, runtime, server, support
 from terrace.errors import UnsupportedError
 
@@ -130,14 +131,16 @@ def test_tiny_loops_unroll_and_invariants_leave_the_others():
 def test_each_distinct_module_compiles_once_for_each_target(tmp_path, monkeypatch):
     monkeypatch.setenv("TERRACE_CACHE_DIR", str(tmp_path))
 
-    def compiled(numbers, machine=HOST):
-        steps = []
-        jit.compile_objects([*map(constant, numbers)], machine, lambda *step: steps.append(step))
-        return steps
+    stored, put = [], cache.Cache.put
+    monkeypatch.setattr(cache.Cache, "put", lambda *given: stored.append(put(*given)))
 
-    assert compiled([1, 2, 1]) == [(1, 2), (2, 2)]
-    assert compiled([1, 2, 3]) == [(1, 1)]
-    assert compiled([1], target.named("neon")) == [(1, 1)]
+    def compiled(numbers, machine=HOST):
+        stored.clear()
+        jit.compile_objects(map(constant, numbers), machine)
+        return len(stored)
+
+    assert [compiled([1, 2, 1]), compiled([1, 2, 3])] == [2, 1]
+    assert compiled([1], target.named("neon")) == 1
 
 
 def test_helper_processes_make_the_same_code(monkeypatch):

@@ -11,7 +11,7 @@ from __future__ import annotations
 import contextlib
 import struct
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from terrace import system
@@ -21,16 +21,11 @@ from terrace.errors import UnsupportedError
 from terrace.target import CpuTarget
 
 
-def compile_objects(
-    modules: Iterable[str],
-    target: CpuTarget,
-    progress: Callable[[int, int], None] | None = None,
-) -> list[bytes]:
+def compile_objects(modules: Iterable[str], target: CpuTarget) -> list[bytes]:
     """Object code for each module, in order, from the disk cache where it is there.
 
     Equal texts compile once, and the rest in parallel where that pays, even while an iterator
-    makes the later ones. `progress(done, total)` is called on this thread after each module that
-    had to be compiled, and only then.
+    makes the later ones.
     """
     store, machine = cache.default(), _machine(target)
     keys, missing, objects = list[str](), list[str](), dict[str, bytes]()
@@ -45,11 +40,9 @@ def compile_objects(
                     yield ir
 
     with contextlib.closing(batch.compile_all(uncached(), machine, system.usable_cores())) as made:
-        for done, (index, code) in enumerate(made, 1):
+        for index, code in made:
             objects[missing[index]] = code
             store.put(missing[index], code)
-            if progress:
-                progress(done, len(missing))
     return [objects[key] for key in keys]
 
 

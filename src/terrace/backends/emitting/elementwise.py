@@ -5,6 +5,10 @@ from terrace.errors import UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.types import F16, F64, FloatType, Type, element_type
 
+DOUBLE_DIGITS = 53
+SPARE_BITS = (1 << 64 - DOUBLE_DIGITS) - 1
+"""The last bits of a 64-bit integer, which an f64 may have no room for."""
+
 
 def short_name(op: Operation) -> str:
     """Without the dialect's."""

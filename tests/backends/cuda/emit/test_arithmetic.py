@@ -125,3 +125,9 @@ def test_an_exponent_is_signed_however_narrow_and_odd_however_large(type, expone
     ops = [(f"arith.constant {base} : f32", "f32") for base in (-4.0, -1.0)]
     ops += [(f"math.fpowi %r{i}, %x : f32, {type}", "f32") for i in (2, 3)]
     check(type, ops, exponents, [0])
+
+
+def test_a_long_integer_is_rounded_to_bf16_only_once():
+    near_ties = [2**power + 2 ** (power - 8) + n for power in (52, 54, 62) for n in (-1, 0, 1)]
+    ops = [(f"arith.{op} %x : i64 to bf16", "bf16") for op in ("sitofp", "uitofp")]
+    check("i64", ops, [*near_ties, *(-n for n in near_ties)], [0])

@@ -5,7 +5,7 @@ from terrace.backends.cpu.emit import lanes
 from terrace.backends.cpu.emit.code import Code, Kind, Reg
 from terrace.backends.cpu.emit.emitter import Emitter
 from terrace.backends.cpu.emit.values import scalar_kind
-from terrace.backends.emitting.elementwise import combining_op
+from terrace.backends.emitting.elementwise import DOUBLE_DIGITS, SPARE_BITS, combining_op
 from terrace.ir.types import BF16, F16, F32, F64, FloatType, IntegerType, Type
 
 _PLAIN = {"addi": "add", "subi": "sub", "muli": "mul", "andi": "and", "ori": "or", "xori": "xor"}
@@ -13,7 +13,6 @@ _EXTREMES = {"maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin"}
 _SHIFTS = {"shli": "shl", "shrui": "lshr", "shrsi": "ashr"}
 _FLOAT = {"addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "remf": "frem"}
 _NAN = "0x7FF8000000000000"
-_DOUBLE_DIGITS = 53
 
 
 def widen(code: Code, x: Reg, element: Type) -> Reg:
@@ -66,7 +65,7 @@ def extend(code: Code, x: Reg, source: Type, target: Type) -> Reg:
 def integer_to_float(code: Code, x: Reg, element: Type, *, signed: bool) -> Reg:
     # Only bf16 has both the range and few enough digits for a detour through f32 to show.
     wide = "double" if element is F64 or (element is BF16 and x.kind.bits > 24) else "float"
-    if element is BF16 and x.kind.bits > _DOUBLE_DIGITS:
+    if element is BF16 and x.kind.bits > DOUBLE_DIGITS:
         x = _fit_for_double(code, x, signed=signed)
     return narrow(code, code.cast("sitofp" if signed else "uitofp", x, wide), element)
 
@@ -76,11 +75,10 @@ def _fit_for_double(code: Code, x: Reg, *, signed: bool) -> Reg:
 
     As in `_round_to_odd`, the last bit that a large one keeps is set if any after it was.
     """
-    lost = (1 << 64 - _DOUBLE_DIGITS) - 1
-    sticky = code.op("add", code.op("and", x, lost), lost)
-    odd = code.op("and", code.op("or", x, sticky), ~lost)
+    sticky = code.op("add", code.op("and", x, SPARE_BITS), SPARE_BITS)
+    odd = code.op("and", code.op("or", x, sticky), ~SPARE_BITS)
     size = code.intrinsic("abs", x, "i1 false") if signed else x
-    return code.select(code.compare("ult", size, 1 << _DOUBLE_DIGITS), x, odd)
+    return code.select(code.compare("ult", size, 1 << DOUBLE_DIGITS), x, odd)
 
 
 def binary(e: Emitter, name: str, element: Type, x: Reg, y: Reg) -> Reg:

@@ -11,6 +11,8 @@ from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.reals import Real, widened
 from terrace.backends.cuda.emit.values import Buffer, Scalar
 from terrace.backends.emitting.elementwise import (
+    DOUBLE_DIGITS,
+    SPARE_BITS,
     combining_op,
     least_normal,
     require_rounding_to_nearest,
@@ -107,6 +109,17 @@ def combine(e: Emitter, kind: str, type: Type, x: Scalar, y: Scalar) -> Scalar:
     return binary(e, combining_op(kind, type), type, x, y)
 
 
+def _fit_for_double(code: Code, x: Reg, *, signed: bool) -> Reg:
+    """An integer that an f64 holds exactly, and that rounds to a narrower type as `x` does.
+
+    The last bit that a large one keeps is set if any after it was, so it lands on no false tie.
+    """
+    sticky = code.value(64, "add.s64", code.value(64, "and.b64", x, SPARE_BITS), SPARE_BITS)
+    odd = code.value(64, "and.b64", code.value(64, "or.b64", x, sticky), ~SPARE_BITS)
+    size = code.value(64, "abs.s64", x) if signed else x
+    return code.select(code.value(1, "setp.lt.u64", size, 2**DOUBLE_DIGITS), x, odd)
+
+
 def convert(code: Code, x: Scalar, source: Type, target: Type, *, signed: bool = True) -> Scalar:
     """The same number in another type, as nearly as that allows."""
     if source is target:
@@ -116,10 +129,13 @@ def convert(code: Code, x: Scalar, source: Type, target: Type, *, signed: bool =
         if not isinstance(target, FloatType):
             return integers.from_index(code, number, target)
         # Only bf16 has both the range and few enough digits for a detour through f32 to show.
-        bits = 64 if target is F64 or (target is BF16 and number.bounds[1] > 2**24) else 32
+        largest = max(map(abs, number.bounds))
+        bits = 64 if target is F64 or (target is BF16 and largest > 2**24) else 32
+        whole = index.held(code, number, number.bits)
+        if target is BF16 and largest > 2**DOUBLE_DIGITS:
+            whole = _fit_for_double(code, whole, signed=signed)
         opcode = f"cvt.rn.f{bits}.{'s' if signed else 'u'}{number.bits}"
-        made = code.value(bits, opcode, index.held(code, number, number.bits))
-        return Real(code, made).narrowed(target)
+        return Real(code, code.value(bits, opcode, whole)).narrowed(target)
     real = widened(code, values.register(code, x), source)
     if isinstance(target, FloatType):
         return real.narrowed(target)

@@ -12,7 +12,7 @@ from terrace.backends.cuda.emit.emitter import Emitter, rule
 from terrace.backends.cuda.emit.index import Index
 from terrace.backends.cuda.emit.values import Buffer, Scalar
 from terrace.backends.emitting.elementwise import updating_op
-from terrace.backends.emitting.views import Regrouping, view_layout
+from terrace.backends.emitting.views import Regrouping, require_dense_global, view_layout
 from terrace.dialects import memref, nvgpu, vector
 from terrace.dialects.mixed import mix
 from terrace.errors import UnsupportedError
@@ -104,6 +104,7 @@ def nothing(e: Emitter, op: Operation) -> None:
 @rule(memref.GetGlobal)
 def get_global(e: Emitter, op: memref.GetGlobal) -> None:
     symbol, type = e.symbols.get(memref.Global, op.name_), op.result.type
+    require_dense_global(op)
     fix = "pass it to the kernel as an argument"
     if not symbol.constant or not isinstance(symbol.initial_value, Elements):
         message = f"@{op.name_} is not a dense constant, so it cannot live in a kernel's module"
