@@ -20,8 +20,9 @@ UNRANKED_RANK = 8
 """Native code passes an unranked value's sizes and strides in this many registers each."""
 ELEMENTS = 2**48
 """In one tensor or buffer. Address arithmetic is proved free of overflow from this."""
-VECTOR_ROW = 4096
 VECTOR_ELEMENTS = 65536
+CPU_VECTOR_ELEMENTS = 4096
+"""LLVM's time grows with the square of a vector's size."""
 INTERPRETED_CALLS = 10_000
 """Inside each other. In native code the stack decides."""
 PTX_VARIABLE_BYTES = 1 << 28

@@ -66,10 +66,10 @@ def kinds(type: Type) -> tuple[Kind, ...]:
     """The registers that hold a value."""
     if isinstance(type, VectorType):
         lanes = (1, *type.shape)[-1]
-        if type.scalable or type.size > limits.VECTOR_ROW:
+        if type.scalable or type.size > limits.CPU_VECTOR_ELEMENTS:
             raise UnsupportedError(
                 f"{type} does not fit the CPU's registers",
-                fix=f"use vectors of a fixed size, with at most {limits.VECTOR_ROW} elements",
+                fix=f"use fixed-size vectors of at most {limits.CPU_VECTOR_ELEMENTS} elements",
             )
         element = scalar_kind(type.element).element
         run = tuple(Kind(element, piece.stop - piece.start) for piece in pieces(lanes))
