@@ -143,3 +143,25 @@ def test_the_rank_of_a_tensor_of_vectors_leaves_out_theirs():
         return %r : index""",
     )
     assert lists(text, [1, 2]) == [1]
+
+
+@pytest.mark.parametrize(
+    ("axes", "mask", "want"),
+    [
+        ("j, i", "[1, 2] : vector<2x2xi1>", [[0, -1], [1, -1]]),
+        ("i, 0", "[1] : vector<2xi1>", [[0, 0], [-1, -1]]),
+    ],
+)
+def test_a_passthru_fills_the_lanes_that_the_mask_of_a_read_leaves_out(axes, mask, want):
+    type = "vector<2x2xf32>"
+    text = program(
+        f"(%t: tensor<3x4xf32>) -> {type}",
+        f"""%mask = vector.constant_mask {mask}
+        %other = arith.constant dense<-1.0> : {type}
+        %v = vector.mask %mask, %other {{
+          vector.transfer_read %t[%c0, %c0], %one {{{mapped(axes)}, in_bounds = [true, true]}}
+            : tensor<3x4xf32>, {type}
+        }} : {mask.partition(":")[2]} -> {type}
+        return %v : {type}""",
+    )
+    assert lists(text, GRID) == [want]

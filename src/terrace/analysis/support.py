@@ -62,7 +62,7 @@ def _op_problem(op: Operation) -> Problem:
         case affine.VectorStore():
             return _row_problem(op.value.type, op.memref.type)
         case vector.MaskedReading() | vector.MaskedWriting() if op.mask.type.rank > 1:
-            is_packed = isinstance(op, (vector.ExpandLoad, vector.CompressStore))
+            is_packed = type(op) in (vector.ExpandLoad, vector.CompressStore)
             if is_packed or op.mask.type.rank > op.base.type.rank:
                 return f"cannot move several rows to or from {op.base.type}", "move one at a time"
             return None

@@ -187,7 +187,7 @@ class Creation(Op):
     result: Result[OpaqueType]
 
     def verify(self) -> None:
-        is_barrier = isinstance(self, MBarrierCreate)
+        is_barrier = type(self) is MBarrierCreate
         _check_kind(self, self.result, "mbarrier.group" if is_barrier else "warpgroup.accumulator")
 
 

@@ -109,7 +109,7 @@ def _chosen(
     if picks:
         signed = integers(element_type(op.operands[1 + rank].type)).signed
         offsets = signed(observed(take(picks[0], mask))).astype(np.int64)
-    elif isinstance(op, (vector.ExpandLoad, vector.CompressStore)):
+    elif type(op) in (vector.ExpandLoad, vector.CompressStore):
         offsets = np.arange(np.count_nonzero(mask))
     else:
         return mask, *_placed(base, operands[:rank], np.nonzero(mask))

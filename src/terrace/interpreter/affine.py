@@ -13,7 +13,7 @@ from terrace.interpreter.arith import combiner, identity
 from terrace.interpreter.control import points, trips
 from terrace.interpreter.loops import Trips
 from terrace.interpreter.machine import Frame, Run, giving, rule
-from terrace.interpreter.maps import Evaluator, as_function, map_function
+from terrace.interpreter.maps import MapEvaluator, as_function, map_function
 from terrace.interpreter.memory import Buffer
 from terrace.interpreter.values import Partial, Trap, compute, fill_in, listed, observed
 from terrace.ir.affine import AffineMap
@@ -36,7 +36,7 @@ def mapping(op: affine.Mapping) -> Run:
     return run
 
 
-def _observing(map: AffineMap) -> Evaluator:
+def _observing(map: AffineMap) -> MapEvaluator:
     """A map whose results are used, so that its operands must be defined."""
     apply = map_function(map)
     return lambda operands: apply([observed(operand) for operand in operands])

@@ -13,6 +13,7 @@ from terrace.ir.affine import AffineMap, Binary, Dim, Expr, Symbol
 
 Evaluator = Callable[[Sequence[Any]], Any]
 """Takes the dimensions, then the symbols: numbers, or arrays of them."""
+MapEvaluator = Callable[[Sequence[Any]], list[Any]]
 
 _DIVISIONS: dict[str, Function] = {
     "mod": operator.mod,
@@ -61,7 +62,6 @@ def as_function(expr: Expr, dims: int) -> Evaluator:
     return run
 
 
-def map_function(map: AffineMap) -> Evaluator:
-    """It gives a list, with an entry for each result."""
+def map_function(map: AffineMap) -> MapEvaluator:
     results = [as_function(result, map.dims) for result in map.results]
     return lambda operands: [result(operands) for result in results]

@@ -66,7 +66,8 @@ def _rank(source: Any, user: Operation) -> int:
 @rule("tensor.dim", "memref.dim")
 def dim(op: Operation) -> Run:
     def run(_: Frame, source: Any, index: Any) -> Any:
-        if not 0 <= int(index) < (rank := _rank(source, op)):
+        rank = _rank(source, op)
+        if not 0 <= int(index) < rank:
             raise Trap(f"asks for dimension {index}, but the rank is {rank}")
         return np.int64(source.shape[index])
 

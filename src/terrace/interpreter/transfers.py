@@ -40,6 +40,15 @@ class _Transfer:
         self.in_bounds = [op.in_bounds[walks[dim]] for dim in self.dims]
         self.to_box = [*(walks[dim] for dim in self.dims), *range(len(results), len(shape))]
         """The vector's axes in the order of the box."""
+        self.shape, self._is_plain = shape, self.to_box == list(range(len(shape)))
+
+    def as_vector(self, box: Any) -> Any:
+        """A box with its axes in the vector's order, and repeated along those that it lacks."""
+        if self._is_plain:
+            return box
+        order = sorted(range(len(self.to_box)), key=self.to_box.__getitem__)
+        unspread = tuple(size if axis in self.to_box else 1 for axis, size in enumerate(self.shape))
+        return broadcast(reshape(transpose(box, order), unspread), self.shape)
 
     def locate(self, whole: Shape, indices: Sequence[Any], mask: Any) -> tuple[Any, Any]:
         """A key for the base, and which elements of the box it stands for; None means all."""
@@ -66,13 +75,16 @@ class _Transfer:
         return checked_indices(key, whole), chosen
 
 
+def mask_of_lanes(op: vector.TransferRead, mask: Any) -> Any:
+    """A read's mask, which is in the base's order, with the shape of its result."""
+    transfer = _Transfer(op, op.result.type.shape)
+    box = reshape(mask, transfer.box + (1,) * len(transfer.inner))
+    return transfer.as_vector(broadcast(box, transfer.box + transfer.inner))
+
+
 @rule(vector.TransferRead)
 def transfer_read(op: vector.TransferRead) -> Run:
-    shape = op.result.type.shape
-    transfer, masked_by = _Transfer(op, shape), op.mask or outer_mask(op)
-    order = sorted(range(len(transfer.to_box)), key=transfer.to_box.__getitem__)
-    is_plain = transfer.to_box == list(range(len(shape)))
-    unspread = tuple(size if axis in transfer.to_box else 1 for axis, size in enumerate(shape))
+    transfer, masked_by = _Transfer(op, op.result.type.shape), op.mask or outer_mask(op)
 
     def run(frame: Frame, base: Any, *operands: Any) -> Any:
         padding, mask = operands[transfer.rank], masked_by and frame.values[masked_by]
@@ -83,7 +95,7 @@ def transfer_read(op: vector.TransferRead) -> Run:
             box = broadcast(padding, transfer.box + transfer.inner)
             if key is not None:
                 box = updated(box, chosen, take(base, key))
-        return box if is_plain else broadcast(reshape(transpose(box, order), unspread), shape)
+        return transfer.as_vector(box)
 
     return run
 

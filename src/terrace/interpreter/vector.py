@@ -8,6 +8,7 @@ import numpy as np
 from terrace.dialects import vector
 from terrace.interpreter.integers import integers
 from terrace.interpreter.machine import Frame, Run, giving, rule
+from terrace.interpreter.transfers import mask_of_lanes
 from terrace.interpreter.values import (
     Partial,
     Shape,
@@ -144,7 +145,11 @@ def masking(op: vector.Mask) -> Run:
 
     def run(frame: Frame, mask: Any, *passthru: Any) -> list[Any]:
         results = list(frame.run(op.region))
-        return [select(mask, results[0], passthru[0]), *results[1:]] if passthru else results
+        if not passthru:
+            return results
+        if isinstance(op.masked, vector.TransferRead):
+            mask = mask_of_lanes(op.masked, mask)
+        return [select(mask, results[0], passthru[0])]
 
     return run
 
