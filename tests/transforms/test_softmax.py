@@ -97,6 +97,21 @@ def test_a_mask_of_columns_alone_serves_every_row():
     agree(on_both(text), arguments)
 
 
+def test_a_scaled_operand_is_measured_before_its_scale():
+    p = Program()
+    q, k, v = (p.argument(HEADS, n, DEPTH) for n in (ROWS, COLUMNS, COLUMNS))
+    doubling = "%s = arith.constant -2.0 : f32\n%r = arith.mulf %a, %s : f32"
+    k = p.generic("h n d -> h d n", doubling, k)
+    scores = p.generic("h m d, h d n -> h m n", MULTIPLY_ADD, q, k)
+    masked = p.generic("h m n, m n -> h m n", ADD, scores, p.argument(ROWS, COLUMNS))
+    text = p.text(p.generic("h m n, h n d -> h m d", MULTIPLY_ADD, p.softmax(masked, "h m"), v))
+    assert "terrace.live" in str(transformed(text, *PASSES))
+    programs, arguments = on_both(text), causal_arguments(text)
+    assert np.isfinite(agree(programs, arguments)).all()
+    arguments[1][0, -1, 0] = 2e38  # Every row hides this key, which overflows once it is doubled.
+    assert np.isnan(agree(programs, arguments)).any()
+
+
 def test_a_scale_that_could_overflow_skips_nothing():
     assert "terrace.live" not in str(transformed(attention(scale="1.0e30"), *PASSES))
 

@@ -193,6 +193,20 @@ def test_recorded_decisions_that_are_wrong_are_ignored(attribute):
     assert_same(text, transformed(text, "tile", "vectorize", chosen_target=CRAMPED, strict=True))
 
 
+@pytest.mark.parametrize("tile", ["0, 8, 1, 4", "1, 8, 0, 3"])
+def test_either_loop_of_a_transpose_can_be_the_lanes(tile):
+    p = Program()
+    body = """%m = linalg.index 0 : index
+        %i = arith.index_cast %m : index to i32
+        %f = arith.sitofp %i : i32 to f32
+        %r = arith.addf %a, %f : f32"""
+    text = p.text(p.generic("n m -> m n", body, p.argument("?", "?")))
+    text = text.replace('"]}', f'"], terrace.registers = array<i64: {tile}>}}')
+    module = transformed(text, "vectorize")
+    assert count(module, "vector.transpose")
+    assert_same(text, module)
+
+
 @pytest.mark.parametrize("sizes", [(20000, 10), ("?", "?")])
 def test_ops_of_other_sizes_are_no_group_though_their_numbers_say_so(sizes):
     p = Program()
