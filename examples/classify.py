@@ -1,6 +1,6 @@
 """Name what pictures show, with ResNet-50.
 
-    pip install 'terrace[torch]' transformers pillow
+    pip install '.[torch]' transformers pillow
     python examples/classify.py cat.jpg
 
 The script fails unless the three likeliest labels of each picture are PyTorch's.

@@ -1,6 +1,6 @@
 """Embed sentences, in batches of any size and length, after one compile.
 
-    pip install 'terrace[torch]' transformers
+    pip install '.[torch]' transformers
     python examples/embed.py
 
 The script fails unless every embedding is within 1e-4 of PyTorch's.

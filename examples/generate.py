@@ -1,6 +1,6 @@
 """Generate text with a key-value cache that each step updates in place.
 
-    pip install 'terrace[torch]' transformers
+    pip install '.[torch]' transformers
     python examples/generate.py
     python examples/generate.py --model HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?"
 
