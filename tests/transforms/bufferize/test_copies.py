@@ -70,6 +70,99 @@ CASES = {
         ["read-only"],
         "f32",
     ),
+    "a thread inserts what overlaps the place that it goes to": (
+        """%r = scf.forall (%i) in (1) shared_outs(%s = %a) -> !t {
+          %h = tensor.extract_slice %s[0] [4] [1] : !t to !h
+          scf.forall.in_parallel {
+            tensor.parallel_insert_slice %h into %s[2] [4] [1] : !h into !t
+          }
+        }
+        return %r : !t""",
+        ["move", "same-op-read"],
+    ),
+    "a scatter and a gather": (
+        """%all = arith.constant dense<true> : vector<2xi1>
+        %at = arith.constant dense<[5, 1]> : vector<2xindex>
+        %v = vector.broadcast %f : f32 to vector<2xf32>
+        %r = vector.scatter %a[%c0] [%at], %all, %v
+          : !t, vector<2xindex>, vector<2xi1>, vector<2xf32> -> !t
+        %old = vector.gather %a[%c0] [%at], %all, %v
+          : !t, vector<2xindex>, vector<2xi1>, vector<2xf32> into vector<2xf32>
+        %w = vector.transfer_write %old, %r[%c2] : vector<2xf32>, !t
+        return %w : !t""",
+        ["later-read"],
+    ),
+    "an unranked tensor is written, and read later": (
+        """%u = tensor.cast %a : !t to tensor<*xf32>
+        %t = tensor.cast %u : tensor<*xf32> to !t
+        %r = tensor.insert %f into %t[%c1] : !t
+        %v = tensor.extract %a[%n] : !t
+        bufferization.dealloc_tensor %b : !t
+        return %r, %v : !t, f32""",
+        ["later-read"],
+        "!t, f32",
+    ),
+    "a reshape to no rank": (
+        """%two = tensor.from_elements %c2, %c4 : tensor<2xindex>
+        %shape = tensor.cast %two : tensor<2xindex> to tensor<?xindex>
+        %u = tensor.reshape %a(%shape) : (!t, tensor<?xindex>) -> tensor<*xf32>
+        %m = tensor.cast %u : tensor<*xf32> to tensor<2x4xf32>
+        %r = tensor.insert %f into %a[%c1] : !t
+        %v = tensor.extract %m[%c0, %n] : tensor<2x4xf32>
+        return %r, %v : !t, f32""",
+        ["later-read"],
+        "!t, f32",
+    ),
+    "a loop materializes in a tensor from outside that is read afterwards": (
+        """%own = arith.addf %a, %a : !t
+        %s = scf.for %i = %c0 to %n step %c1 iter_args(%sum = %f) -> f32 {
+          %m = bufferization.materialize_in_destination %x in %own : (!t, !t) -> !t
+          %v = tensor.extract %m[%i] : !t
+          scf.yield %v : f32
+        }
+        return %own, %s : !t, f32""",
+        ["move"],
+        "!t, f32",
+    ),
+    "a result is computed in the buffer that it is materialized in": (
+        """%m = memref.alloc() : memref<8xf32>
+        %e = tensor.empty() : !t
+        %r = linalg.add ins(%x, %x : !t, !t) outs(%e : !t) -> !t
+        bufferization.materialize_in_destination %r in restrict writable %m
+          : (!t, memref<8xf32>) -> ()
+        %v = memref.load %m[%n] : memref<8xf32>
+        return %v : f32""",
+        [],
+        "f32",
+    ),
+    "a choice between undefined tensors": (
+        """%d = tensor.empty() : !t
+        %e = tensor.empty() : !t
+        %s = arith.select %p, %d, %e : !t
+        %u = tensor.insert %f into %s[%c0] : !t
+        %w = tensor.insert %g into %s[%c0] : !t
+        %y = tensor.extract %u[%c0] : !t
+        %z = tensor.extract %w[%c0] : !t
+        return %y, %z : f32, f32""",
+        [],
+        "f32, f32",
+    ),
+    "a piece is placed before the size that it is given is known": (
+        """%e = tensor.empty(%n) : !d
+        %h = linalg.fill ins(%f : f32) outs(%e : !d) -> !d
+        %size = tensor.dim %h, %c0 : !d
+        %r = tensor.insert_slice %h into %a[%c1] [%size] [1] : !d into !t
+        return %r : !t""",
+        [],
+    ),
+    "a piece is placed through a reshape": (
+        """%e = tensor.empty() : tensor<2x2xf32>
+        %m = linalg.fill ins(%f : f32) outs(%e : tensor<2x2xf32>) -> tensor<2x2xf32>
+        %h = tensor.collapse_shape %m [[0, 1]] : tensor<2x2xf32> into !h
+        %r = tensor.insert_slice %h into %a[%n] [4] [1] : !h into !t
+        return %r : !t""",
+        [],
+    ),
     "read through an earlier view": (
         """%s = tensor.extract_slice %a[0] [4] [1] : !t to !h
         %r = tensor.insert %f into %a[%n] : !t

@@ -55,6 +55,7 @@ __all__ = [
 ]
 
 _MODEL_MODULES = border, compute, control
+"""Importing them registers their models."""
 
 
 def analyze(module: builtin.Module, options: Options, entry: str | None = None) -> Plan:

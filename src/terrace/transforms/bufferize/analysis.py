@@ -59,6 +59,7 @@ class Analysis:
                         self._region(inner)
 
     def _op(self, op: Operation) -> None:
+        """Decide on its operands, then on all inside it, and last say where its results are."""
         state = self._state
         body, accesses = state.body, state.body.accesses[op]
         for use in op.slots:
@@ -112,6 +113,7 @@ class Analysis:
         return state.storages.new(body.position[op], origin.kind, parents)
 
     def _derive(self, access: Access, result: AnyValue) -> Place:
+        """The place of a result that lives in its operand's buffer."""
         state = self._state
         source, place, extents = access.use.value, state.operand(access.use), state.body.extents
         if WRITE not in access.mode:
@@ -171,6 +173,7 @@ class Analysis:
         return [self._state.operand(use) for use in tensor_uses(op)] if op else []
 
     def _return(self, op: Operation) -> None:
+        """The entry must give its caller whole buffers, none of them twice."""
         state = self._state
         self._returns.append(op)
         if not (state.is_entry and state.conflicts.applies(Rule.OWNERSHIP)):
@@ -184,6 +187,7 @@ class Analysis:
             given.append(use)
 
     def summary(self) -> Summary:
+        """All that the function's callers need to know."""
         state = self._state
         function = state.body.owner
         assert isinstance(function, func.Func)

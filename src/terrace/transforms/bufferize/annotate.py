@@ -23,7 +23,8 @@ def annotate(module: Operation, plan: Plan, options: Options) -> None:
             ]
             if any(word != "none" for word in words):
                 op.attributes["__inplace_operands_attr__"] = _list(map(StringAttr, words))
-        for use, (_, (_, value, read), *_) in each.relocations.items():
+        for use, relocation in each.relocations.items():
+            _, value, read = relocation.conflict
             if options.print_conflicts and value and read:
                 name, definer = f"C_{next(numbers)}", value.producer or value.owner.parent
                 kind = "result" if value.producer else "bbArg"

@@ -45,10 +45,8 @@ def declared_summary(function: func.Func) -> Summary:
         if mode is None or WRITE in mode:
             writes.add(index)
     made = [index for index, type in enumerate(signature.results) if isinstance(type, TensorType)]
-    results = (
-        Returned(None, False, frozenset(given), frozenset(i for i in made if i < n), Kind.FOREIGN)
-        for n in range(len(signature.results))
-    )
+    earlier = (frozenset(i for i in made if i < n) for n in range(len(signature.results)))
+    results = (Returned(within=frozenset(given), shares=x, kind=Kind.FOREIGN) for x in earlier)
     return Summary(frozenset(reads), frozenset(writes), frozenset(), tuple(results))
 
 

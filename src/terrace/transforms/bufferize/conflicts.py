@@ -60,6 +60,7 @@ class Conflicts:
             yield Conflict(Rule.CROWDED)
 
     def _reads_ahead(self, op: Operation, written: Place) -> Iterator[Use]:
+        """The reads from `op` on that may meet `written`. It forgets those that are past."""
         position, live = self._body.position, written.aliases.live
         for index in reversed(range(len(live))):
             uses = self._ahead[live[index]]
@@ -79,6 +80,7 @@ class Conflicts:
         return box is not None and not overlap(written, self._plan.places[read.value].slice(box))
 
     def _destroys(self, access: Access, written: Place, read: Use) -> bool:
+        """Whether the write may change an element before `read` has had it."""
         plan, op = self._plan, access.use.op
         place = plan.places[read.value]
         if read.op is op:

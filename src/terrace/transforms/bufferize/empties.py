@@ -26,7 +26,9 @@ from terrace.transforms.bufferize.tensor import UNDEFINED
 _RESHAPES = tensor.ExpandShape, tensor.CollapseShape
 _VIEWS = *_RESHAPES, tensor.ExtractSlice, tensor.Cast
 _LONGEST_VIEW = 4
+"""How many ops, an empty tensor and views of it, are repeated for one user."""
 _MOST_HOISTED = 64
+"""How many ops may move up so that a slice can be taken before its producer."""
 _DEEPEST = 8
 """Slices nest no deeper, as a write must be compared with every tensor round it."""
 
@@ -89,8 +91,11 @@ class _Placer:
         """The latest op of each block that may be what keeps a later slice in bounds."""
         self._graph = graph = CallGraph(module)
         self._stopping: set[Operation] = set()
+        """The functions that may fail an assertion."""
         self._depths: dict[Operation, int] = {}
+        """For each sink, how deeply the slices that its source is computed in are nested."""
         self._passed: dict[tuple[Operation, int], int] = {}
+        """For a function and a result's position, the argument that the result is computed in."""
         for group in graph.groups:
             if any(self.may_stop(op) for function in group for op in function.walk()):
                 self._stopping.update(group)

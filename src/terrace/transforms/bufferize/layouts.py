@@ -115,7 +115,7 @@ class Layouts:
                 buffer = self._spelled(type, layout)
                 given = function.argument_attribute(index, "bufferization.buffer_layout")
                 if given and isinstance(buffer, MemRefType) and not self._options.whole_program:
-                    buffer = replace(buffer, layout=_layout(function, given))
+                    buffer = replace(buffer, layout=_layout(function, given, buffer.rank))
                 signature.inputs[index] = buffer
         signature.fixed_inputs = set(signature.inputs)
         if function.is_external or layout != "infer-layout-map":
@@ -276,19 +276,18 @@ def _tells_space(op: Operation) -> bool:
     return "memory_space" in op.properties or isinstance(op, func.Call) or any(shaped)
 
 
-def _layout(function: func.Func, given: Attribute) -> StridedLayout | None:
-    if isinstance(given, StridedLayoutAttr):
+def _layout(function: func.Func, given: Attribute, rank: int) -> StridedLayout | None:
+    if isinstance(given, StridedLayoutAttr) and len(given.value.strides) == rank:
         return given.value
-    if isinstance(given, AffineMapAttr):
-        if given.value.is_identity:
+    if isinstance(given, AffineMapAttr) and (map := given.value).dims == rank:
+        if map.is_identity:
             return None
-        terms, offset = given.value.results[0].linear
-        if len(given.value.results) == 1 and all(isinstance(term, Dim) for term in terms):
-            return StridedLayout(
-                tuple(terms.get(Dim(d), 0) for d in range(given.value.dims)), offset
-            )
+        if len(map.results) == 1:
+            terms, offset = map.results[0].linear
+            if all(isinstance(term, Dim) for term in terms):
+                return StridedLayout(tuple(terms.get(Dim(d), 0) for d in range(rank)), offset)
     raise function.error(
-        f"has an argument whose layout {given} is not strided",
-        fix="write it as strided<[...], offset: ...>",
+        f"has an argument of rank {rank}, for which {given} is not a strided layout",
+        fix="write it as strided<[...], offset: ...>, with one stride for each dimension",
         kind=UnsupportedError,
     )

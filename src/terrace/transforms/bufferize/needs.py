@@ -15,6 +15,7 @@ from terrace.transforms.bufferize.extents import Box, contains, hull, joined
 from terrace.transforms.bufferize.model import READ, WRITE, Access
 
 _MOST_HOLES = 8
+"""Further ones are forgotten, which only makes a need larger."""
 
 
 class Need(NamedTuple):

@@ -39,6 +39,7 @@ class Placement:
             place.aliases.live.append(value)
 
     def relocate(self, use: Use, conflict: Conflict, writer: Use | None = None) -> None:
+        """Give an operand a new buffer, with its old elements only if somebody needs them."""
         needed = use in self.needs.of_use or writer in self.needs.of_use
         if not needed or use.value in self.undefined:
             relocation = Relocation("undefined", conflict)

@@ -16,6 +16,7 @@ from terrace.transforms.bufferize.extents import Box, contains, disjoint
 from terrace.transforms.bufferize.model import Kind
 
 _MOST_HULLS = 4
+"""How many of the boxes that a place was sliced from it remembers."""
 _MOST_STEPS = 64
 """A longer search through choices gives up, and answers that the places may overlap."""
 
@@ -86,7 +87,8 @@ class Place(NamedTuple):
     def elements(self) -> tuple[Storage, Box | None]:
         """Equal for places with the same elements in the same row-major order."""
         if self.box is None and self.storage.is_reshape:
-            return self.storage.parents[0][:2]
+            parent = self.storage.parents[0]
+            return parent.storage, parent.box
         return self.storage, self.box
 
     def locate(self, part: Box) -> Box:
@@ -128,13 +130,15 @@ class Storages:
         return Place(Storage(next(self._serials), born, kind, aliases, parents))
 
     def either(self, born: int, places: Iterable[Place]) -> Place:
+        """One of these places, chosen at run time."""
         places = list(dict.fromkeys(places))
         known = [place for place in places if Kind.PENDING not in place.kind] or places
-        if known and all(place[:3] == known[0][:3] for place in known):
+        if len({(place.storage, place.box, place.axes) for place in known}) == 1:
             return known[0]
         return self.new(born, Kind.OWNED, known)
 
     def reshape(self, place: Place, result: AnyValue) -> Place:
+        """The same elements under the shape of `result`. Equal static shapes share a storage."""
         if place.box is None and place.storage.is_reshape:
             place = place.storage.parents[0]
         type, key = result.type, None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
+from terrace.dialects import tensor
 from terrace.errors import Note
 from terrace.ir import Use
 from terrace.transforms.bufferize.calls import OPAQUE
@@ -27,6 +28,7 @@ class Writes:
         return True
 
     def write(self, access: Access, written: list[Place]) -> None:
+        """`written` holds what the op writes through earlier operands, and gains this write."""
         state = self._state
         use = access.use
         if self._is_settled(access) or self._reuse(access, written):
@@ -79,8 +81,7 @@ class Writes:
         use = access.use
         if not (state.options.reuse_inputs and access.in_step) or use in state.moved:
             return False
-        producer = use.value.producer
-        if producer is None or producer.name != "tensor.empty":
+        if not isinstance(use.value.producer, tensor.Empty):
             return False
         # Writing an argument would make its caller copy; the entry's are writable only if donated.
         refused = NOT_OURS if state.is_entry else NOT_OURS | Kind.ARGUMENT
@@ -117,6 +118,7 @@ class Writes:
                 return
 
     def write_shared(self, access: Access) -> None:
+        """A shared output is written in place, so a source that is in the way is copied aside."""
         state = self._state
         assert access.source
         if self._is_settled(access) or not state.conflicts.applies(Rule.SAME_OP_READ):
