@@ -107,6 +107,18 @@ def test_an_inequality_holds_on_its_boundary(n, holds):
     assert lowered(text, n)[0] is holds
 
 
+def test_a_parallel_loop_of_no_dimensions_runs_once():
+    text = """func.func @main(%m: memref<4xf32>) -> f32 {
+      affine.prefetch %m[1], read, locality<3>, data : memref<4xf32>
+      %r = affine.parallel () = () to () reduce ("addf") -> f32 {
+        %x = affine.load %m[1] : memref<4xf32>
+        affine.yield %x : f32
+      }
+      return %r : f32
+    }"""
+    assert run(transformed(text, "lower-affine"), "main", [np.arange(4, dtype="f4")]) == [1]
+
+
 @pytest.mark.parametrize(("outer", "wrapped"), [(2**62, 1), (2**60, 1 - 2**63)])
 def test_constant_indices_wrap_round_as_computed_ones_do(outer, wrapped):
     text = f"""func.func @main() -> index {{

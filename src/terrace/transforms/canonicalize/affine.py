@@ -25,12 +25,19 @@ def _divides_safely(exprs: Sequence[Expr], dims: Sequence[Expr], symbols: Sequen
     return not any(isinstance(value, Const) and value.value <= 0 for value in values)
 
 
+def _applied(map: AffineMap, operands: Sequence[Expr]) -> list[Expr] | None:
+    dims, symbols = operands[: map.dims], operands[map.dims :]
+    if not _divides_safely(map.results, dims, symbols):
+        return None
+    return [result.substitute(dims, symbols) for result in map.results]
+
+
 def _absorbed(value: AnyValue, as_symbol: bool) -> affine.Apply | None:
     """The op that defines `value`, if its map is to be composed into a user's."""
     op = value.owner
-    if not isinstance(op, affine.Apply) or any(
-        islice(op.map.results[0].leaves(), _MOST_LEAVES, None)
-    ):
+    if not isinstance(op, affine.Apply):
+        return None
+    if any(islice(op.map.results[0].leaves(), _MOST_LEAVES, None)):
         return None
     loops = (x.owner.parent for x in op.inputs if isinstance(x.owner, Block))
     if as_symbol and any(loop and loop.name.startswith("affine.") for loop in loops):
@@ -51,20 +58,20 @@ def compose(map: AffineMap, inputs: Sequence[AnyValue]) -> tuple[AffineMap, list
     def spelled(value: AnyValue) -> Expr:
         return names.get(value) or Const(arith.constant_int(value) or 0)
 
-    def applied(map: AffineMap, operands: Sequence[Expr]) -> list[Expr] | None:
-        dims, symbols = operands[: map.dims], operands[map.dims :]
-        if not _divides_safely(map.results, dims, symbols):
-            return None
-        return [result.substitute(dims, symbols) for result in map.results]
-
     operands: list[Expr] = []
     for value, op in zip(inputs, inner, strict=True):
-        exprs = applied(op.map, [spelled(x) for x in op.inputs]) if op else [spelled(value)]
+        exprs = _applied(op.map, [spelled(x) for x in op.inputs]) if op else [spelled(value)]
         if exprs is None:
             return None
         operands += exprs
-    if (results := applied(map, operands)) is None:
-        return None
+    results = _applied(map, operands)
+    return None if results is None else _without_unused(results, names, is_symbol)
+
+
+def _without_unused(
+    results: Sequence[Expr], names: dict[AnyValue, Expr], is_symbol: dict[AnyValue, bool]
+) -> tuple[AffineMap, list[AnyValue]] | None:
+    """A map with these results, and the named values that it uses. None if a number overflows."""
     leaves = {leaf for result in results for leaf in result.leaves()}
     if any(isinstance(leaf, Const) and abs(leaf.value) >= 2**63 for leaf in leaves):
         return None

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from terrace.dialects import arith, math
 from terrace.dialects.arith import constant_number, constant_splat
 from terrace.errors import Error
-from terrace.ir import AnyValue, Builder, Operation, Trait
+from terrace.ir import AnyValue, Builder, Operation, Trait, Value
 from terrace.ir.attributes import (
     DenseElements,
     FloatAttr,
@@ -19,13 +19,7 @@ from terrace.ir.attributes import (
     scalar_attr,
 )
 from terrace.ir.rewrite import Outcome
-from terrace.ir.types import (
-    I1,
-    INDEX,
-    Type,
-    element_type,
-    width_of,
-)
+from terrace.ir.types import I1, INDEX, Type, element_type, width_of
 from terrace.transforms.canonicalize.constants import constant_of, is_computable, is_foldable
 from terrace.transforms.canonicalize.rules import CANONICAL
 
@@ -51,7 +45,7 @@ def fold_constants(op: Operation, b: Builder) -> Sequence[AnyValue] | None:
     if not all(is_foldable(value.type) for value in op.values):
         return None
 
-    from terrace.interpreter import evaluate
+    from terrace.interpreter import evaluate  # Late, as it is slow to import.
 
     try:
         results = evaluate(op, operands)
@@ -238,14 +232,11 @@ def compare_with_itself(op: arith.CmpI, b: Builder) -> AnyValue | None:
 def compare_extended_boolean(op: arith.CmpI, b: Builder) -> AnyValue | None:
     """extui(c) != 0 is c."""
     inner = op.lhs.producer
-    if (
-        op.predicate == "ne"
-        and _is_integer(op.rhs, 0)
-        and type(inner) in (arith.ExtSI, arith.ExtUI)
-    ):
-        assert isinstance(inner, arith.Cast)
-        return inner.operand if inner.operand.type is op.result.type else None
-    return None
+    if op.predicate != "ne" or not isinstance(inner, arith.ExtSI | arith.ExtUI):
+        return None
+    return (
+        inner.operand if _is_integer(op.rhs, 0) and inner.operand.type is op.result.type else None
+    )
 
 
 @CANONICAL.rule(arith.CmpF)
@@ -255,17 +246,15 @@ def compare_before_extending(op: arith.CmpF, b: Builder) -> AnyValue | None:
     like = narrow[0] or narrow[1]
     if like is None or not is_foldable(like.type):
         return None
-    numbers = [constant_number(x) for x in op.operands]
-    for x, number in zip(narrow, numbers, strict=True):
-        if not (
-            x.type is like.type
-            if x
-            else number is not None and _is_representable(number, like.type)
-        ):
+    operands: list[AnyValue | float] = []
+    for wide, x in zip(op.operands, narrow, strict=True):
+        if x and x.type is like.type:
+            operands.append(x)
+        elif (number := constant_number(wide)) is not None and _is_representable(number, like.type):
+            operands.append(number)
+        else:
             return None
-    lhs, rhs = (
-        x or arith.constant(b, n or 0.0, like.type) for x, n in zip(narrow, numbers, strict=True)
-    )
+    lhs, rhs = (x if isinstance(x, Value) else arith.constant(b, x, like.type) for x in operands)
     return b.add(arith.CmpF(op.predicate, lhs, rhs)).result
 
 

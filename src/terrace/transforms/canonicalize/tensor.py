@@ -68,9 +68,8 @@ def resolve_size(op: tensor.Dim | memref.Dim, b: Builder) -> AnyValue | None:
 @CANONICAL.rule(tensor.Rank, memref.Rank)
 def resolve_rank(op: Operation, b: Builder) -> AnyValue | None:
     [value] = op.operands
-    if isinstance(value.owner, tensor.Cast | memref.Cast) and not isinstance(
-        value.type, ShapedType
-    ):
+    is_unranked = not isinstance(value.type, ShapedType)
+    if is_unranked and isinstance(value.owner, tensor.Cast | memref.Cast):
         value = value.owner.source
     return arith.constant(b, value.type.rank) if isinstance(value.type, ShapedType) else None
 
