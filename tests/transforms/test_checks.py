@@ -101,6 +101,53 @@ def test_a_fault_becomes_a_failed_assertion(type, body):
     assert outcomes(text, cases) == {"ran", "trapped"}
 
 
+GRID = "memref<?x?xf32>"
+SQUARE = "%v = arith.constant dense<1.0> : vector<2x2xf32>\n"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{SQUARE} vector.store %v, %m[%i, %j] : {GRID}, vector<2x2xf32>",
+        f"""{SQUARE} %mask = vector.create_mask %c1, %c4 : vector<2x2xi1>
+        vector.maskedstore %m[%i, %j], %mask, %v : {GRID}, vector<2x2xi1>, vector<2x2xf32>""",
+        f"""%mask = vector.create_mask %j : vector<3xi1>
+        %r = vector.transfer_read %m[%c0, %i], %pad, %mask : {GRID}, vector<3xf32>""",
+        f"""%any = memref.cast %m : {GRID} to memref<*xf32>
+        %flat = memref.reinterpret_cast %m to offset: [0], sizes: [4], strides: [1]
+          : {GRID} to memref<4xf32>
+        %other = memref.cast %flat : memref<4xf32> to memref<*xf32>
+        %first = arith.cmpi eq, %i, %j : index
+        %one = arith.select %first, %any, %other : memref<*xf32>
+        %r = memref.cast %one : memref<*xf32> to memref<3x?xf32>""",
+    ],
+)
+def test_a_fault_in_two_dimensions_becomes_a_failed_assertion(body):
+    text = function(f"%m: {GRID}, %i: index, %j: index", body)
+    cases = itertools.product([zeros(3, 4)], EDGES, EDGES)
+    assert outcomes(text, cases) == {"ran", "trapped"}
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "arith.select %first, %a, %b : !view",
+        "scf.if %first -> !view { scf.yield %a : !view } else { scf.yield %b : !view }",
+    ],
+)
+def test_a_choice_between_views_may_reach_all_of_their_allocation(choice):
+    body = f"""
+    %a = memref.subview %m[%c0] [%c1] [1] : {M} to !view
+    %b = memref.subview %m[%c1] [%c1] [1] : {M} to !view
+    %first = arith.cmpi eq, %j, %c0 : index
+    %one = {choice}
+    %r = memref.reinterpret_cast %one to offset: [%i], sizes: [%c1], strides: [1] : !view to !view
+    memref.store %pad, %r[%c0] : !view"""
+    text = function(f"%m: {M}, %i: index, %j: index", body)
+    text = "!view = memref<?xf32, strided<[1], offset: ?>>" + text
+    assert outcomes(text, itertools.product([zeros(4)], range(-1, 6), [0, 1])) == {"ran", "trapped"}
+
+
 @pytest.mark.parametrize("window", ["d0", "d0 * 2 + d1", "3 - d0", "d0 floordiv 2 + d0 mod 2"])
 def test_structured_operands_must_fit(window):
     body = f"""

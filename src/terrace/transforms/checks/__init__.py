@@ -2,7 +2,8 @@
 
 It runs on the program as it was written, on tensors or buffers, after affine loops are lowered.
 Afterwards every index, size, divisor and step is either proved valid or asserted to be, so later
-passes trust them all. They may not move an op above an assertion that guards it.
+passes trust them all. They may not move an op above an assertion that guards it. Each file
+here registers what some ops need; `guard` turns that into proofs or assertions.
 
     %x = tensor.extract %table[%id] : tensor<100xf32>
 

@@ -18,6 +18,7 @@ from terrace.dialects import arith, func, memref, scf
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Block, Builder, Operation
 from terrace.ir.attributes import DictionaryAttr
+from terrace.ir.graphs import postorder
 from terrace.ir.types import INDEX, FunctionType, MemRefType, Type
 from terrace.transforms.checks.unranked import element_count
 from terrace.transforms.indices import add, ends, metadata
@@ -58,12 +59,7 @@ def root_of(buffer: AnyValue) -> AnyValue:
     """The earliest buffer that this is a view of, whichever way the program goes."""
     while isinstance(op := buffer.producer, _VIEWS):
         buffer = op.operands[0]
-    found = {buffer: None}
-    pending, roots = [buffer], list[AnyValue]()
-    for value in pending:
-        roots += () if (sources := _sources(value)) else [value]
-        pending += (source for source in dict.fromkeys(sources) if source not in found)
-        found.update(dict.fromkeys(sources))
+    roots = [value for value in postorder([buffer], _sources, set()) if not _sources(value)]
     return roots[0] if len(roots) == 1 else buffer
 
 
@@ -73,7 +69,9 @@ class Allocations:
     def __init__(self, module: Operation) -> None:
         self._module = module
         self._told: dict[AnyValue, tuple[AnyValue, AnyValue]] = {}
+        """For a function's argument, the two added arguments that hold its bounds."""
         self._owed: deque[tuple[func.Func, int]] = deque()
+        """The arguments whose bounds the calls do not pass yet."""
 
     @cached_property
     def _graph(self) -> CallGraph:

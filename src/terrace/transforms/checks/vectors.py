@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from terrace.analysis.shapes import Extent
 from terrace.dialects import arith, vector
@@ -24,6 +25,10 @@ Gathering = vector.Gather | vector.Scatter | vector.MaskedReading | vector.Maske
 def _spread(scalar: AnyValue, like: AnyValue, g: Guard) -> AnyValue:
     type = like.typed(VectorType).type.with_element(scalar.type)
     return g.b.add(vector.Broadcast(scalar, type)).result
+
+
+def _constant(type: VectorType, lanes: NDArray[np.int64], g: Guard) -> AnyValue:
+    return g.b.add(arith.Constant.of(DenseElements(type, lanes))).result
 
 
 def _unless_masked(holds: AnyValue, mask: AnyValue, message: str, g: Guard) -> None:
@@ -63,11 +68,10 @@ def _box(
             continue
         type = mask.typed(VectorType).type.with_element(INDEX)
         steps = np.zeros(type.shape, np.int64) if axis is None else np.indices(type.shape)[axis]
-        lanes = g.b.add(arith.Constant.of(DenseElements(type, steps))).result
-        lanes = g.compute(arith.AddI, _spread(index, mask, g), lanes)
         if dim in clipped:
-            holds = g.compare(lanes, "sge", 0)
+            holds = g.compare(_spread(index, mask, g), "sge", _constant(type, -steps, g))
         else:
+            lanes = g.compute(arith.AddI, _spread(index, mask, g), _constant(type, steps, g))
             holds = g.compare(lanes, "ult", _spread(g.value(extent), mask, g))
         _unless_masked(holds, mask, message, g)
 
