@@ -5,7 +5,7 @@ arguments: each caller allocates them, and so places them in its arena in turn.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from terrace.analysis.aliases import ARENA, CHOICES, LOOPS, Aliases
 from terrace.analysis.provenance import element_bytes
@@ -51,8 +51,7 @@ class Buffer(NamedTuple):
     op: memref.Alloc
     life: Lifetime
     """Its size is 0 if that is not known."""
-    place: str
-    """`arena`, `result` or `heap`."""
+    place: Literal["arena", "result", "heap"]
 
 
 class ArenaPlan:

@@ -24,7 +24,10 @@ _LONGEST_COMPUTATION = 3
 
 
 def hoist_allocations(aliases: Aliases, stays: Callable[[memref.Alloc], bool]) -> bool:
-    """Move each allocation out of one loop, and tell whether any moved."""
+    """Move each allocation out of one loop, and tell whether any moved.
+
+    `stays` names those that need not move if they live for one trip, as the arena will hold them.
+    """
     moves: list[tuple[memref.Alloc, Operation, int]] = []
     ages: dict[Operation, Callable[[AnyValue], int | None]] = {}
     sources = aliases.sources()

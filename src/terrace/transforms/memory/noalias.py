@@ -27,7 +27,7 @@ def mark_noalias(
 ) -> None:
     calls = aliases.calls
     written: dict[func.FunctionLike, set[int]] = {}
-    worldly: set[func.FunctionLike] = set()
+    worldly: set[func.FunctionLike] = set()  # Those that may touch globals or unknown memory.
     sources = {function: graph.sources() for function, graph in aliases.of.items()}
     for group in calls.groups:
         for function in group:
