@@ -185,6 +185,16 @@ def test_an_array_that_takes_no_memory_is_held_to_the_limit_on_sizes(compiled):
             run(array)
 
 
+@pytest.mark.parametrize("kind", ["tensor", "memref"])
+def test_narrow_integers_may_be_given_unsigned_but_must_fit(compiled, kind):
+    run = compiled(identity(f"{kind}<3xi4>"))
+    for given in np.int8([15, 8, 7]), np.uint8([15, 8, 7]), read_only(np.int8([15, -8, 7])):
+        assert run(given).tolist() == [-1, -8, 7]
+    for number in 16, -9:
+        with pytest.raises(terrace.InputError, match=f"got {number}.*\n(.*\n)*.*from -8 to 15"):
+            run(np.int8([0, number, 0]))
+
+
 def test_sources(tmp_path):
     (path := tmp_path / "add.mlir").write_text(ADD)
     for source in path, str(path):

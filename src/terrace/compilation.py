@@ -19,8 +19,9 @@ from terrace.ir.attributes import FALSE, TRUE, Elements
 from terrace.ir.collector import collector_paused
 from terrace.ir.pipeline import Context, Observer, Step, blamed_on
 from terrace.ir.types import TensorType
+from terrace.parameter import Array
 from terrace.program import Origin, Program
-from terrace.signature import Array, Signature
+from terrace.signature import Signature
 
 if TYPE_CHECKING:
     from terrace.backends.cpu.callbacks import Handler

@@ -7,7 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from terrace.errors import InputError
-from terrace.signature import Array, Parameter, Signature
+from terrace.parameter import Array, Parameter
+from terrace.signature import Signature
 
 
 class Outputs:

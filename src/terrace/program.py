@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from terrace.errors import InputError, UnsupportedError
 from terrace.outputs import Outputs
-from terrace.signature import Array, Signature
+from terrace.parameter import Array
+from terrace.signature import Signature
 
 if TYPE_CHECKING:
     from terrace.backends.saved.contents import Contents

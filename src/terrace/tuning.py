@@ -18,8 +18,8 @@ from terrace.backends.cuda.runtime.program import CudaProgram
 from terrace.comparison import difference
 from terrace.errors import InputError
 from terrace.externals import Externals
+from terrace.parameter import Array
 from terrace.program import Program
-from terrace.signature import Array
 from terrace.target import Tuning
 from terrace.transforms.gpu.choices import tunings
 

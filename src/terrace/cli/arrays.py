@@ -19,7 +19,8 @@ from terrace.comparison import Array, describe
 from terrace.errors import ExecutionError, InputError
 from terrace.files import replacing
 from terrace.ir.types import DYNAMIC
-from terrace.signature import Parameter, Signature
+from terrace.parameter import Parameter
+from terrace.signature import Signature
 
 _SHOWN = 6
 

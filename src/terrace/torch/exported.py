@@ -15,7 +15,7 @@ from terrace.errors import Location, Source, UnsupportedError
 from terrace.ir import AnyValue
 from terrace.ir.collector import collector_paused
 from terrace.ir.types import INDEX
-from terrace.signature import Array
+from terrace.parameter import Array
 from terrace.torch import decompositions, nodes, scalars
 from terrace.torch.fallbacks import summary
 from terrace.torch.function import Function

@@ -7,7 +7,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from terrace.ir.types import BF16, dtype_of
-from terrace.signature import Array
+from terrace.parameter import Array
 
 
 def to_array(tensor: torch.Tensor) -> Array:

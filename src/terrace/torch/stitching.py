@@ -10,8 +10,8 @@ from torch.fx import Graph, GraphModule, Node
 from terrace import api
 from terrace.errors import Error, Location, Source
 from terrace.ir.collector import collector_paused
+from terrace.parameter import Array
 from terrace.program import Program
-from terrace.signature import Array
 from terrace.torch import nodes
 from terrace.torch.fallbacks import Fallback
 from terrace.torch.function import Function, Order

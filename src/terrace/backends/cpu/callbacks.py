@@ -15,7 +15,7 @@ from terrace.errors import ExecutionError, InputError, UnsupportedError
 from terrace.ir import Operation
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import BufferType, VectorType, element_type
-from terrace.signature import Array, Parameter
+from terrace.parameter import Array, Parameter
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p)
 

@@ -13,7 +13,8 @@ from terrace.backends.cuda.runtime.dlpack import DeviceArray, borrowed
 from terrace.backends.cuda.runtime.mirrors import ALIGNMENT, Mirror
 from terrace.interpreter.memory import Allocation, Buffer
 from terrace.ir.types import DYNAMIC, BufferType, MemRefType, TensorType, row_major_strides
-from terrace.signature import Array, Parameter, Signature
+from terrace.parameter import Array, Parameter
+from terrace.signature import Signature
 
 
 class Arguments:

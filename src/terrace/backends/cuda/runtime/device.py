@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 from terrace.backends.cuda.binary import Kernel
 from terrace.backends.cuda.tensor_maps import SIZE, TensorMap
 from terrace.errors import ExecutionError, Location, Note
-from terrace.signature import Array
+from terrace.parameter import Array
 
 Sizes = tuple[int, int, int]
 _SIMULATED_BLOCKS = 4

@@ -9,7 +9,7 @@ import numpy as np
 from terrace.backends.cuda.runtime.device import Device
 from terrace.errors import InputError
 from terrace.ir.types import BF16, dtype_of, row_major_strides
-from terrace.signature import Array, Parameter
+from terrace.parameter import Array, Parameter
 
 _CUDA, _CUDA_MANAGED, _BFLOAT, _LEGACY_STREAM = 2, 13, 4, 1
 _KINDS = {0: "int{}", 1: "uint{}", 2: "float{}", 5: "complex{}", 6: "bool"}

@@ -19,7 +19,7 @@ from terrace.backends.cuda.binary import Kernel
 from terrace.backends.cuda.runtime.bindings import Driver
 from terrace.backends.cuda.runtime.device import Graph, Launch, Sizes
 from terrace.errors import UNKNOWN, ExecutionError, Location, UnsupportedError
-from terrace.signature import Array
+from terrace.parameter import Array
 from terrace.target import GpuTarget
 
 _SHARED_WITHOUT_ASKING = 48 << 10

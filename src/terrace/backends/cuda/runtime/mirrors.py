@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from terrace.backends.cuda.runtime.device import Device
 from terrace.interpreter.memory import Buffer, span
-from terrace.signature import Array
+from terrace.parameter import Array
 
 ALIGNMENT = 16
 """Kernels take every buffer's base to be a multiple of this."""

@@ -29,8 +29,9 @@ from terrace.ir import Operation
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import BufferType, TensorType, Type, row_major_strides
 from terrace.outputs import Outputs
+from terrace.parameter import Array
 from terrace.program import Program
-from terrace.signature import Array, Signature
+from terrace.signature import Signature
 from terrace.target import GpuTarget
 
 _NO_BYTES = np.empty(0, np.uint8)
