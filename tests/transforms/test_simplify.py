@@ -152,6 +152,18 @@ def test_parts_that_can_never_fit_are_a_fault_at_run_time(op):
         program(ones, ones, 0)
 
 
+@pytest.mark.parametrize("constant", ["dense<100>", "dense<[100, 100, 101]>"])
+@pytest.mark.parametrize("element", ["ui8", "si8"])
+def test_a_constant_with_a_sign_is_not_made_a_scalar(element, constant):
+    text = f"""func.func @main(%x: tensor<3xi8>) -> tensor<3xi8> {{
+      %signed = arith.constant {constant} : tensor<3x{element}>
+      %bits = tensor.bitcast %signed : tensor<3x{element}> to tensor<3xi8>
+      %r = arith.addi %bits, %x : tensor<3xi8>
+      return %r : tensor<3xi8>
+    }}"""
+    assert terrace.compile(terrace.parse(text))(np.int8([1, 2, 3]))[:2].tolist() == [101, 102]
+
+
 def test_a_concat_of_dynamic_parts_keeps_their_order():
     text = """func.func @main(%x: tensor<1x?xf32>, %y: tensor<1x2xf32>) -> tensor<1x?xf32> {
       %z = tensor.concat dim(1) %x, %y, %x

@@ -11,7 +11,7 @@ from terrace.ir import AnyValue, Builder, Effects, Operation
 from terrace.ir.affine import Dim, Expr
 from terrace.ir.attributes import Elements
 from terrace.ir.rewrite import Rules, erase_dead
-from terrace.ir.types import DYNAMIC, RankedTensorType
+from terrace.ir.types import DYNAMIC, IntegerType, RankedTensorType
 from terrace.transforms.simplify.reshapes import Reshape
 from terrace.transforms.structured import build, operands
 from terrace.transforms.structured.loops import drop_unit_dims, reindexed
@@ -75,7 +75,10 @@ def uniform_value(value: AnyValue, b: Builder) -> AnyValue | None:
     while isinstance(op := value.owner, Reshape):
         value = op.src
     if isinstance(op, arith.Constant) and isinstance(op.value, Elements):
-        return b.add(arith.Constant.of(splat)).result if (splat := op.value.splat) else None
+        splat = op.value.splat
+        if not splat or (isinstance(splat.type, IntegerType) and splat.type.signedness):
+            return None  # A scalar constant must be signless.
+        return b.add(arith.Constant.of(splat)).result
     if isinstance(op, linalg.Generic) and not op.inputs and nests.only_moves(op):
         scalar = op.body.entry.terminator.operands[0]
         if not op.defines(scalar):
