@@ -107,3 +107,9 @@ def test_leaks_count_once_the_frees_are_placed():
     assert checked(forget) == ["the same"]
     with pytest.raises(terrace.CompilerBugError, match=r"pass plan-memory .* leaks"):
         checked(forget, step("plan-memory"))
+
+
+def test_undefined_data_in_a_memref_argument_is_the_fault_of_the_program():
+    text = TEXT.replace("memref.store %stored, %scratch[] : memref<f32>", "")
+    with pytest.raises(terrace.ExecutionError, match="leaves undefined data in argument 1"):
+        check(api.prepare(terrace.parse(text), api.Options()), ARGUMENTS)

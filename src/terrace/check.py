@@ -47,7 +47,8 @@ class _Checker(Observer):
         report(Stage("the input", "runs"))
 
     def interpreted(self, module: Operation) -> Call:
-        interpreter = Interpreter(module, self.externals, check_leaks=self.check_leaks)
+        shown = [p.index for p in self.signature.parameters if p.is_buffer]
+        interpreter = Interpreter(module, self.externals, check_leaks=self.check_leaks, shown=shown)
         return lambda *arguments: interpreter.call(self.signature.name, arguments)
 
     def judge(self, name: str, culprit: str, call: Call, *, exact: bool) -> None:

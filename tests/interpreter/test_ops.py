@@ -392,6 +392,8 @@ def test_torch_scatter_and_scan():
         %r = tensor.bitcast %t : tensor<?xf32> to tensor<4xi32>""",
         """%m = memref.alloc(%c3) : memref<?xf32>
         %r = bufferization.clone %m : memref<?xf32> to memref<4xf32>""",
+        """%t = tensor.empty() : tensor<2xi8> %at = arith.constant dense<true> : tensor<1xi1>
+        %r = tensor.gather %t[%at] gather_dims([0]) : (tensor<2xi8>, tensor<1xi1>) -> tensor<i8>""",
         f"{START} %r = vector.load %m[%c0, %c2] : {M}, {W}",
         f"{START} %r = vector.load %m[%c2, %c1] : {M}, {V}",
         f"{START} vector.maskedstore %m[%c2, %c1], %on, %v : {MASKED}",

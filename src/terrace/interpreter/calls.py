@@ -1,6 +1,6 @@
 """Calling a module's functions from outside, and running one op alone."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from terrace.errors import ExecutionError, InputError, UnsupportedError
 from terrace.interpreter.boundary import checked_array, exported, ranked
 from terrace.interpreter.machine import Frame, Machine, located, prepare
 from terrace.interpreter.memory import Buffer, borrowing, holding
-from terrace.interpreter.values import Array, Trap, undefined
+from terrace.interpreter.values import Array, Trap, observed, undefined
 from terrace.ir import AnyValue, Operation
 from terrace.ir.symbols import SymbolTable
 from terrace.ir.types import BufferType, ShapedType
@@ -22,6 +22,7 @@ class Interpreter:
 
     `externals` gives Python callables for functions that have no body. `write` takes what the
     program prints. With `check_leaks`, memory that a call neither frees nor returns is a fault.
+    So is undefined data that it leaves in a memref argument whose position is among `shown`.
     """
 
     def __init__(
@@ -30,9 +31,10 @@ class Interpreter:
         externals: Mapping[str, Callable[..., Any]] | None = None,
         write: Callable[[str], object] = write_out,
         check_leaks: bool = False,
+        shown: Collection[int] = (),
     ) -> None:
         self._symbols, self._check_leaks = SymbolTable(module), check_leaks
-        self._machine = Machine(externals, write)
+        self._machine, self._shown = Machine(externals, write), shown
 
     def call(self, entry: str, arguments: Sequence[Any]) -> list[Array]:
         """Results belong to the caller. An array given for a memref is modified in place."""
@@ -68,6 +70,8 @@ class Interpreter:
             with np.errstate(all="ignore"):
                 results = Frame(self._machine).run_scope(function.body, values)
             arrays = [exported(result) for result in results]
+            for position in self._shown:
+                _require_defined(values[position], position)
         except (Trap, MemoryError) as fault:
             raise located(function.find(func.Return)[-1], fault) from None
         except RecursionError:
@@ -79,6 +83,14 @@ class Interpreter:
                     "leaks: its buffer is neither freed nor returned", kind=ExecutionError
                 )
         return arrays
+
+
+def _require_defined(argument: Any, position: int) -> None:
+    try:
+        if isinstance(argument, Buffer):
+            observed(argument[...])
+    except Trap as fault:
+        raise Trap(f"leaves undefined data in argument {position}", fault.fix, fault.note) from None
 
 
 def run(module: Operation, entry: str, arguments: Sequence[Any], **options: Any) -> list[Array]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from terrace.dialects import tensor
 from terrace.interpreter import arith
+from terrace.interpreter.integers import integers
 from terrace.interpreter.lanes import tabulate
 from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.memory import Buffer
@@ -239,9 +240,12 @@ def splat(op: tensor.Splat) -> Run:
     return run
 
 
-def _picked(indices: Any, dims: Sequence[int], shape: Sequence[int]) -> tuple[list[int], Any]:
+def _picked(
+    indices: Any, type: Type, dims: Sequence[int], shape: Sequence[int]
+) -> tuple[list[int], Any]:
     """An order of a tensor's dimensions that has `dims` first, and the key into those."""
-    columns = np.moveaxis(np.array(indices, np.int64), -1, 0)
+    signed = integers(element_type(type)).signed(np.asarray(indices))
+    columns = np.moveaxis(signed.astype(np.int64), -1, 0)
     order = [*dims, *(dim for dim in range(len(shape)) if dim not in dims)]
     return order, checked_indices(list(columns), tuple(shape[dim] for dim in dims))
 
@@ -252,7 +256,7 @@ def gather(op: tensor.Gather) -> Run:
     keeps_units = op.result.type.rank == op.indices.type.rank - 1 + op.source.type.rank
 
     def run(_: Frame, source: Any, indices: Any) -> Any:
-        order, key = _picked(indices, dims, source.shape)
+        order, key = _picked(indices, op.indices.type, dims, source.shape)
         slices = take(transpose(source, order), key)
         units = tuple(1 if dim in dims else size for dim, size in enumerate(source.shape))
         return reshape(slices, indices.shape[:-1] + units) if keeps_units else slices
@@ -263,7 +267,7 @@ def gather(op: tensor.Gather) -> Run:
 @rule(tensor.Scatter)
 def scatter(op: tensor.Scatter) -> Run:
     def run(_: Frame, source: Any, dest: Any, indices: Any) -> Any:
-        order, key = _picked(indices, op.scatter_dims, dest.shape)
+        order, key = _picked(indices, op.indices.type, op.scatter_dims, dest.shape)
         rows = transpose(dest, order)
         shape = indices.shape[:-1] + rows.shape[len(key) :]
         require_equal("the element counts", (data_of(source).size,), (math.prod(shape),))
