@@ -30,6 +30,7 @@ def joined_models(seed):
 GENERATORS = {
     "models": models.generate,
     "large-models": models.generate_large,
+    "graphs": models.generate_graph,
     "joined-models": joined_models,
     "aliasing": aliasing.generate,
     "kernels": kernels.generate,

@@ -17,8 +17,8 @@ from generated.models import (
     shapes,
 )
 from generated.models.numbers import DTYPES, Numbers
-from generated.models.program import Program
-from generated.models.steps import any_step
+from generated.models.program import HUGE, LARGE, MEDIUM, SMALL, Program
+from generated.models.steps import STEPS, any_step
 
 __all__ = [
     "contractions",
@@ -26,13 +26,14 @@ __all__ = [
     "convolutions",
     "elementwise",
     "generate",
+    "generate_graph",
     "generate_large",
     "layers",
     "reductions",
     "shapes",
 ]
 
-_LARGE_EVERY = 16
+_LARGE_EVERY, _GRAPH_EVERY = 16, 32
 _NUMBERS = {Numbers.WHOLE: 7, Numbers.WITH_NAN: 1, Numbers.WITH_INFINITIES: 1, Numbers.FRACTIONS: 2}
 
 
@@ -53,10 +54,14 @@ _LARGE = _Scale(
     {0: 6, 0.3: 1, 1: 1},
     2,
 )
+_GRAPH = _Scale({4_000: 1, 40_000: 2, 200_000: 3}, {5: 2, 8: 2, 12: 1}, {0: 5, 0.2: 1}, 1)
+_USUAL = elementwise.binary, reductions.reduction, contractions.contraction, shapes.transpose
 
 
 def generate(seed):
     """Mostly a program of a step or two, since compiling is what takes the time."""
+    if seed % _GRAPH_EVERY == _GRAPH_EVERY - 1:
+        return generate_graph(seed)
     return _generate(seed, _SMALL if seed % _LARGE_EVERY else _LARGE)
 
 
@@ -64,19 +69,40 @@ def generate_large(seed):
     return _generate(seed, _LARGE)
 
 
+def generate_graph(seed):
+    """Many steps of few kinds, on tensors of few sizes, so that like groups meet and share."""
+    p, steps = _started(seed, _GRAPH)
+    usual = [each for each in STEPS if each.write in _USUAL and p.chance(0.7)]
+    exact = [each for each in STEPS if not each.rounds]
+    p.steps = [*usual, *p.rng.sample(STEPS, 2), p.rng.choice(exact)]
+    p.counts = [p.rng.choice(kind) for kind in (SMALL, MEDIUM, SMALL + LARGE, LARGE + 3 * HUGE)]
+    p.chained = 0.4
+    return _finished(p, steps, seed, returned=0.3)
+
+
 def _generate(seed, scale):
+    return _finished(*_started(seed, scale), seed, returned=0.05)
+
+
+def _started(seed, scale):
+    """An empty program, and how many steps it is to take."""
     rng = random.Random(seed)
     most_elements, steps, dynamic_share, numbers = (
         rng.choices(list(table), list(table.values()))[0] for table in (*scale[:3], _NUMBERS)
     )
     element = rng.choice(["f32"] * 10 + ["f16", "bf16", *DTYPES])
-    p = Program(rng, most_elements, dynamic_share, element, numbers, scale.patterns)
+    p = Program(rng, most_elements, dynamic_share, element, numbers, scale.patterns, STEPS)
+    return p, steps
+
+
+def _finished(p, steps, seed, returned):
+    """`returned` is the share of the tensors that are results although something uses them."""
     for _ in range(steps):
         any_step(p)
-    results = [t for t in p.made if t.name not in p.used or p.chance(0.05)] or p.made[-1:]
+    results = [t for t in p.made if t.name not in p.used or p.chance(returned)] or p.made[-1:]
     p.function("@main", [tensor for tensor, _ in p.arguments], results)
     text = "".join(p.functions)
-    strict = numbers is Numbers.FRACTIONS or p.chance(0.1)
+    strict = p.numbers is Numbers.FRACTIONS or p.chance(0.1)
     donates = p.chance(0.2)
     donate = tuple(i for i in range(len(p.arguments)) if donates and p.chance(0.5))
     exactly = None if strict and "numf" not in text else 0  # `maxnumf` may take either zero.

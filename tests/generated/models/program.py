@@ -17,6 +17,7 @@ from generated.text import declared, listed, typed
 SMALL = [1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8]
 MEDIUM = [9, 11, 12, 13, 15, 16, 17, 23, 24, 31, 32, 33, 48, 63, 64, 65]
 LARGE = [67, 96, 127, 128, 129, 191, 256, 257, 384, 513, 1031, 4099]
+HUGE = [8192, 20_000, 70_001]
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,12 @@ class Program:
     element: str
     numbers: Numbers
     patterns: float
+    steps: list
+    """The kinds of step that it is made of."""
+    counts: list = field(default_factory=list)
+    """If there are any, the only sizes that it draws, so that its tensors fit each other."""
+    chained: float = 0.75
+    """How often a step takes the latest tensor that suits it."""
     lines: list[str] = field(default_factory=list)
     functions: list[str] = field(default_factory=list)
     arguments: list[tuple[Tensor, np.ndarray]] = field(default_factory=list)
@@ -128,6 +135,8 @@ class Program:
 
     def count(self, room, least=0):
         """A size of at most `room`, which is now and then 0."""
+        if self.counts:
+            return self.rng.choice([n for n in self.counts if n <= room] or [1])
         if not least and self.chance(0.015):
             return 0
         kinds = [[n for n in kind if n <= room] for kind in (SMALL, MEDIUM, LARGE)]

@@ -52,11 +52,12 @@ def _choose(p, steps):
 
 def any_step(p):
     """On the latest tensor that suits it, at times on an earlier one, or else on a new argument."""
-    chosen = _choose(p, STEPS)
+    chosen = _choose(p, p.steps)
     if chosen.ranks is None:
         return chosen.write(p, None)
-    if fitting := [x for x in p.made if chosen.suits(x)]:
-        return chosen.write(p, fitting[-1] if p.chance(0.75) else p.rng.choice(fitting))
+    is_new_chain = p.counts and p.chance(0.25)
+    if not is_new_chain and (fitting := [x for x in p.made if chosen.suits(x)]):
+        return chosen.write(p, fitting[-1] if p.chance(p.chained) else p.rng.choice(fitting))
     element = p.element if p.element in chosen.elements else p.rng.choice(chosen.elements)
     sizes = p.sizes(p.rng.choice(chosen.ranks), least=chosen.needs_data)
     return chosen.write(p, p.keep(p.argument(sizes, element)))
