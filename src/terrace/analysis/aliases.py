@@ -25,6 +25,7 @@ from terrace.analysis.calls import CallGraph
 from terrace.dialects import arith, func, gpu, memref, scf
 from terrace.ir import AnyValue, Block, Operation, Region, Trait, Value
 from terrace.ir.dominance import Dominance
+from terrace.ir.graphs import postorder
 from terrace.ir.types import BufferType, OpaqueType, TensorType, Type
 
 ARENA = "terrace.arena"
@@ -41,6 +42,9 @@ _VIEWS = frozenset(
 _ALLOCATIONS = frozenset(("memref.alloc", "memref.realloc", "bufferization.clone"))
 _FREES = frozenset(("memref.dealloc", "memref.realloc", "gpu.dealloc", "bufferization.dealloc"))
 _STORES = frozenset(("memref.store", "affine.store"))
+_ADDRESSING = frozenset(
+    ("arith.addi", "arith.subi", "arith.andi", "arith.select", "affine.apply", "index.add")
+)
 _TRACKED = BufferType | TensorType | OpaqueType
 """A tensor made from a buffer, or the token of an asynchronous op on it, needs it too."""
 
@@ -114,17 +118,17 @@ class Aliases:
     def __init__(self, function: func.FunctionLike, summary_of: Callable[[AnyCall], Summary]):
         self.function, self._summary_of = function, summary_of
         self.parents: dict[AnyValue, dict[AnyValue, None]] = {}
-        """Has an entry for every buffer value."""
+        """Has an entry for every buffer value, and for each other value that needs a buffer."""
         self.origins: set[AnyValue] = set()
         self.junctions: list[Junction] = []
         self._bases: dict[AnyValue, AnyValue] = {}
         self._lost: list[AnyValue] = []
         self._passed: list[AnyValue] = []
+        self._addresses: set[AnyValue] = set()
         types = function.function_type.results
         self.results = [Value(type, function, index) for index, type in enumerate(types)]
         """Stand for the function's results, as the targets of its returns."""
-        ops = function.walk()
-        for op in ops:
+        for op in function.walk():
             self._visit(op)
         self.junctions.reverse()  # Inner ones first: most then settle in one round.
         while sum(self._update(junction) for junction in self.junctions):
@@ -157,6 +161,10 @@ class Aliases:
                         if taken:
                             sources[target] += taken
         return sources
+
+    def unmanaged(self) -> set[AnyValue]:
+        """The escaped values, and the origins that hand their memory to one at a junction."""
+        return set(postorder(self.escaped, self.sources().__getitem__, set()))
 
     def base(self, value: AnyValue) -> AnyValue:
         """The furthest value whose allocation `value` is certain to point into, maybe itself."""
@@ -209,10 +217,25 @@ class Aliases:
         elif any(isinstance(result.type, _TRACKED) for result in op.values):
             operands = op.operands[:1] if op.name in _VIEWS else op.operands
             self._define(op.values, () if is_allocation(op) else operands, origin=not is_view(op))
+        if isinstance(op, memref.ExtractAlignedPointerAsIndex) or self._moves_address(op):
+            self._addresses.update(op.values)
+            for value in op.values:
+                self.parents.setdefault(value, {}).update(
+                    (operand, None) for operand in op.operands if self._is_tracked(operand)
+                )
         if op.name in _FREES:
             self._lost += op.operands
         elif op.name in _STORES:
             self._lost.append(op.slots[0].value)
+
+    def _is_tracked(self, value: AnyValue) -> bool:
+        return isinstance(value.type, _TRACKED) or value in self._addresses
+
+    def _moves_address(self, op: Operation) -> bool:
+        """Whether the op computes from a buffer's address what may be another address in it."""
+        if not self._addresses or self._addresses.isdisjoint(op.operands):
+            return False
+        return isinstance(op, arith.Cast) or op.name in _ADDRESSING or op.name.startswith("llvm.")
 
     def _visit_regions(self, op: Operation) -> None:
         if op is self.function:
@@ -235,6 +258,9 @@ class Aliases:
         else:
             # Nothing is known of how this op passes values on, so what it is handed stays.
             self._define(op.values, op.operands, origin=True)
+            tokens = [value for value in op.values if isinstance(value.type, OpaqueType)]
+            if tokens:  # The regions may run until a token is waited for.
+                self._define(tokens, [*op.operands, *op.captures()], origin=True)
             for region in op.regions:
                 for block in region.blocks[:1]:
                     self._define(block.arguments, op.operands, origin=True)

@@ -224,3 +224,40 @@ def test_a_returned_copy_of_a_reversed_view_has_room_for_it():
     assert module.find(memref.Copy)
     [result] = interpreter.run(module, "main", [np.arange(4, dtype=np.float32)])
     assert result.tolist() == [3, 2, 1, 0]
+
+
+def test_a_buffer_lives_while_its_address_is_in_use():
+    check(
+        """
+        func.func private @library(i64)
+        // CHECK: call @library
+        // CHECK-NEXT: memref.dealloc
+        func.func @main(%offset: index) {
+          %a = memref.alloc() : memref<8xf32>
+          %start = memref.extract_aligned_pointer_as_index %a : memref<8xf32> -> index
+          %inside = arith.addi %start, %offset : index
+          %pointer = arith.index_cast %inside : index to i64
+          call @library(%pointer) : (i64) -> ()
+          return
+        }""",
+        deallocate,
+    )
+
+
+def test_a_buffer_lives_until_the_launch_that_uses_it_is_waited_for():
+    check(
+        """
+        // CHECK: gpu.wait
+        // CHECK-NEXT: memref.dealloc
+        func.func @main(%n: index, %x: f32) {
+          %a = memref.alloc() : memref<8xf32>
+          %token = gpu.launch async blocks(%i, %j, %k) in (%gx = %n, %gy = %n, %gz = %n)
+                                    threads(%p, %q, %r) in (%sx = %n, %sy = %n, %sz = %n) {
+            memref.store %x, %a[%i] : memref<8xf32>
+            gpu.terminator
+          }
+          gpu.wait [%token]
+          return
+        }""",
+        deallocate,
+    )

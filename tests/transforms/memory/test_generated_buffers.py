@@ -29,8 +29,9 @@ def interpreted(module, check_leaks):
 def test_results_stay_and_nothing_leaks(seed):
     text = buffer_program(seed)
     expected = interpreted(terrace.parse(text), check_leaks=False)
-    for pass_ in deallocate, plan_memory:
-        assert interpreted(transformed(text, pass_, entry="main"), check_leaks=True) == expected
+    for passes in [deallocate], [plan_memory], [deallocate, plan_memory]:
+        module = transformed(text, *passes, entry="main")
+        assert interpreted(module, check_leaks=True) == expected
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -4,6 +4,7 @@ from filechecked import same_results, transformed
 
 import terrace
 from terrace.dialects import func, memref, scf
+from terrace.interpreter import Interpreter
 from terrace.transforms.memory import plan_memory
 
 T = "memref<64xf32>"
@@ -215,3 +216,38 @@ def test_a_buffer_that_no_machine_has_room_for_fails_on_its_own_line():
     body = SCRATCH.format(sizes="", type=type)
     module, _ = planned(f"func.func @main(%x: f32) {{ {body} return }}")
     assert allocations(module) == [type]
+
+
+FREED_BY_HAND = {
+    "a trip later": f"""
+      {fresh("%x", "%first")}
+      %r = scf.for %i = %c0 to %c4 step %c1 iter_args(%old = %first) -> {T} {{
+        {fresh("%old", "%new")}
+        memref.dealloc %old : {T}
+        scf.yield %new : {T}
+      }}""",
+    "after a choice": f"""
+      %r = scf.if %p -> {T} {{ {fresh("%x", "%a")} scf.yield %a : {T} }}
+           else {{ {fresh("%x", "%b")} scf.yield %b : {T} }}""",
+    "after a callee's choice": f"%r = func.call @choose(%x, %p) : ({T}, i1) -> {T}",
+}
+
+
+@pytest.mark.parametrize("name", FREED_BY_HAND)
+def test_a_buffer_that_is_freed_by_hand_under_another_name_stays_where_it_is(name):
+    text = f"""{DOUBLE}
+    func.func private @choose(%x: {T}, %p: i1) -> {T} {{
+      {FREED_BY_HAND["after a choice"]}
+      return %r : {T}
+    }}
+    func.func @main(%x: {T}, %p: i1) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c4 = arith.constant 4 : index
+      {FREED_BY_HAND[name]}
+      {double("%r", "%x")}
+      memref.dealloc %r : {T}
+      return
+    }}"""
+    module, _ = planned(text, X, True)
+    Interpreter(module, check_leaks=True).call("main", [X.copy(), False])

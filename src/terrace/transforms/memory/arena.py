@@ -59,14 +59,13 @@ class ArenaPlan:
 
     def __init__(self, aliases: Aliases, has_arena: bool) -> None:
         self.function = aliases.function
-        lifetimes, repeated = Lifetimes(aliases), carried(aliases)
+        lifetimes, unbounded = Lifetimes(aliases), carried(aliases) | aliases.unmanaged()
         self.buffers: list[Buffer] = []
         self.handed_up: list[memref.Alloc] = []
         """The results that a caller could allocate."""
         for op in lifetimes.allocations:
             size = byte_size(op.result.type) or 0
-            is_bounded = op.result not in repeated and op.result not in aliases.escaped
-            is_fixed = has_arena and is_bounded and fits_arena(op)
+            is_fixed = has_arena and op.result not in unbounded and fits_arena(op)
             place = "result" if op.result in lifetimes.returned else "arena" if is_fixed else "heap"
             self.buffers.append(Buffer(op, Lifetime(size, *lifetimes.span(op)), place))
             self.handed_up += [op] if is_fixed and place == "result" else []

@@ -30,10 +30,10 @@ def hoist_allocations(aliases: Aliases, stays: Callable[[memref.Alloc], bool]) -
     """
     moves: list[tuple[memref.Alloc, Operation, int]] = []
     ages: dict[Operation, Callable[[AnyValue], int | None]] = {}
-    sources = aliases.sources()
+    sources, unmanaged = aliases.sources(), aliases.unmanaged()
     for value in aliases.parents:
         op = value.owner
-        if isinstance(op, memref.Alloc) and value not in aliases.escaped and (loop := _loop(op)):
+        if isinstance(op, memref.Alloc) and value not in unmanaged and (loop := _loop(op)):
             if loop not in ages:
                 ages[loop] = _ages(sources, loop)
             age = ages[loop](value)

@@ -29,6 +29,7 @@ def mark_noalias(
     written: dict[func.FunctionLike, set[int]] = {}
     worldly: set[func.FunctionLike] = set()  # Those that may touch globals or unknown memory.
     sources = {function: graph.sources() for function, graph in aliases.of.items()}
+    unmanaged = {value for graph in aliases.of.values() for value in graph.unmanaged()}
     for group in calls.groups:
         for function in group:
             stores = (v for v in sources[function] for u in v.uses if _writes(u, aliases, written))
@@ -44,7 +45,8 @@ def mark_noalias(
             caller = call.enclosing(func.FunctionLike)
             assert caller
             memories = [
-                _memories(v, aliases, aliases.of[caller], sources[caller]) for v in call.operands
+                _memories(operand, aliases, aliases.of[caller], sources[caller], unmanaged)
+                for operand in call.operands
             ]
             unsafe = _clashing(memories, written[function], function in worldly)
             apart = [index for index in apart if index not in unsafe]
@@ -112,6 +114,7 @@ def _memories(
     aliases: ModuleAliases,
     graph: Aliases,
     sources: Mapping[AnyValue, list[AnyValue]],
+    unmanaged: set[AnyValue],
 ) -> set[_Memory] | None:
     """The memory that an operand may point into, apart from constants; None if that is a lot."""
     values = [graph.base(operand)] if operand in sources else []
@@ -123,7 +126,7 @@ def _memories(
     function = graph.function
     for value in graph.origins.intersection(values):
         if isinstance(value.owner, memref.Allocation):
-            found.update([value, None] if value in graph.escaped else [value])
+            found.update([value, None] if value in unmanaged else [value])
         elif value.owner is function.body.entry:
             found.add(value if function.argument_attribute(value.index, NOALIAS) else None)
         elif not _is_constant(value, aliases, function):

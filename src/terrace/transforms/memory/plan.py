@@ -37,6 +37,7 @@ def plan_memory(module: Operation, options: NoOptions, context: Context) -> None
             *(function for function in calls.calls if function.enclosing(gpu.Module)),
         ]
     )
+    unmanaged = {value for graph in aliases.of.values() for value in graph.unmanaged()}
     changed: set[func.FunctionLike] = set()
     for function in (function for group in calls.groups for function in group):
         if not changed.isdisjoint(calls.callees(function)):
@@ -49,7 +50,10 @@ def plan_memory(module: Operation, options: NoOptions, context: Context) -> None
         if convention[function] is not Convention.INTERNAL:
             context.remarks.append(plan.remark())
             plan.allocate_here()
-        elif plan.temporaries or plan.handed_up:
+            continue
+        if any(value in unmanaged for call in calls.callers[function] for value in call.values):
+            plan.handed_up.clear()  # The caller would free only the one that is returned.
+        if plan.temporaries or plan.handed_up:
             plan.allocate_in_callers(calls.callers[function])
             aliases.refresh(function)
             changed.add(function)
