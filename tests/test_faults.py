@@ -182,6 +182,24 @@ CASES = {
         3,
         [(floats(6), integers(3, 3)), (floats(6), integers(-2, -3))],
     ),
+    "basis": (
+        """func.func @main(%i: index, %m: index, %n: index) -> index {
+          %d:2 = affine.delinearize_index %i into (%m, %n) : index, index // here
+          %x = affine.linearize_index [%d#0, %d#1] by (%n, %m) : index
+          return %x : index }""",
+        (7, 0, 4),
+        3,
+        [(7, 4, 0)],
+    ),
+    "row of a transfer that is all padding": (
+        """func.func @main(%a: tensor<2x4xf32>, %i: index, %j: index, %pad: f32) -> f32 {
+          %v = vector.transfer_read %a[%i, %j], %pad : tensor<2x4xf32>, vector<2xf32> // here
+          %x = vector.extract %v[1] : f32 from vector<2xf32>
+          return %x : f32 }""",
+        (floats(2, 4), 1, 4, 9.0),
+        9,
+        [(floats(2, 4), 2, 4, 9.0), (floats(2, 4), -1, 9, 9.0), (floats(2, 4), 0, -1, 9.0)],
+    ),
     "copy to a device": (
         """func.func @main(%a: !m, %b: !m) -> f32 {
           gpu.memcpy %b, %a : !m, !m // here

@@ -15,7 +15,7 @@ from terrace.interpreter.loops import Trips
 from terrace.interpreter.machine import Frame, Run, giving, rule
 from terrace.interpreter.maps import MapEvaluator, as_function, map_function
 from terrace.interpreter.memory import Buffer
-from terrace.interpreter.values import Partial, Trap, compute, fill_in, listed, observed
+from terrace.interpreter.values import Partial, Trap, compute, fill_in, observed
 from terrace.ir.affine import AffineMap
 
 
@@ -127,8 +127,6 @@ def store(op: affine.Store | affine.VectorStore) -> Run:
 def _inner_basis(static: Sequence[int], dynamic: Sequence[Any], count: int) -> list[int]:
     """The sizes of all of `count` dimensions but the outermost, whose size changes nothing."""
     basis = fill_in(static, dynamic)
-    if min(basis, default=1) <= 0:
-        raise Trap(f"has the basis {listed(basis)}, which is not all positive")
     return basis[len(basis) - count + 1 :]
 
 
@@ -137,6 +135,8 @@ def delinearize(op: affine.DelinearizeIndex) -> Run:
     def run(_: Frame, index: Any, *sizes: Any) -> list[Any]:
         digits: list[Any] = []
         for size in reversed(_inner_basis(op.static_basis, sizes, len(op.values))):
+            if not size:
+                raise Trap("divides by zero: its basis has a size of 0")
             digits.append(compute(np.mod, index, size))
             index = compute(np.floor_divide, index, size)
         return [index, *reversed(digits)]

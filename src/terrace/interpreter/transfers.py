@@ -56,11 +56,14 @@ class _Transfer:
         chosen = None if mask is None else np.asarray(mask).reshape(self.box)
         if chosen is not None and chosen.all():
             chosen = None
+        unmasked = chosen
         for axis, (dim, size) in enumerate(zip(self.dims, self.box, strict=True)):
             if not self.in_bounds[axis] and key[dim] + size > whole[dim]:
                 inside = np.arange(size) < whole[dim] - key[dim]
                 inside = inside.reshape(-1, *[1] * (len(self.box) - axis - 1))
                 chosen = np.broadcast_to(inside if chosen is None else chosen & inside, self.box)
+        if chosen is not unmasked:
+            self._check_padded(whole, key, unmasked)
         if chosen is None:
             checked_indices(key, whole)
             for dim, size in zip(self.dims, self.box, strict=True):
@@ -73,6 +76,20 @@ class _Transfer:
         for dim, steps in zip(self.dims, np.nonzero(chosen), strict=True):
             key[dim] = key[dim] + steps
         return checked_indices(key, whole), chosen
+
+    def _check_padded(self, whole: Shape, start: Sequence[int], mask: Any) -> None:
+        """A lane that is padded may lie past the end only where `in_bounds` is false."""
+        lanes = np.nonzero(np.ones(self.box, bool) if mask is None else mask)
+        if not lanes[0].size:
+            return
+        for dim, first in enumerate(start):
+            last, may_pass_end = first, False
+            if dim in self.dims:
+                axis = self.dims.index(dim)
+                first, last = first + int(lanes[axis].min()), first + int(lanes[axis].max())
+                may_pass_end = not self.in_bounds[axis]
+            if first < 0 or (last >= whole[dim] and not may_pass_end):
+                raise out_of_bounds(first if first < 0 else last, dim, whole[dim])
 
 
 def mask_of_lanes(op: vector.TransferRead, mask: Any) -> Any:
