@@ -1,5 +1,6 @@
-"""Writing a file so that a failure, or a killed process, leaves what was there before."""
+"""Reading a file, and writing one so that a failure or a kill leaves what was there before."""
 
+import mmap
 import os
 from collections.abc import Generator
 from contextlib import contextmanager, suppress
@@ -7,6 +8,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from terrace.errors import InputError
+
+
+def read_mapped(path: str | os.PathLike[str], fix: str) -> bytes | mmap.mmap:
+    """A file's bytes, mapped into memory unless it has no size, as a pipe has none."""
+    try:
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            return file.read()
+    except OSError as error:
+        raise InputError(f"cannot read {os.fspath(path)}: {error.strerror}", fix=fix) from None
 
 
 def require_writable(path: Path) -> None:

@@ -4,13 +4,13 @@ This imports none of the compiler, so that a file can be checked while that is b
 """
 
 import mmap
-import os
 import struct
 from collections.abc import Sequence
 
 from terrace import system
 from terrace.backends.checksum import checksum
 from terrace.errors import InputError
+from terrace.files import read_mapped
 from terrace.version import VERSION
 
 FORMAT = 1
@@ -33,17 +33,10 @@ def is_saved(data: Bytes, name: str) -> bool:
 
 
 def read(name: str) -> Bytes:
-    """A file's bytes, mapped into memory unless it has no size, as a pipe has none."""
-    try:
-        with open(name, "rb") as file:
-            if not os.fstat(file.fileno()).st_size:
-                return file.read()
-            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        fix = "give the path of a file that `terrace compile` or Program.save wrote"
-        raise InputError(f"cannot read {name}: {error.strerror}", fix=fix) from None
-    system.advise_huge_pages(pages)
-    return pages
+    data = read_mapped(name, "give the path of a file that `terrace compile` or Program.save wrote")
+    if isinstance(data, mmap.mmap):
+        system.advise_huge_pages(data)
+    return data
 
 
 def payload(data: Bytes, name: str) -> memoryview:

@@ -1,6 +1,5 @@
 """MLIR as text: the generic form of every op, and the custom form of those that declare one."""
 
-import mmap
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -8,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from terrace.errors import (
     CompilerBugError,
     Error,
-    InputError,
     Location,
     ParseError,
     Source,
     crash_text,
 )
+from terrace.files import read_mapped
 from terrace.ir.collector import collector_paused
 from terrace.ir.core import Operation
 from terrace.ir.syntax import directives
@@ -42,15 +41,7 @@ _BYTECODE = b"ML\xefR"
 
 
 def read_file(path: str | os.PathLike[str]) -> Bytes:
-    """A file's bytes, mapped into memory unless it has no size, as a pipe has none."""
-    try:
-        with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size:
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            return file.read()
-    except OSError as error:
-        message = f"cannot read {os.fspath(path)}: {error.strerror}"
-        raise InputError(message, fix="give the path of an .mlir file") from None
+    return read_mapped(path, fix="give the path of an .mlir file")
 
 
 def parse_bytes(
