@@ -167,8 +167,11 @@ def _fault(op: Operation, location: Location) -> Fault:
     if isinstance(op, cf.Assert):
         return Fault(op.msg, location, "check the inputs that this line uses")
     if isinstance(op, func.FunctionLike):
-        message = f"calls of @{op.sym_name} are nested too deeply, or memory has run out"
-        return Fault(message, location, "end the recursion sooner, or write it as a loop")
+        return Fault(
+            f"calls of @{op.sym_name} are nested too deeply for the stack, or memory has run out",
+            location,
+            "end any recursion sooner or write it as a loop; or call from a thread with more stack",
+        )
     return Fault(
         f"'{op.name}' op needs more memory than there is, or a size is negative",
         location,

@@ -57,7 +57,9 @@ declare i32 @pthread_setspecific(i32, ptr)
 
 ; Called once, before any launch. Returns 0 on success.
 define i32 @terrace_start() {
-  %error = call i32 @pthread_key_create(ptr @scratch_key, ptr @free)
+  %scratch_error = call i32 @pthread_key_create(ptr @scratch_key, ptr @free)
+  %stack_error = call i32 @pthread_key_create(ptr @stack_key, ptr null)
+  %error = or i32 %scratch_error, %stack_error
   ret i32 %error
 }
 

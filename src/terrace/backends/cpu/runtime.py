@@ -1,7 +1,8 @@
 """The native runtime that compiled programs link against: one per process.
 
-It is the thread pool (`pool.ll`) and the conversions that LLVM calls on CPUs that have no
-instruction for them (`conversions.ll`). Host code starts a launch with
+It is the thread pool (`pool.ll`), the bounds of a thread's stack (`stack.ll`) and the conversions
+that LLVM calls on CPUs that have no instruction for them (`conversions.ll`). Host code starts a
+launch with
 
     i32 @terrace_launch(ptr %task, ptr %arguments, i64 %tasks, i64 %scratch_bytes, i32 %threads)
 
@@ -36,6 +37,9 @@ LAUNCH_DECLARATION = f"declare i32 @{LAUNCH}(ptr, ptr, i64, i64, i32)"
 CLOCK = "terrace_nanoseconds"
 """`i64 ()`: a clock that never goes back."""
 
+STACK_END = "terrace_stack_end"
+"""`i64 ()`: the lowest address of the running thread's stack, or 0 if that is unknown."""
+
 OUT_OF_MEMORY = -1
 """The status of a launch whose scratch memory could not be allocated."""
 
@@ -43,7 +47,7 @@ MAX_THREADS = 1024
 """A launch that asks for more gets this many."""
 
 _CONVERSIONS = ("__extendhfsf2", "__truncsfhf2", "__truncdfhf2")
-_PROVIDED = LAUNCH, CLOCK, *_CONVERSIONS
+_PROVIDED = LAUNCH, CLOCK, STACK_END, *_CONVERSIONS
 _PAUSE = {
     "x86_64": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.isb(i32 15)",
@@ -64,6 +68,7 @@ def source(architecture: str) -> str:
     """The runtime as one LLVM module."""
     files = resources.files("terrace.backends.cpu")
     return f"""{(files / "pool.ll").read_text()}
+{(files / "stack.ll").read_text()}
 {(files / "conversions.ll").read_text()}
 @futex_syscall = internal constant i64 {system.FUTEX_SYSCALL[architecture]}
 @futex_wait = internal constant i64 {system.FUTEX_WAIT}

@@ -169,6 +169,7 @@ def _entry(module: Module, function: func.Func) -> str:
         for position, each in enumerate(type.inputs, CallWord.ARGUMENTS)
         for register in _receive(code, each, code.offset(CALL, position))
     ]
+    e.guard_stack(function)
     returned = iter(e.call(function, arguments))
     buffers: list[Buffer] = []
     positions = _result_words(function)

@@ -5,7 +5,7 @@ Every function takes three hidden arguments before its own, and returns a status
 
     %call    the state of this call: see `CallWord`
     %table   the unit's table: see `unit`
-    %place   a block's and a thread's coordinates: see `PLACE`. It points into the stack.
+    %place   a block's and a thread's coordinates, and its stack's limit: see `PLACE`
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,9 +13,11 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from terrace.backends.cpu import runtime
 from terrace.backends.cpu.emit.code import (
     INT,
     POINTER,
+    WORD,
     Code,
     Index,
     Kind,
@@ -23,6 +25,7 @@ from terrace.backends.cpu.emit.code import (
     Reg,
     known,
     listed,
+    word,
 )
 from terrace.backends.cpu.emit.unit import Unit
 from terrace.backends.cpu.emit.values import Buffer, all_kinds, kinds
@@ -35,13 +38,22 @@ from terrace.target import CpuTarget
 
 CALL, TABLE, COORDINATES = (Reg(POINTER, name) for name in ("%call", "%table", "%place"))
 PLACE = ("grid_dim", "block_dim", "cluster_dim_blocks", "block_id", "thread_id")
-"""Three words each: x, y and z. The size and the address of dynamic shared memory follow."""
-PLACE_WORDS = 3 * len(PLACE) + 2
+"""Three words each: x, y and z."""
+DYNAMIC_SHARED = 3 * len(PLACE)
+"""The word with the size of dynamic shared memory. Its address follows."""
+_STACK_LIMIT = DYNAMIC_SHARED + 2
+"""The word with the address below which no function may make a call."""
+PLACE_WORDS = _STACK_LIMIT + 1
 
 QUICK = " noinline optnone"
 """The attributes of a function that is not worth optimizing."""
 
-_STACK_BYTES = 4 << 20  # Half of what a thread usually has.
+_MOST_STACK = 4 << 20  # Half of what a thread usually has.
+_UNGUARDED_STACK = 32 << 10
+"""Code that needs no more than this takes for granted that its thread has it."""
+_SPARE_STACK = 64 << 10
+"""Left for what is not counted: spills, the C library, Python and unguarded kernels."""
+_CALL_BYTES = 128
 _INLINED_OPS = 200
 
 
@@ -76,6 +88,8 @@ class Module:
     offers: Mapping[Operation, int] = field(default_factory=dict[Operation, int])
     """The allocations that are results, each with the word of the call that may offer an array."""
     definitions: dict[str, None] = field(default_factory=dict[str, None])
+    stack_margin: int = 0
+    """The stack that must be free before a call, or 0 if no guard is needed. See `functions`."""
 
     def address(self, function: func.FunctionLike) -> Reg:
         return Reg(POINTER, f"@f{self.unit.functions[function]}")
@@ -83,6 +97,7 @@ class Module:
     def functions(self, *, is_host: bool) -> list[str]:
         """The text of each function. Host code that runs once a call is not worth optimizing."""
         emitted = {function: Emitter(self).function(function) for function in self.unit.functions}
+        self.stack_margin = self._margin({f: code.stack_bytes for f, (code, _) in emitted.items()})
         hot = [f for f, (code, _) in emitted.items() if code.computes or not is_host]
         for function in hot:
             hot += [f for f in dict.fromkeys(self.unit.callees[function]) if f not in hot]
@@ -93,13 +108,25 @@ class Module:
             is_small = not self.unit.callees[function] and len(function.walk()) < _INLINED_OPS
             # A launch takes far longer than a call, and a deep model has thousands of them.
             is_small = is_small and not (is_host and function.find(gpu.LaunchFunc))
-            is_root = function in self.unit.roots
+            is_inlined = is_small and function not in apart
+            if function in self.unit.roots:  # Its frame must not come before the guard.
+                is_inlined = not is_host and not self.stack_margin
             if function not in hot:
                 head += QUICK
-            elif (not is_host) if is_root else (is_small and function not in apart):
+            elif is_inlined:
                 head += " alwaysinline"
             texts.append(code.text(head))
         return texts
+
+    def _margin(self, frames: Mapping[func.FunctionLike, int]) -> int:
+        """Enough for any function's frame, with that of a callee, which may be inlined into it."""
+        total = sum(frames.values()) + _CALL_BYTES * len(frames)
+        if total <= _UNGUARDED_STACK and not self.unit.may_recurse():
+            return 0
+        return _SPARE_STACK + max(
+            frames[function] + max((frames[callee] for callee in called), default=0)
+            for function, called in self.unit.callees.items()
+        )
 
     def text(self, functions: Iterable[str]) -> str:
         return "\n\n".join([*functions, "\n".join(self.definitions)]) + "\n"
@@ -232,11 +259,24 @@ class Emitter:
         symbol = self.module.address(op).name
         return code, f"define internal {outcome} {symbol}({listed(parameters)}) nounwind"
 
+    def guard_stack(self, root: func.FunctionLike) -> None:
+        """Set the stack's limit, before `root` is called from outside the module."""
+        code, at = self.code, self.code.offset(COORDINATES, _STACK_LIMIT)
+        if not (margin := self.module.stack_margin):
+            code.store(word(0), at)
+            return
+        code.definitions[f"declare i64 @{runtime.STACK_END}()"] = None
+        lowest = code.op("add", code.call(WORD, runtime.STACK_END), margin)
+        deepest = code.op("sub", self._stack_pointer(), _MOST_STACK)
+        code.store(code.intrinsic("smax", lowest, deepest), at)
+        self._check_stack(root)
+
     def _check_stack(self, op: Operation) -> None:
-        code = self.code
-        here = code.cast("ptrtoint", code.call(POINTER, "llvm.stacksave"), "i64")
-        used = code.op("sub", code.cast("ptrtoint", COORDINATES, "i64"), here)
-        self.require(code.compare("slt", used, _STACK_BYTES), self.site(op))
+        limit = self.code.load(WORD, self.code.offset(COORDINATES, _STACK_LIMIT))
+        self.require(self.code.compare("uge", self._stack_pointer(), limit), self.site(op))
+
+    def _stack_pointer(self) -> Reg:
+        return self.code.cast("ptrtoint", self.code.call(POINTER, "llvm.stacksave"), "i64")
 
     def block(self, block: Block) -> list[Reg]:
         """Emit all but the terminator, and return its operands."""

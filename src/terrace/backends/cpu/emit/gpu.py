@@ -16,6 +16,7 @@ from terrace.backends.cpu.emit.code import INT, POINTER, WORD, Index, Kind, Reg,
 from terrace.backends.cpu.emit.emitter import (
     CALL,
     COORDINATES,
+    DYNAMIC_SHARED,
     PLACE,
     PLACE_WORDS,
     TABLE,
@@ -99,6 +100,7 @@ def _task(module: Module, kernel: gpu.Func) -> str:
         base = code.offset(Reg(POINTER, "%scratch"), offset, 1)
         arguments += placed(code, type, base, type.shape).pack(type)
     threads: list[Index] = [*(kernel.known_block_size or block)]
+    e.guard_stack(kernel)
 
     with code.loop(Reg(WORD, "%begin"), Reg(WORD, "%end"), word(1), [], rolled=True) as task:
         x, plane = code.op("urem", task, grid[0]), code.op("udiv", task, grid[0])
@@ -142,8 +144,8 @@ def cluster_coordinate(e: Emitter, op: gpu.Coordinate) -> None:
 
 @rule(gpu.DynamicSharedMemory)
 def dynamic_shared_memory(e: Emitter, op: gpu.DynamicSharedMemory) -> None:
-    size = e.code.load(WORD, e.code.offset(COORDINATES, PLACE_WORDS - 2))
-    e.bind(op.result, [e.code.load(POINTER, e.code.offset(COORDINATES, PLACE_WORDS - 1)), size])
+    size = e.code.load(WORD, e.code.offset(COORDINATES, DYNAMIC_SHARED))
+    e.bind(op.result, [e.code.load(POINTER, e.code.offset(COORDINATES, DYNAMIC_SHARED + 1)), size])
 
 
 @rule(gpu.Wait, gpu.HostRegister, gpu.HostUnregister, gpu.SetDefaultDevice)

@@ -9,6 +9,7 @@ import math
 
 from terrace.dialects import arith, bufferization, cf, func, gpu, memref, vector
 from terrace.ir import Operation
+from terrace.ir.graphs import components
 from terrace.ir.symbols import SymbolTable
 
 _ALLOCATING = memref.Allocation, memref.Realloc, gpu.Alloc, bufferization.Clone
@@ -27,6 +28,7 @@ class Unit:
         self.slots: dict[Operation, int] = {}
         """Globals for their addresses, constants for their bits, and ops that call Python."""
         self.launches: list[gpu.LaunchFunc] = []
+        self._calls_values = False
         pending = list(roots)
         for function in pending:
             self.callees[function] = []
@@ -41,9 +43,17 @@ class Unit:
     def of_kernels(module: gpu.Module) -> "Unit":
         return Unit(module, [op for op in module.body.entry if isinstance(op, gpu.Func)])
 
+    def may_recurse(self) -> bool:
+        return (
+            self._calls_values
+            or any(function in called for function, called in self.callees.items())
+            or len(components([*self.callees], self.callees.__getitem__)) < len(self.callees)
+        )
+
     def _note(self, op: Operation, in_kernel: bool) -> func.FunctionLike | None:
         """Number one op. If it names a function with a body, return that."""
         calls_python = isinstance(op, vector.Print | gpu.Printf)
+        self._calls_values |= isinstance(op, func.CallIndirect)
         if isinstance(op, func.Call | func.Constant):
             name = op.callee if isinstance(op, func.Call) else op.value
             callee = self.symbols.get(func.FunctionLike, name)
