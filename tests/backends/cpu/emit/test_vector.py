@@ -11,7 +11,7 @@ from native import agree, function, native, outlined
 
 import terrace
 from terrace import target
-from terrace.backends.cpu import jit
+from terrace.backends.cpu import jit, link
 from terrace.backends.cpu.binary import kernel_sources
 from terrace.backends.cpu.emit import contract
 
@@ -96,18 +96,43 @@ def test_contractions_as_loops(case, monkeypatch):
     check_contraction(*case)
 
 
-def test_a_contraction_as_loops_of_what_was_just_read(monkeypatch):
-    monkeypatch.setattr(contract, "_MOST_UNROLLED", 1)
+def read_and_contract():
     a, b, c = vector(2, 4), vector(4, 3), vector(2, 3)
     product = f"{contraction('mk', 'kn', 'mn')} %a, %b, %c : {a}, {b} into {c}"
-    text = f"""func.func @main(%in: memref<2x4xf32>, %b: {b}, %c: {c}, %pad: f32) -> {c} {{
+    return f"""func.func @main(%in: memref<2x4xf32>, %b: {b}, %c: {c}, %pad: f32) -> {c} {{
       %c0 = arith.constant 0 : index
       %a = vector.transfer_read %in[%c0, %c0], %pad {{in_bounds = [true, true]}}
         : memref<2x4xf32>, {a}
       %r = {product}
       return %r : {c}
     }}"""
-    agree(text, [numbers(2, 4), numbers(4, 3), numbers(2, 3), 0.0])
+
+
+def test_a_contraction_as_loops_of_what_was_just_read(monkeypatch):
+    monkeypatch.setattr(contract, "_MOST_UNROLLED", 1)
+    agree(read_and_contract(), [numbers(2, 4), numbers(4, 3), numbers(2, 3), 0.0])
+
+
+def test_a_contraction_as_loops_reads_its_operands_by_rows(monkeypatch):
+    monkeypatch.setattr(contract, "_MOST_UNROLLED", 1)
+    compilation = outlined(read_and_contract())
+    assert "insertelement" not in link.Layout(compilation.module, compilation.context).host_text()
+
+
+def test_only_the_last_of_some_unrolled_trips_reads_past_the_end():
+    a, b, c = vector(2, 4), vector(4, 4), vector(2, 4)
+    text = f"""func.func @main(%in: memref<2x6xf32>, %b: {b}, %c: {c}, %pad: f32) -> {c} {{
+      %c0 = arith.constant 0 : index
+      %c4 = arith.constant 4 : index
+      %c8 = arith.constant 8 : index
+      %r = scf.for %k = %c0 to %c8 step %c4 iter_args(%sum = %c) -> {c} {{
+        %a = vector.transfer_read %in[%c0, %k], %pad : memref<2x6xf32>, {a}
+        %next = {contraction("mk", "kn", "mn")} %a, %b, %sum : {a}, {b} into {c}
+        scf.yield %next : {c}
+      }} {{terrace.unroll = 2}}
+      return %r : {c}
+    }}"""
+    agree(text, [numbers(2, 6), numbers(4, 4), numbers(2, 4), 1.0])
 
 
 def test_a_masked_contraction_as_loops(monkeypatch):

@@ -20,7 +20,7 @@ from terrace.backends.cpu.emit.emitter import Emitter, rule
 from terrace.backends.cpu.emit.vector import enclosing_mask
 from terrace.backends.emitting.shuffles import numbered, positions, shape_of
 from terrace.dialects import vector
-from terrace.ir import AnyValue, Effects, Operation, Use
+from terrace.ir import AnyValue, Effects, Use
 from terrace.ir.types import I1, Type, element_type
 
 _HARMLESS = Effects.PARTIAL | Effects.READ
@@ -31,7 +31,7 @@ _MOST_UNROLLED = 8192
 def reads_late(read: vector.TransferRead) -> bool:
     """Whether only broadcasting contractions use this, before anything can change the memory."""
     uses, op = set(read.result.uses), read.next
-    if not all(_is_unrolled(use.op) and broadcasts(use) for use in uses):
+    if not all(isinstance(use.op, vector.Contract) and broadcasts(use) for use in uses):
         return False
     while uses and op and not op.regions and not op.own_effects() & ~_HARMLESS:
         uses.difference_update(op.slots)
@@ -39,8 +39,8 @@ def reads_late(read: vector.TransferRead) -> bool:
     return not uses
 
 
-def _is_unrolled(op: Operation) -> bool:
-    return isinstance(op, vector.Contract) and math.prod(_loops(op).values()) <= _MOST_UNROLLED
+def _is_unrolled(op: vector.Contract) -> bool:
+    return math.prod(_loops(op).values()) <= _MOST_UNROLLED
 
 
 def _loops(op: vector.Contract) -> dict[int, int]:
@@ -57,7 +57,7 @@ def _loops(op: vector.Contract) -> dict[int, int]:
 def broadcasts(use: Use) -> bool:
     """Whether this use takes a vector's numbers one at a time."""
     op = use.op
-    if isinstance(op, vector.Contract) and use.index < 2:
+    if isinstance(op, vector.Contract) and use.index < 2 and _is_unrolled(op):
         along = op.indexing_maps[2].results[-1:]
         return bool(along) and along[0] not in op.indexing_maps[use.index].results
     return isinstance(op, vector.Extract) and not op.dynamic_position and not shape_of(op.result)

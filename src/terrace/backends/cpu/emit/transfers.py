@@ -94,6 +94,7 @@ def transfer_read(e: Emitter, op: vector.TransferRead) -> None:
     if dims == list(range(len(shape))) and not any(p.mask for p in places) and reads_late(op):
         e.unread[op.result] = [at for place in places for at in place.each(code)]
         return
+    e.unread.pop(op.result, None)  # An earlier trip of an unrolled loop may have needed no mask.
     by_scalars = len(shape) - 1 not in dims or all(map(broadcasts, op.result.uses))
     rows = [
         place.read(
