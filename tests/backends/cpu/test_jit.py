@@ -190,13 +190,19 @@ def test_the_runtime_is_compiled_while_a_program_is_lowered(monkeypatch):
     assert len(support.KNOWN) == 2
 
 
-@pytest.mark.parametrize("python", ["/bin/false", "/no/such/python", None])
-def test_llvm_runs_here_if_no_server_starts(monkeypatch, python):
+@pytest.mark.parametrize("python", ["broken-python", "no-such-python", None])
+def test_llvm_runs_here_if_no_server_starts(monkeypatch, tmp_path, python):
     server.dismiss()
-    monkeypatch.setattr(sys, "executable", python)
+    (tmp_path / "broken-python").symlink_to("/bin/false")
+    monkeypatch.setattr(sys, "executable", python and str(tmp_path / python))
     monkeypatch.setattr(batch, "SECONDS_PER_MODULE", 1)
     objects = dict(batch.compile_all([constant(5), constant(6)], MACHINE, cores=3))
     assert [call([objects[0]]), call([objects[1]])] == [5, 6]
+
+
+def test_an_application_that_embeds_python_is_not_started_again(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/bin/true")
+    assert server.start() is None
 
 
 def test_a_path_object_in_sys_path_is_ignored_as_imports_ignore_it(monkeypatch, tmp_path):

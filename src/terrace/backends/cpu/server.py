@@ -71,14 +71,15 @@ class Server:
 
 
 def _spawn(errors: int) -> subprocess.Popen[bytes] | None:
-    if getattr(sys, "frozen", False):  # There, `sys.executable` is the application itself.
+    # In an application that is frozen, or that embeds Python, `sys.executable` would start it anew.
+    if getattr(sys, "frozen", False) or "python" not in os.path.basename(sys.executable or ""):
         return None
     # Imports ignore an entry that is no string, such as a `Path`.
     paths = [each for each in cast("list[object]", sys.path) if each and isinstance(each, str)]
     # A fork meanwhile would hold open a pipe that `Popen` waits on.
     with contextlib.suppress(OSError), codegen.LOCK:
         return subprocess.Popen(
-            [sys.executable or "", "-P", "-S", codegen.__file__],
+            [sys.executable, "-P", "-S", codegen.__file__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
