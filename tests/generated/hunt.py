@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 
 import terrace
-from generated import aliasing, compiled, kernels, models, stages, upstream
+from generated import aliasing, compiled, kernels, loops, models, pipelined, stages, upstream
 from terrace import api, reduce
 from terrace.cli import arrays
 from terrace.reduce.isolation import isolated
@@ -36,11 +36,13 @@ GENERATORS = {
     "kernels": kernels.generate,
     "faulty-kernels": kernels.generate_faulty,
     "upstream-kernels": partial(kernels.generate, for_upstream=True),
+    "loops": loops.generate,
 }
 JUDGES = {
     "cpu": compiled.on_cpu,
     "cuda-sim": compiled.on_simulator,
     "buffers": stages.on_buffers,
+    "pipelined": pipelined.on_pipelined,
     "mlir-runner": upstream.on_mlir_runner,
 }
 _INVALID = "the program itself is wrong"
