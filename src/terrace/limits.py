@@ -26,6 +26,8 @@ CPU_VECTOR_ELEMENTS = 4096
 INTERPRETED_CALLS = 10_000
 """Inside each other. In native code the stack decides."""
 PTX_VARIABLE_BYTES = 1 << 28
+PIPELINED_OPS = 100_000
+"""That given schedules may add to a nest of loops. Past it, the outer loops stay as they are."""
 
 FOLDED_ELEMENTS = 1 << 18
 """A result larger than every input is folded only up to this size."""

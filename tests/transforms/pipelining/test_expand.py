@@ -7,6 +7,7 @@ import pytest
 from filechecked import filecheck, same_results, transformed
 
 import terrace
+from terrace import limits
 from terrace.dialects import scf
 from terrace.ir.pipeline import Step
 from terrace.ir.syntax import parse_text
@@ -205,3 +206,16 @@ def test_refusals(text, message):
     with pytest.raises(terrace.Error, match=message) as caught:
         expanded(text)
     assert caught.value.location.source
+
+
+def test_only_as_much_of_a_deep_nest_is_expanded_as_the_limit_allows(monkeypatch):
+    monkeypatch.setattr(limits, "PIPELINED_OPS", 50)
+    body = copy(at(0, 0), at(1, 1))
+    for depth in range(30):
+        inner = f"scf.for %i{depth} = %c0 to %c1 step %c1 {{ {body} }} {at(1, 0)}"
+        body = inner[:-1] + ", __test_pipelining_loop__}"
+    remarks, text, x = [], loop(body), np.arange(3, dtype=np.float32)
+    module = transformed(text, expand_given_schedules, remarks=remarks)
+    assert len(remarks) == 28 and "would grow by more than 50 ops" in remarks[0].message
+    assert "__test_pipelining" not in str(module)
+    same_results(text, module, x, -x, 3)
