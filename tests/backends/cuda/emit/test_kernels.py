@@ -169,6 +169,23 @@ def test_a_quotient_is_rounded_up_at_the_ends_of_the_range():
     assert numbers.tolist() == [-(-x // 3) for x in given]
 
 
+@pytest.mark.parametrize(("sign", "least"), [("", -(2**63)), ("unsigned", 0)])
+def test_a_loop_ends_where_its_counter_would_wrap(sign, least):
+    body = f"""%n = scf.for {sign} %i = %lower to %upper step %step iter_args(%k = %c0) -> index {{
+          memref.store %i, %m[%k] : memref<4xindex>
+          %next = arith.addi %k, %c1 : index
+          scf.yield %next : index
+        }}"""
+    text = launched("%m: memref<4xindex>, %lower: index, %upper: index, %step: index", body)
+    program, most = lowered(text).link(), least + 2**64 - 1
+    for bounds in (most - 7, most, 3), (least, least + 1, 5), (least, most, 2**63 - 1), (2, 8, 3):
+        program(
+            seen := np.zeros(4, np.int64), *np.array([n % 2**64 for n in bounds], "u8").view("i8")
+        )
+        wanted = [*range(*bounds), 0, 0, 0][:4]
+        assert seen.view("u8").tolist() == [n % 2**64 for n in wanted]
+
+
 def test_printing(capsys):
     lowered(PRINTING).link()(np.float32(2.5), np.int8(-3), 2**40)
     assert capsys.readouterr().out == f"-3 2.5 {2**40}\n"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from terrace.backends.cuda.emit import index, integers
-from terrace.backends.cuda.emit.code import Reg
+from terrace.backends.cuda.emit.code import Code, Reg
 from terrace.backends.cuda.emit.emitter import Emitter, Target, rule
 from terrace.backends.cuda.emit.index import NARROW, WIDE, Index
 from terrace.backends.cuda.emit.values import Held, Join
@@ -111,7 +111,10 @@ def count(
     if less != "slt" and min(low, upper.bounds[0]) < 0:
         low, high = WIDE
     bits = 32 if max(lower.bits, step.bits) == 32 and high + step.bounds[1] <= NARROW[1] else 64
-    bits = max(bits, upper.bits)
+    is_vast = less != "slt" and step.bounds[0] < 0
+    may_wrap = step.known != 1 and (is_vast or high + step.bounds[1] > WIDE[1])
+    bits = 64 if may_wrap else max(bits, upper.bits)
+    test = f"setp.lt.{less[0]}{bits}"
     carried, head, done = Join(code), code.label(), code.label()
     carried.assign(inits)
     counter = code.copy(index.held(code, lower, bits))
@@ -121,16 +124,22 @@ def count(
         code.place(head)
         counter = code.inside(counter)
         carried.assign(trip(Index.of(counter, (low, max(low, high))), carried.read()))
+        more = code.fresh(1)
+        if may_wrap:
+            code.do(test, more, counter, _step_short_of(code, upper, step, less))
         code.do(f"add.s{bits}", counter, counter, index.held(code, step, bits))
-        code.do(
-            f"setp.lt.{less[0]}{bits}",
-            more := code.fresh(1),
-            counter,
-            index.held(code, upper, bits),
-        )
+        if not may_wrap:
+            code.do(test, more, counter, index.held(code, upper, bits))
         code.do("bra", head, when=more)
     code.place(done)
     return carried.read()
+
+
+def _step_short_of(code: Code, upper: Index, step: Index, less: str) -> Reg:
+    """`upper - step`, or the least number if that would wrap."""
+    floor = index.held(code, step + (WIDE[0] if less == "slt" else 0), 64)
+    raised = code.early(64, f"max.{less[0]}64", index.held(code, upper, 64), floor)
+    return code.early(64, "sub.s64", raised, index.held(code, step, 64))
 
 
 @rule(scf.For)
