@@ -18,10 +18,10 @@ def launch(body, threads=4):
   }}"""
 
 
-def compiled(signature, body, before="", **options):
+def compiled(signature, body, before="", target="cuda-sim", **options):
     constants = "".join(f"  %c{n} = arith.constant {n} : index\n" for n in (0, 1, 4, 2048))
     text = f"{before}\nfunc.func @main{signature} {{\n{constants}{body}\n}}"
-    return terrace.compile(terrace.parse(text), target="cuda-sim", **options)
+    return terrace.compile(terrace.parse(text), target=target, **options)
 
 
 def double(name, type="memref<4xi32>"):
@@ -127,7 +127,7 @@ def test_a_failed_assertion_names_its_line_and_does_not_last():
     for _ in range(2):
         program(numbers(3, 2, 1, 0), out := numbers(9, 9, 9, 9))
         assert list(out) == [0, 1, 2, 3]
-        with pytest.raises(terrace.ExecutionError, match="assertion failed") as caught:
+        with pytest.raises(terrace.ExecutionError, match=r"memref\.store") as caught:
             program(numbers(3, 2, 77, 0), out)
         assert "%out[%i]" in caught.value.location.quote()[0]
 
@@ -167,3 +167,13 @@ def test_a_result_goes_into_the_callers_array():
     program, x = terrace.compile(terrace.parse(text), target="cuda-sim"), np.ones(4, np.float32)
     out = np.zeros_like(x)
     assert program(x, out=out) is out and np.array_equal(out, x + x)
+
+
+@pytest.mark.parametrize("wrap", [str, launch], ids=["on the host", "in a kernel"])
+def test_a_fault_reads_as_it_does_on_a_cpu(wrap):
+    check, said = wrap('cf.assert %ok, "not so"'), []
+    for target in "cpu", "cuda-sim":
+        with pytest.raises(terrace.ExecutionError) as caught:
+            compiled("(%ok: i1)", f"{check} return", target=target)(False)
+        said.append(str(caught.value))
+    assert said[0] == said[1]

@@ -15,7 +15,7 @@ from terrace.backends.cuda.binary import Site, kernels_of
 from terrace.backends.cuda.runtime.device import Device, Launch, Sizes
 from terrace.backends.cuda.runtime.mirrors import Extent, Mirror, bytes_of
 from terrace.backends.cuda.tensor_maps import TensorMap
-from terrace.dialects import func, gpu, memref
+from terrace.dialects import cf, func, gpu, memref
 from terrace.errors import ExecutionError
 from terrace.externals import Externals
 from terrace.interpreter.gpu import TOKEN
@@ -107,9 +107,7 @@ class Host(Machine):
         self.device.download(status, self._status.address)
         if number := int(status.view("<u4")[0]):
             self.device.upload(self._status.address, np.zeros(4, np.uint8))
-            message, location = self._sites[number - 1]
-            fix = "check the inputs that this line uses"
-            raise ExecutionError(f"assertion failed: {message}", location, fix) from None
+            raise _failure(self._sites[number - 1]) from None
 
     def mirror(self, allocation: Allocation, is_blank: bool = False) -> Mirror:
         if allocation.undefined is not None:  # We cannot see what kernels write.
@@ -129,6 +127,8 @@ class Host(Machine):
             return self._launcher(op)
         if isinstance(op, memref.Allocation | gpu.Alloc):
             return self._allocator(op)
+        if isinstance(op, cf.Assert):
+            return _checker(Site(op.msg, op.location))
         run, effects = super().prepare(op), op.own_effects()
         if isinstance(op, func.Call):
             callee = self.lookup(op, op.callee)
@@ -236,6 +236,20 @@ class Host(Machine):
             self.commands.append(command)
             if len(self.commands) > _MOST_RECORDED:
                 self.commands = None
+
+
+def _failure(site: Site) -> ExecutionError:
+    return ExecutionError(*site, "check the inputs that this line uses")
+
+
+def _checker(site: Site) -> Run:
+    """An assertion on the host fails in the same words as one in a kernel, or on a CPU."""
+
+    def run(_: Frame, condition: Any) -> None:
+        if not observed(condition):
+            raise _failure(site)
+
+    return run
 
 
 def _sizes(what: str, *values: Any) -> Sizes:
