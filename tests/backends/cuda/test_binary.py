@@ -1,13 +1,14 @@
 """What `terrace compile`, `terrace explain` and `terrace-opt` show of CUDA kernels."""
 
 import json
-import subprocess
-import sys
 
 import pytest
-from on_gpu import lowered, ptx_of
+from filechecked import transformed
+from new_process import run_python
+from on_gpu import lowered, needs_ptxas, ptx_of
 
 import terrace
+from terrace.backends.binary import compile_kernels
 from terrace.backends.cuda import ptxas
 from terrace.backends.cuda.binary import kernels_of
 from terrace.backends.cuda.resources import resident_blocks
@@ -21,7 +22,6 @@ func.func @main(%a: tensor<32x256xf16>, %b: tensor<256x32xf16>) -> tensor<32x32x
       outs(%zero : tensor<32x32xf32>) -> tensor<32x32xf32>
   return %r : tensor<32x32xf32>
 }"""
-needs_ptxas = pytest.mark.skipif(not ptxas.find(), reason="needs ptxas, from the cuda extra")
 
 
 @pytest.fixture
@@ -43,12 +43,24 @@ def test_a_binary_of_another_format_is_refused():
         kernels_of(terrace.parse(text))
 
 
+def test_the_pass_alone_refuses_a_constant_that_it_cannot_read():
+    text = """module attributes {gpu.container_module} { gpu.module @kernels {
+      gpu.func @k(%m: memref<2xf32>, %i: index) kernel {
+        %v = arith.constant sparse<[[1]], [5.0]> : vector<2xf32>
+        vector.store %v, %m[%i] : memref<2xf32>, vector<2xf32>
+        gpu.return
+      } } }"""
+    with pytest.raises(terrace.Error, match="this kind of constant") as caught:
+        transformed(text, compile_kernels, gpu=GPUS["sm_80"])
+    assert caught.value.location.line == 3
+
+
 def test_ptx_is_written_without_llvm(source, tmp_path):
     command = ["compile", source, "--target", "cuda", "--arch", "sm_90", "-o", str(tmp_path)]
     script = (
         f"import sys, terrace.cli.main as m; m.main({command}); print('llvmlite' in sys.modules)"
     )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")
+    assert run_python(script).stdout.endswith("False\n")
     (path,) = tmp_path.glob("*.ptx")
     assert ".target sm_90" in path.read_text()
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from attention_programs import MINUS_INFINITY, Case, check, compiled, decision
+from attention_programs import MINUS_INFINITY, Case, check, compiled, decision, said
 from on_gpu import lowered
 
 from terrace.target import Tuning
 
 CAUSAL = Case(sizes=(1, 1, 200, 300, 64, 64), mask="add")
+WRAPPING = Case(sizes=(1, 1, 8, 300, 16, 16), mask="add", offset=252)
 
 
 @pytest.mark.parametrize("is_safe", [False, True])
@@ -89,6 +90,23 @@ def test_what_is_no_softmax_is_left_alone(right, wrong):
 )
 def test_keys_are_skipped_only_behind_a_diagonal_of_minus_infinity(right, wrong):
     assert decision(changed(right, wrong)).startswith("attention is one kernel")
+
+
+@pytest.mark.parametrize(("factor", "is_causal"), [(1, True), (2**23, False)])
+def test_positions_that_may_wrap_in_32_bits_make_no_diagonal(factor, is_causal):
+    narrowed = f"""%by = arith.constant {factor} : index
+        %far = arith.muli %l, %by : index
+        %l32 = arith.index_cast %far : index to i32
+        %j32 = arith.index_cast %j : index to i32
+        %seen = arith.cmpi sle, %j32, %l32 : i32"""
+    text = changed("%seen = arith.cmpi sle, %j, %l : index", narrowed, WRAPPING)
+    program = lowered(text, arch="sm_90")
+    assert ("causal" in said(program.context)) == is_causal
+    q, k, v = WRAPPING.arguments()
+    last = ((np.arange(8) + WRAPPING.offset) * factor).astype(np.int32)
+    mask = np.where(np.arange(300) <= last[:, None], 0, -np.inf)
+    wanted = replace(WRAPPING, mask="ij").wanted(q, k, v, mask)
+    np.testing.assert_allclose(program.link()(q, k, v), wanted, 2**-9, 2**-9)
 
 
 @pytest.mark.parametrize("is_used_again", [False, True])
