@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
+from arrays import FLOATS
 from on_gpu import lowered, ptx_of
 
 import terrace
@@ -122,9 +122,9 @@ class Case:
         }.get(self.mask, "%r = arith.addf %x, %b : f32")
 
     def arguments(self):
-        random, dtype = np.random.default_rng(0), {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
+        random = np.random.default_rng(0)
         given = [random.standard_normal(self.shape(dims)) for dims in self.layouts[:3]]
-        given = [each.astype(dtype[self.element]) for each in given]
+        given = [each.astype(FLOATS[self.element]) for each in given]
         if self.mask not in (None, "select", "add"):
             given.append(random.standard_normal(self.shape(self.mask)).astype(np.float32))
         return given
@@ -161,9 +161,8 @@ def compiled(case, text=None, **options):
 
 def check(case, program, arguments):
     got, want = program(*arguments).astype(np.float64), case.wanted(*arguments)
-    assert np.array_equal(np.isfinite(got), np.isfinite(want))
     bound = 2**-9 if case.element == "f16" else 2**-6
-    np.testing.assert_allclose(*(np.where(np.isfinite(x), x, 0) for x in (got, want)), bound, bound)
+    np.testing.assert_allclose(got, want, bound, bound, strict=True)
     return got
 
 

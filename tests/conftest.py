@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 
@@ -10,3 +11,9 @@ def private_cache(tmp_path_factory):
         patch.delenv("TERRACE_CACHE_PROGRAMS", raising=False)
         patch.setenv("TERRACE_VERIFY", "1")
         yield
+
+
+@pytest.fixture
+def rng():
+    """Seeded afresh for each test, so that its numbers do not depend on which tests ran before."""
+    return np.random.default_rng(0)

@@ -12,7 +12,7 @@ import numpy as np
 
 import terrace.transforms
 from terrace import interpreter
-from terrace.ir.pipeline import PASSES, Context, Pipeline, Step
+from terrace.ir.pipeline import PASSES, Context, NoOptions, Pass, Pipeline, Step
 from terrace.ir.syntax import parse_text
 
 
@@ -23,6 +23,11 @@ def _pass(flag):
             break
         importlib.import_module(module.name)
     return PASSES[flag]
+
+
+def step(name, change=lambda module: None, reassociates=False, **flags):
+    """A step of a pipeline, whose pass calls `change(module)`."""
+    return Step(Pass(name, lambda module, *_: change(module), NoOptions, reassociates), **flags)
 
 
 def transformed(text, *passes, **context):

@@ -1,6 +1,6 @@
 """Runs IR on buffers natively, with only `lower-affine` and outlining before the emitter."""
 
-import numpy as np
+from arrays import assert_same_outcomes
 
 import terrace
 from terrace import api
@@ -33,26 +33,7 @@ def native(text, **options):
     return compilation.link()
 
 
-def assert_same(got, want):
-    """Bit for bit, except that any NaN is as good as another."""
-    assert (got.dtype, got.shape) == (want.dtype, want.shape)
-    if got.dtype.kind in "fV":
-        got, want = got.astype(np.float64), want.astype(np.float64)
-        np.testing.assert_array_equal(
-            np.signbit(got) | np.isnan(got), np.signbit(want) | np.isnan(want)
-        )
-    np.testing.assert_array_equal(got, want)
-
-
 def agree(text, *calls, **options):
     """Native code must leave the same results and arguments as the interpreter, for each call."""
-    programs = native(text, **options), terrace.compile(terrace.parse(text), target="reference")
-    for arguments in calls or [()]:
-        outcomes = []
-        for program in programs:
-            given = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
-            results = program(*given)
-            results = results if isinstance(results, tuple) else (results,)
-            outcomes.append([*results, *(x for x in given if isinstance(x, np.ndarray))])
-        for got, want in zip(*outcomes, strict=True):
-            assert_same(got, want)
+    reference = terrace.compile(terrace.parse(text), target="reference")
+    assert_same_outcomes(native(text, **options), reference, calls)

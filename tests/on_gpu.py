@@ -3,13 +3,17 @@
 import re
 
 import numpy as np
-from native import assert_same
+import pytest
+from arrays import assert_same_bits, assert_same_outcomes
 
 import terrace
 from terrace import api
+from terrace.backends.cuda import ptxas
 from terrace.backends.cuda.binary import kernels_of
 from terrace.backends.cuda.runtime.device import Simulated
 from terrace.target import Tuning
+
+needs_ptxas = pytest.mark.skipif(not ptxas.find(), reason="needs ptxas, from the cuda extra")
 
 
 def lowered(text, tuning=None, observers=(), **options):
@@ -35,22 +39,13 @@ def spoil_ptx(monkeypatch, pattern, replacement):
     monkeypatch.setattr(Simulated, "launch", spoiled)
 
 
-def outcome(program, arguments):
-    given = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
-    results = program(*given)
-    results = results if isinstance(results, tuple) else (results,)
-    return [*results, *(x for x in given if isinstance(x, np.ndarray))]
-
-
-def agree(text, *calls, same=assert_same, **options):
+def agree(text, *calls, same=assert_same_bits, **options):
     """Each call leaves the same results and arguments on both. Returns the kernels' PTX."""
     compilation = lowered(text, **options)
     kernels = ptx_of(compilation)
     assert kernels, "nothing ran on the device"
-    programs = compilation.link(), terrace.compile(terrace.parse(text), target="reference")
-    for arguments in calls:
-        for got, want in zip(*(outcome(each, arguments) for each in programs), strict=True):
-            same(got, want)
+    reference = terrace.compile(terrace.parse(text), target="reference")
+    assert_same_outcomes(compilation.link(), reference, calls, same)
     return kernels
 
 

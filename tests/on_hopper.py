@@ -2,13 +2,11 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
+from arrays import FLOATS
 from on_gpu import lowered, whole
 
 from terrace.target import Tuning
-
-DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
 @dataclass
@@ -45,7 +43,7 @@ class Product:
         return lowered(str(self), Tuning(tile, None, stages, kernel), observers, arch="sm_90")
 
     def operands(self, **sizes):
-        sizes, dtype = self.sizes | sizes, DTYPES[self.element]
+        sizes, dtype = self.sizes | sizes, FLOATS[self.element]
         inputs = enumerate(self.spec.partition("->")[0].split(","))
         return [whole(*map(sizes.get, each), dtype=dtype, seed=seed) for seed, each in inputs]
 

@@ -125,11 +125,11 @@ def random_arguments(text, dynamic=13):
 
 
 def assert_same(text, module, dynamic=13, tolerance=0.0):
-    """`module` computes what `text` does, to within `tolerance` of the largest magnitude."""
+    """`module` computes what `text` does, to within `tolerance` of the largest finite number."""
     arguments = random_arguments(text, dynamic)
     wanted, got = (interpreter.run(each, "main", arguments) for each in (parse_text(text), module))
     for x, y in zip(got, wanted, strict=True):
-        scale = np.abs(y).max(initial=0)
+        scale = np.abs(y[np.isfinite(y)]).max(initial=0)
         np.testing.assert_allclose(x, y, rtol=0, atol=tolerance * scale, strict=True)
 
 

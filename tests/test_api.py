@@ -1,13 +1,12 @@
 """`terrace.compile` and the arguments of a `Program`, on both targets."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from new_process import run_python
 
 import terrace
 
@@ -41,8 +40,7 @@ class Exported:
 
 
 def test_importing_terrace_loads_no_compiler():
-    code = "import sys, terrace; assert not {'numpy', 'llvmlite'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    run_python("import sys, terrace; assert not {'numpy', 'llvmlite'} & set(sys.modules)")
 
 
 def test_any_layout_gives_the_same_result(compiled):

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from filechecked import step
 
 import terrace
 from terrace import api
 from terrace.check import check
 from terrace.dialects import arith, memref
 from terrace.ir.attributes import scalar_attr
-from terrace.ir.pipeline import NoOptions, Pass, Pipeline, Step
+from terrace.ir.pipeline import Pipeline
 from terrace.ir.types import F32
 from terrace.outcome import Outcome
 
@@ -28,10 +29,6 @@ func.func @main(%x: tensor<3xf32>, %m: memref<f32>) -> tensor<3xf32> {
   return %y : tensor<3xf32>
 }"""
 ARGUMENTS = np.float32([1, np.nan, -3]), np.zeros((), np.float32)
-
-
-def step(name, change=lambda module: None, reassociates=False):
-    return Step(Pass(name, lambda module, *_: change(module), NoOptions, reassociates))
 
 
 def setting(name, number):

@@ -1,9 +1,7 @@
 """What a compilation must not spend time on."""
 
-import subprocess
-import sys
-
 from filechecked import transformed
+from new_process import run_python
 
 from terrace.transforms.schedule import registers
 
@@ -14,8 +12,7 @@ from terrace import road
 passes = {f"terrace.transforms.{name}" for name in ("gpu.mapping", "pipelining.loops")}
 assert road.CPU and not passes & sys.modules.keys()
 assert road.CUDA is road.CUDA and passes <= sys.modules.keys()"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
-    assert done.returncode == 0, done.stderr.decode()
+    run_python(script)
 
 
 def test_choosing_a_register_tile_is_linear_in_the_inputs(monkeypatch):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from arrays import counting
 
 import terrace
 
@@ -11,10 +12,6 @@ TYPES = """!t = tensor<?xf32>
 !view = memref<?xf32, strided<[?], offset: ?>>
 !any = memref<*xf32>
 """
-
-
-def floats(*shape):
-    return np.arange(np.prod(shape), dtype="f4").reshape(shape)
 
 
 def integers(*numbers):
@@ -27,7 +24,7 @@ REINTERPRET = """
   %x = memref.load %r[%c1] : !view // here, in the interpreter
   return %x : f32
 }}"""
-WILD = [(floats(8), 0, 2, 8), (floats(8), 0, 2, -1), (floats(8), 0, 2**32 + 1, 2**32)]
+WILD = [(counting(8), 0, 2, 8), (counting(8), 0, 2, -1), (counting(8), 0, 2**32 + 1, 2**32)]
 
 # The text, arguments that suit it, its result for them, and arguments that make it fault.
 CASES = {
@@ -43,9 +40,9 @@ CASES = {
         """func.func @main(%a: !t, %b: !t) -> !t {
           %r = arith.addf %a, %b : !t // here
           return %r : !t }""",
-        (floats(3), floats(3)),
+        (counting(3), counting(3)),
         [0, 2, 4],
-        [(floats(3), floats(4)), (floats(3), floats(0))],
+        [(counting(3), counting(4)), (counting(3), counting(0))],
     ),
     "division": (
         """func.func @main(%a: !i, %b: !i) -> !i {
@@ -62,9 +59,9 @@ CASES = {
           %r = tensor.gather %a[%at] gather_dims([0]) // here
             : (tensor<5xf32>, tensor<2x1xindex>) -> tensor<2xf32>
           return %r : tensor<2xf32> }""",
-        (floats(5), np.array([[4], [1]])),
+        (counting(5), np.array([[4], [1]])),
         [4, 1],
-        [(floats(5), np.array([[4], [bad]])) for bad in (5, -1, 2**62)],
+        [(counting(5), np.array([[4], [bad]])) for bad in (5, -1, 2**62)],
     ),
     "allocation": (
         """func.func @main(%n: index, %x: f32) -> tensor<?x?xf32> {
@@ -81,9 +78,9 @@ CASES = {
           %n = tensor.dim %a, %c0 : !t
           %r = tensor.splat %x[%n, %n, %n, %n] : !cube // here
           return %r : !cube }""",
-        (floats(1), 3.0),
+        (counting(1), 3.0),
         [[[[3]]]],
-        [(floats(2**16), 0.0)],
+        [(counting(2**16), 0.0)],
     ),
     "a product of narrow sizes": (
         """!cube = tensor<?x?x?xf32>
@@ -104,9 +101,9 @@ CASES = {
             tensor.yield %zero : f32
           } : tensor<1x1xf32> to tensor<?x?xf32>
           return %r : tensor<?x?xf32> }""",
-        (floats(1, 1) + 1, 1),
+        (counting(1, 1) + 1, 1),
         [[0, 0], [0, 1]],
-        [(floats(1, 1), n) for n in (2**23, 2**32 - 1, 2**63 - 1, -1)],
+        [(counting(1, 1), n) for n in (2**23, 2**32 - 1, 2**63 - 1, -1)],
     ),
     "view": (
         """func.func @main(%bytes: memref<16xi8>, %n: index) -> i8 {
@@ -122,7 +119,7 @@ CASES = {
     "reinterpretation of an unranked argument": (
         "func.func @main(%v: !any, %o: index, %n: index, %s: index) -> f32 {"
         + REINTERPRET.format("!any"),
-        (floats(2, 4), 1, 2, 6),
+        (counting(2, 4), 1, 2, 6),
         7,
         WILD,
     ),
@@ -137,7 +134,7 @@ CASES = {
           return %x : f32 }
         func.func private @inner(%v: !view, %o: index, %n: index, %s: index) -> f32 {"""
         + REINTERPRET.format("!view"),
-        (floats(8), 0, 2, 7),
+        (counting(8), 0, 2, 7),
         7,
         WILD,
     ),
@@ -151,7 +148,7 @@ CASES = {
             scf.yield %q : !view
           }"""
         + REINTERPRET.format("!view"),
-        (floats(8), 7, 2, -7),
+        (counting(8), 7, 2, -7),
         0,
         WILD,
     ),
@@ -160,17 +157,21 @@ CASES = {
           memref.copy %a, %b : !any to !any // here
           %r = memref.rank %b : !any
           return %r : index }""",
-        (floats(2, 3), floats(2, 3)),
+        (counting(2, 3), counting(2, 3)),
         2,
-        [(floats(2, 3), floats(2, 2)), (floats(2, 3), floats(6)), (floats(2), floats(2, 1))],
+        [
+            (counting(2, 3), counting(2, 2)),
+            (counting(2, 3), counting(6)),
+            (counting(2), counting(2, 1)),
+        ],
     ),
     "reshape of an unranked tensor": (
         """func.func @main(%a: tensor<*xf32>, %shape: tensor<1xindex>) -> !t {
           %r = tensor.reshape %a(%shape) : (tensor<*xf32>, tensor<1xindex>) -> !t // here
           return %r : !t }""",
-        (floats(2, 2), np.array([4])),
+        (counting(2, 2), np.array([4])),
         [0, 1, 2, 3],
-        [(floats(2, 2), np.array([n])) for n in (5, 2**40, -4)],
+        [(counting(2, 2), np.array([n])) for n in (5, 2**40, -4)],
     ),
     "reshape to an unranked buffer": (
         """func.func @main(%a: !m, %shape: memref<2xi32>) -> index {
@@ -178,9 +179,9 @@ CASES = {
           %c1 = arith.constant 1 : index
           %n = memref.dim %r, %c1 : !any
           return %n : index }""",
-        (floats(6), integers(2, 3)),
+        (counting(6), integers(2, 3)),
         3,
-        [(floats(6), integers(3, 3)), (floats(6), integers(-2, -3))],
+        [(counting(6), integers(3, 3)), (counting(6), integers(-2, -3))],
     ),
     "basis": (
         """func.func @main(%i: index, %m: index, %n: index) -> index {
@@ -196,9 +197,9 @@ CASES = {
           %v = vector.transfer_read %a[%i, %j], %pad : tensor<2x4xf32>, vector<2xf32> // here
           %x = vector.extract %v[1] : f32 from vector<2xf32>
           return %x : f32 }""",
-        (floats(2, 4), 1, 4, 9.0),
+        (counting(2, 4), 1, 4, 9.0),
         9,
-        [(floats(2, 4), 2, 4, 9.0), (floats(2, 4), -1, 9, 9.0), (floats(2, 4), 0, -1, 9.0)],
+        [(counting(2, 4), 2, 4, 9.0), (counting(2, 4), -1, 9, 9.0), (counting(2, 4), 0, -1, 9.0)],
     ),
     "copy to a device": (
         """func.func @main(%a: !m, %b: !m) -> f32 {
@@ -206,9 +207,9 @@ CASES = {
           %c1 = arith.constant 1 : index
           %x = memref.load %b[%c1] : !m
           return %x : f32 }""",
-        (floats(2) + 5, floats(2)),
+        (counting(2) + 5, counting(2)),
         6,
-        [(floats(3), floats(2))],
+        [(counting(3), counting(2))],
     ),
 }
 
@@ -248,7 +249,7 @@ def with_constants(op):
 def test_a_fault_that_is_certain_is_still_the_programs(op):
     program = terrace.compile(with_constants(op))
     with pytest.raises(terrace.ExecutionError, match=r"^<string>:9:"):
-        program(floats(4), 0.0)
+        program(counting(4), 0.0)
 
 
 def test_a_pad_that_crops_is_refused():

@@ -5,12 +5,11 @@ import json
 from pathlib import Path
 
 import pytest
-
-from terrace.backends.cuda import ptxas
+from on_gpu import needs_ptxas
 
 pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")
 pytest.importorskip("torch_mlir", reason="torch-mlir is not installed")
-pytestmark = pytest.mark.skipif(not ptxas.find(), reason="the cuda extra is not installed")
+pytestmark = needs_ptxas
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import gc
 import multiprocessing
 import os
 import signal
-import subprocess
 import sys
 import threading
 import weakref
@@ -12,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from arrays import as_tuple
+from new_process import run_python
 
 import terrace
 from terrace import system
@@ -133,7 +134,7 @@ def test_one_callers_fault_is_not_anothers():
 def test_thread_count_changes_no_bit(text, arguments):
     def result_bytes(threads):
         results = terrace.compile(terrace.parse(text), threads=threads)(*arguments)
-        return [x.tobytes() for x in (results if isinstance(results, tuple) else [results])]
+        return [x.tobytes() for x in as_tuple(results)]
 
     assert result_bytes(1) == result_bytes(2) == result_bytes(7) == result_bytes(40)
 
@@ -192,12 +193,9 @@ def run_elsewhere(cache, processes=1, prelude=""):
 import numpy as np, terrace
 assert terrace.compile(terrace.parse({TOTAL!r}))(np.ones(1000003, "f4")) == 1000003
 """
-    environment = {**os.environ, "TERRACE_CACHE_DIR": str(cache)}
 
     def run(_):
-        command = [sys.executable, "-B", "-c", script]
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert run_python(script, "-B", TERRACE_CACHE_DIR=cache).stderr == ""
 
     with ThreadPoolExecutor(processes) as threads:
         list(threads.map(run, range(processes)))
@@ -297,8 +295,7 @@ for interrupted in range(1000):
         assert KeyboardInterrupt in (type(error), type(error.__cause__)), error
 assert interrupted > 20 and gc.isenabled() and (program(np.full(5, 3, "f4")) == 9).all()
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=300)
-    assert done.returncode == 0, done.stderr.decode()
+    run_python(script)
 
 
 def test_ctrl_c_stops_llvm(monkeypatch):

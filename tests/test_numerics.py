@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import special_values as special
+from arrays import as_tuple
 
 import terrace
 from terrace.comparison import difference
@@ -42,8 +43,7 @@ def name(value):
 
 def require_right_results(computation, **options):
     results = terrace.compile(terrace.parse(computation.text), **options)(*computation.arguments)
-    results = results if isinstance(results, tuple) else [results]
-    pairs = zip(computation.results.items(), results, strict=True)
+    pairs = zip(computation.results.items(), as_tuple(results), strict=True)
     assert not {what: wrong for (what, want), got in pairs if (wrong := difference(got, want, 0))}
 
 

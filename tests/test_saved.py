@@ -5,14 +5,13 @@ import json
 import os
 import pickle
 import signal
-import subprocess
-import sys
 import weakref
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from new_process import run_python
 
 import terrace
 from terrace import compilation, target
@@ -309,9 +308,9 @@ except terrace.InputError as error:
     print(error, os.listdir({str(tmp_path)!r}), flush=True)
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 program.save({str(path)!r})"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    done = run_python(script, status=-signal.SIGXFSZ)
     assert "cannot write" in done.stdout and "['m.terrace']" in done.stdout
-    assert done.returncode == -signal.SIGXFSZ and path.read_text() == "old"
+    assert path.read_text() == "old"
 
 
 def test_the_commands(source, tmp_path, capsys):
@@ -347,9 +346,7 @@ from terrace.backends.cpu import jit
 jit.compile_objects = None
 print(terrace.load({str(saved)!r}))
 assert not {{"terrace.road", "terrace.dialects.linalg", "torch"}} & sys.modules.keys()"""
-    environment = os.environ | {"TERRACE_CACHE_DIR": str(tmp_path)}
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, env=environment)
-    assert b"@main(tensor<2x96xf32>, index)" in done.stdout and not done.returncode, done.stderr
+    assert "@main(tensor<2x96xf32>, index)" in run_python(script, TERRACE_CACHE_DIR=tmp_path).stdout
 
 
 def test_a_large_file_is_checked_to_its_last_byte(saved, tmp_path):

@@ -1,7 +1,7 @@
 """Programs that upstream verifies but gives no meaning are refused alike on every target."""
 
 import pytest
-from op_examples import mlir_opt, needs_mlir_opt
+from upstream_opt import mlir_opt, needs_mlir_opt
 
 import terrace
 

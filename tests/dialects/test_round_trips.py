@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from op_examples import EXAMPLES, NAMED_ROWS, mlir_opt, needs_mlir_opt
+from op_examples import EXAMPLES, NAMED_ROWS
+from upstream_opt import mlir_opt, needs_mlir_opt
 
 from terrace.dialects import linalg
 from terrace.ir.attributes import IntegerAttr

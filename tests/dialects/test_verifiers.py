@@ -1,7 +1,8 @@
 """Each rule of an op refuses a program that breaks just that rule, and says where and why."""
 
 import pytest
-from op_examples import function, mlir_opt, needs_mlir_opt
+from op_examples import function
+from upstream_opt import mlir_opt, needs_mlir_opt
 
 from terrace.errors import Error
 from terrace.ir.syntax import parse_text

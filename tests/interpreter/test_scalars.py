@@ -7,12 +7,11 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 import pytest
+from arrays import FLOATS
 from interpreted import lists, program, results, trap
 
 from terrace.interpreter import floats
 from terrace.ir.types import IntegerType, dtype_of
-
-FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
 
 def signed(number, width):

@@ -1,12 +1,9 @@
 import pytest
+from filechecked import step
 
 import terrace
 from terrace.dialects import func
-from terrace.ir.pipeline import Context, NoOptions, Pass, Pipeline, Step
-
-
-def step(name, action=lambda module: None, **flags):
-    return Step(Pass(name, lambda module, *_: action(module), NoOptions, False), **flags)
+from terrace.ir.pipeline import Context, Pipeline
 
 
 @pytest.mark.parametrize(

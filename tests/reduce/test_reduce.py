@@ -8,12 +8,13 @@ import time
 
 import numpy as np
 import pytest
+from filechecked import step
 
 import terrace
 from terrace import api, road
 from terrace.cli.main import main
 from terrace.dialects import arith
-from terrace.ir.pipeline import NoOptions, Pass, Pipeline, Step
+from terrace.ir.pipeline import Pipeline
 from terrace.reduce import Case, shrink
 from terrace.reduce.isolation import HUNG, isolated
 
@@ -55,12 +56,11 @@ def names(module):
 def plant(monkeypatch, fault):
     """Begin the road with a pass that does something to each subtraction."""
 
-    def run(module, *_):
+    def run(module):
         for op in module.find(arith.SubF):
             fault(op)
 
-    planted = Step(Pass("planted", run, NoOptions, False))
-    monkeypatch.setattr(road, "CPU", Pipeline(planted, *road.CPU.steps))
+    monkeypatch.setattr(road, "CPU", Pipeline(step("planted", run), *road.CPU.steps))
 
 
 def swap(op):

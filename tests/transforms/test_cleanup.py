@@ -3,10 +3,7 @@
 import numpy as np
 import pytest
 from filechecked import check, same_results, transformed
-
-
-def count(module, name):
-    return sum(op.name == name for op in module.walk())
+from tensor_programs import count
 
 
 def test_cse_follows_dominance():

@@ -1,7 +1,5 @@
 import ctypes
 import os
-import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from new_process import run_python
 
 from terrace import target
 from terrace.backends.cpu import jit, runtime
@@ -217,5 +216,4 @@ def forever():
 threading.Thread(target=forever, daemon=True).start()
 pool.count(100, 4)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert run_python(script).stderr == ""

@@ -39,7 +39,8 @@ def innermost_loops(assembly):
 def test_no_inner_loop_spills(name, arch, tmp_path):
     p, source = Program(), tmp_path / "product.mlir"
     source.write_text(p.text(PRODUCTS[name](p)))
-    main(["compile", str(source), "--arch", arch, "--emit", "asm", "-o", str(tmp_path / "out")])
+    flags = ["--arch", arch, "--emit", "asm", "-o", str(tmp_path / "out")]
+    assert main(["compile", str(source), *flags]) == 0
     assembly = "".join(path.read_text() for path in (tmp_path / "out").iterdir())
     loops = [loop for loop in innermost_loops(assembly) if len(FMA.findall(loop)) >= 8]
     assert loops

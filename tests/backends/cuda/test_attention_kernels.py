@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from attention_programs import Case, check, compiled, decision
-from on_gpu import ptx_of
+from on_gpu import needs_ptxas, ptx_of
 
 from terrace.backends.cuda import ptxas
 
-pytestmark = pytest.mark.skipif(not ptxas.find(), reason="the cuda extra is not installed")
+pytestmark = needs_ptxas
 
 
 def assembled(case, text=None):

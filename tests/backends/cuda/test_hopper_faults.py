@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from on_gpu import ptx_of, spoil_ptx
+from on_gpu import needs_ptxas, ptx_of, spoil_ptx
 from on_hopper import Product
 
 import terrace
@@ -11,7 +11,6 @@ from terrace.backends.cuda import ptxas, resources
 from terrace.target import GPUS
 
 PRODUCT = Product({"m": 64, "n": 128, "k": 256})
-needs_ptxas = pytest.mark.skipif(not ptxas.find(), reason="needs ptxas, from the cuda extra")
 
 
 @pytest.fixture(scope="module")

@@ -4,18 +4,18 @@ import json
 
 import numpy as np
 import pytest
-from on_gpu import whole
+from on_gpu import needs_ptxas, whole
 
 import terrace
 from terrace import api
 from terrace.backends import cache
-from terrace.backends.cuda import ptxas, records
+from terrace.backends.cuda import records
 from terrace.backends.cuda.runtime import bindings
 from terrace.cli.main import main
 from terrace.target import Tuning
 
 pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")
-pytestmark = pytest.mark.skipif(not ptxas.find(), reason="the cuda extra is not installed")
+pytestmark = needs_ptxas
 
 MATMUL = """
 func.func @main(%a: tensor<?x72xf16>, %b: tensor<72x64xf16>, %c: tensor<?x64xf32>)

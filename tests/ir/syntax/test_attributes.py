@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from op_examples import mlir_opt, needs_mlir_opt
+from upstream_opt import mlir_opt, needs_mlir_opt
 
 from terrace.errors import ParseError, UnsupportedError
 from terrace.ir.attributes import DenseElements, FloatAttr, StringAttr

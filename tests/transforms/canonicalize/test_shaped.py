@@ -1,12 +1,9 @@
 import numpy as np
 import pytest
+from arrays import counting
 from filechecked import check, same_results, transformed
 
 from terrace.dialects import memref
-
-
-def numbers(*shape):
-    return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
 
 
 def test_sizes_resolve_to_arguments():
@@ -35,7 +32,7 @@ def test_sizes_resolve_to_arguments():
       %size = tensor.dim %loop, %c0 : tensor<?xf32>
       return %size : index
     }"""
-    assert same_results(text, check(text, "canonicalize"), numbers(3, 4), 2) == [18]
+    assert same_results(text, check(text, "canonicalize"), counting(3, 4), 2) == [18]
 
 
 def test_the_size_of_a_tensor_that_a_loop_grows_stays_unknown():
@@ -52,7 +49,7 @@ def test_the_size_of_a_tensor_that_a_loop_grows_stays_unknown():
       %size = tensor.dim %loop, %c0 : tensor<?xf32>
       return %size : index
     }"""
-    assert same_results(text, check(text, "canonicalize"), numbers(3), 2) == [12]
+    assert same_results(text, check(text, "canonicalize"), counting(3), 2) == [12]
 
 
 def test_slices_take_constants_and_merge():
@@ -67,7 +64,7 @@ def test_slices_take_constants_and_merge():
       %two = tensor.extract_slice %row[1] [2] [2] : tensor<?xf32> to tensor<2xf32>
       return %two : tensor<2xf32>
     }"""
-    same_results(text, check(text, "canonicalize"), numbers(4, 9))
+    same_results(text, check(text, "canonicalize"), counting(4, 9))
 
 
 def test_a_slice_out_of_bounds_stays_dynamic():
@@ -113,7 +110,7 @@ def test_an_inserted_slice_is_forwarded_only_from_the_same_place():
       %2 = tensor.extract_slice %0[%j] [2] [1] : tensor<8xf32> to tensor<2xf32>
       return %1, %2 : tensor<2xf32>, tensor<2xf32>
     }"""
-    same_results(text, check(text, "canonicalize"), numbers(8), numbers(2), 3, 4)
+    same_results(text, check(text, "canonicalize"), counting(8), counting(2), 3, 4)
 
 
 def test_subviews_take_constants_and_shed_casts():
@@ -133,7 +130,7 @@ def test_subviews_take_constants_and_shed_casts():
       %x = memref.load %two[%c1] : !any
       return %x : f32
     }"""
-    assert same_results(text, check(text, "canonicalize"), numbers(4, 9)) == [23]
+    assert same_results(text, check(text, "canonicalize"), counting(4, 9)) == [23]
 
 
 def test_known_control_flow_dissolves_but_a_forall_stays():
@@ -166,7 +163,7 @@ def test_known_control_flow_dissolves_but_a_forall_stays():
       }
       return %r : tensor<1xf32>
     }"""
-    assert same_results(text, check(text, "canonicalize"), numbers(1), np.float32(3))[0] == [6]
+    assert same_results(text, check(text, "canonicalize"), counting(1), np.float32(3))[0] == [6]
 
 
 def test_a_loop_carries_only_what_is_needed():
@@ -204,7 +201,7 @@ def test_vector_moves_cancel():
       %8 = vector.shape_cast %7 : vector<2x3xf32> to vector<6xf32>
       return %3, %4, %8 : f32, f32, vector<6xf32>
     }"""
-    same_results(text, check(text, "canonicalize"), np.float32(1), np.float32(2), numbers(6))
+    same_results(text, check(text, "canonicalize"), np.float32(1), np.float32(2), counting(6))
 
 
 @pytest.mark.parametrize(("columns", "stays"), [("%m", True), ("%product", False)])
@@ -224,7 +221,7 @@ def test_a_reshape_of_nothing_gives_the_sizes_that_it_asks_for(columns, stays):
     }}"""
     module = transformed(text, "canonicalize")
     assert ("tensor.reshape" in str(module)) == stays
-    same_results(text, module, numbers(0, 2, 3), 5)
+    same_results(text, module, counting(0, 2, 3), 5)
 
 
 @pytest.mark.parametrize("stride", [-(2**63), 2**62])

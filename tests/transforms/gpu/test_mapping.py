@@ -1,8 +1,8 @@
 """Groups on their way to threads: the results, and the kernels that they get."""
 
-import ml_dtypes
 import numpy as np
 import pytest
+from arrays import FLOATS
 from filechecked import same_results, transformed
 from on_gpu import agree, lowered, ptx_of, whole
 
@@ -12,7 +12,7 @@ from terrace.backends.cuda.simulator import Function
 from terrace.ir.pipeline import Observer
 from terrace.target import Tuning
 
-DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "i8": np.int8}
+DTYPES = FLOATS | {"i8": np.int8}
 
 
 def tensor(shape, element):

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
+from arrays import as_tuple
 from filechecked import same_results, transformed
 
 import terrace
 from terrace.dialects import tm_tensor
 from terrace.interpreter import run
-
-RNG = np.random.default_rng(0)
 
 
 def results(text, *arguments):
@@ -15,14 +14,14 @@ def results(text, *arguments):
     assert not module.find(tm_tensor.Combining)
     found = run(module, "main", list(arguments))
     compiled = terrace.compile(terrace.parse(text))(*arguments)
-    for x, y in zip(compiled if isinstance(compiled, tuple) else [compiled], found, strict=True):
+    for x, y in zip(as_tuple(compiled), found, strict=True):
         np.testing.assert_allclose(x, y, rtol=1e-5, atol=1e-6)
     return found
 
 
 @pytest.mark.parametrize("inclusive", ["true", "false"])
 @pytest.mark.parametrize("dim", [0, 1])
-def test_scan(dim, inclusive):
+def test_scan(rng, dim, inclusive):
     text = f"""
     !all = tensor<?x?xi32>
     func.func @main(%x: !all, %start: tensor<?xi32>) -> (!all, tensor<?xi32>) {{
@@ -36,7 +35,7 @@ def test_scan(dim, inclusive):
     }}"""
     module = transformed(text, "convert-tm-tensor")
     for shape in (3, 5), (1, 1), (0, 2):
-        x, start = (RNG.integers(-9, 9, size, np.int32) for size in (shape, shape[1 - dim]))
+        x, start = (rng.integers(-9, 9, size, np.int32) for size in (shape, shape[1 - dim]))
         same_results(text, module, x, start)
 
 
@@ -52,8 +51,8 @@ func.func @main(%u: tensor<4x2xf32>, %i: tensor<4x1xi32>, %o: tensor<3x2xf32>) -
 }"""
 
 
-def test_scatter_combines_repeated_rows_and_checks_them():
-    updates, output = RNG.random((4, 2), np.float32), RNG.random((3, 2), np.float32)
+def test_scatter_combines_repeated_rows_and_checks_them(rng):
+    updates, output = rng.random((4, 2), np.float32), rng.random((3, 2), np.float32)
     rows = np.array([[2], [0], [2], [2]], np.int32)
     [found] = results(SCATTER, updates, rows, output)
     np.subtract.at(output, rows[:, 0], updates)
@@ -63,7 +62,7 @@ def test_scatter_combines_repeated_rows_and_checks_them():
 
 
 @pytest.mark.parametrize(("dim", "predicate"), [(0, "ole"), (1, "olt")])
-def test_sort_is_stable(dim, predicate):
+def test_sort_is_stable(rng, dim, predicate):
     text = f"""
     !keys = tensor<?x?xf32>
     !places = tensor<?x?xi64>
@@ -76,13 +75,13 @@ def test_sort_is_stable(dim, predicate):
       return %r#0, %r#1 : !keys, !places
     }}"""
     for shape in (13, 8), (1, 2), (0, 3):
-        x = RNG.integers(0, 5, shape).astype(np.float32)
+        x = rng.integers(0, 5, shape).astype(np.float32)
         keys, places = results(text, x, np.indices(shape)[dim])
         np.testing.assert_array_equal(keys, np.sort(x, dim))
         np.testing.assert_array_equal(places, np.argsort(x, dim, kind="stable"))
 
 
-def test_top_k():
+def test_top_k(rng):
     text = """
     !best = tensor<2x3xf32>
     !places = tensor<2x3xi32>
@@ -97,14 +96,14 @@ def test_top_k():
       } -> !best, !places
       return %r#0, %r#1 : !best, !places
     }"""
-    x = RNG.integers(0, 6, (2, 9)).astype(np.float32)
+    x = rng.integers(0, 6, (2, 9)).astype(np.float32)
     best, places = results(text, x)
     np.testing.assert_array_equal(places, np.argsort(-x, kind="stable")[:, :3])
     np.testing.assert_array_equal(best, -np.sort(-x)[:, :3])
 
 
 @pytest.mark.parametrize("element", ["f32", "i1"])
-def test_attention(element):
+def test_attention(rng, element):
     types = f"tensor<2x3x4xf32>, tensor<2x5x4xf32>, tensor<2x5x6xf32>, tensor<2x3x5x{element}>"
     parameters = ", ".join(f"%{n}: {t}" for n, t in zip("qkvm", types.split(", "), strict=True))
     text = f"""
@@ -114,7 +113,7 @@ def test_attention(element):
           -> tensor<2x3x6xf32>
       return %r : tensor<2x3x6xf32>
     }}"""
-    q, k, v = (RNG.random(shape, np.float32) for shape in [(2, 3, 4), (2, 5, 4), (2, 5, 6)])
+    q, k, v = (rng.random(shape, np.float32) for shape in [(2, 3, 4), (2, 5, 4), (2, 5, 6)])
     shown = np.broadcast_to(np.tri(3, 5, dtype=bool), (2, 3, 5))
     added = np.where(shown, 0, -np.inf).astype(np.float32)
     weights = np.exp(q @ k.swapaxes(1, 2) / 2 + added)
@@ -159,7 +158,7 @@ def test_half_attention_sums_in_f32_and_a_hidden_row_is_zero():
 
 
 @pytest.mark.parametrize("dim", [0, 1, 2])
-def test_scan_shares_rows_between_tasks(dim):
+def test_scan_shares_rows_between_tasks(rng, dim):
     shape = 3, 5, 70
     x, totals = (
         f"tensor<{'x'.join(map(str, s))}xf32>" for s in (shape, np.delete(shape, dim).tolist())
@@ -174,7 +173,7 @@ def test_scan_shares_rows_between_tasks(dim):
       }} -> {x}, {totals}
       return %r#0, %r#1 : {x}, {totals}
     }}"""
-    numbers = RNG.standard_normal(shape, np.float32)
+    numbers = rng.standard_normal(shape, np.float32)
     sums, last = terrace.compile(terrace.parse(text))(numbers, numbers.sum(dim))
     np.testing.assert_array_equal(sums, numbers.cumsum(dim))
     np.testing.assert_array_equal(last, sums.take(-1, dim))

@@ -7,8 +7,6 @@ from filechecked import same_results, transformed
 import terrace
 from terrace.dialects import linalg, scf, tensor
 
-RNG = np.random.default_rng(0)
-
 # Subtraction from a double tells each order of updates from the others.
 UPDATE = """{
   ^bb0(%new: i32, %old: i32):
@@ -87,8 +85,8 @@ def broadcast(rows, columns, element="i64"):
     }}"""
 
 
-def numbers(*shape):
-    return RNG.integers(-99, 99, shape, np.int32)
+def numbers(rng, *shape):
+    return rng.integers(-99, 99, shape, np.int32)
 
 
 def in_order(out, index, x):
@@ -99,9 +97,9 @@ def in_order(out, index, x):
     return out
 
 
-def test_columns_that_never_meet_are_shared_between_tasks():
-    text, arguments = flattened(150, 300), (numbers(150, 300), RNG.integers(0, 9, (150, 300)))
-    arguments += (numbers(150, 300),)
+def test_columns_that_never_meet_are_shared_between_tasks(rng):
+    text, arguments = flattened(150, 300), (numbers(rng, 150, 300), rng.integers(0, 9, (150, 300)))
+    arguments += (numbers(rng, 150, 300),)
     [tasks] = transformed(text, "convert-tm-tensor").find(scf.Forall)
     assert tasks.staticUpperBound[0] > 1
     program = terrace.compile(terrace.parse(text))
@@ -111,9 +109,9 @@ def test_columns_that_never_meet_are_shared_between_tasks():
 
 
 @pytest.mark.parametrize("rows", [40, "?"])
-def test_whole_rows_are_updated_as_slices(rows):
-    text, arguments = broadcast(rows, 999), (numbers(5, 999), RNG.integers(0, 5, 40))
-    arguments += (numbers(40, 999),)
+def test_whole_rows_are_updated_as_slices(rng, rows):
+    text, arguments = broadcast(rows, 999), (numbers(rng, 5, 999), rng.integers(0, 5, 40))
+    arguments += (numbers(rng, 40, 999),)
     [tasks] = transformed(text, "convert-tm-tensor").find(scf.Forall)
     assert tasks.find(linalg.Generic)
     assert not tasks.find(tensor.Insert)
@@ -126,16 +124,16 @@ def test_whole_rows_are_updated_as_slices(rows):
         np.testing.assert_array_equal(untouched, arguments[0])
 
 
-def test_one_row_needs_no_loop():
+def test_one_row_needs_no_loop(rng):
     text = broadcast(1, 6)
     module = transformed(text, "convert-tm-tensor")
     assert not module.find(scf.For)
-    same_results(text, module, numbers(5, 6), np.array([3]), numbers(1, 6))
+    same_results(text, module, numbers(rng, 5, 6), np.array([3]), numbers(rng, 1, 6))
 
 
-def test_an_outer_loop_may_own_an_inner_dimension():
+def test_an_outer_loop_may_own_an_inner_dimension(rng):
     text, shape = flattened(4, 5, second="%m"), (4, 5)
-    arguments = numbers(*shape), RNG.integers(0, 2, shape), numbers(*shape)
+    arguments = numbers(rng, *shape), rng.integers(0, 2, shape), numbers(rng, *shape)
     same_results(text, transformed(text, "convert-tm-tensor"), *arguments)
 
 

@@ -7,7 +7,6 @@ from filechecked import same_results, transformed
 import terrace
 from terrace.dialects import scf, tensor
 
-RNG = np.random.default_rng(0)
 FLOATS = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-7, -1e-7, 1.5, -1.5, 3, -700]
 
 
@@ -56,11 +55,11 @@ def assert_sorted(results, x, by, descends=False, kept=None):
         ("f16", np.float16, "oge, %a, %b", True),
     ],
 )
-def test_floats_in_short_and_long_rows(element, dtype, test, descends):
+def test_floats_in_short_and_long_rows(rng, element, dtype, test, descends):
     text = sorting(element, f"%ok = arith.cmpf {test}", "?")
     program = terrace.compile(terrace.parse(text))
     for length in 0, 1, 64, 65, 300:
-        x = RNG.choice(np.array(FLOATS, dtype), (2, length))
+        x = rng.choice(np.array(FLOATS, dtype), (2, length))
         assert_sorted(program(x), x, x, descends)
     same_results(text, transformed(text, "convert-tm-tensor"), x[:, :12])
 
@@ -73,25 +72,25 @@ def test_floats_in_short_and_long_rows(element, dtype, test, descends):
         ("i1", bool, bool, "ule"),
     ],
 )
-def test_integers(element, dtype, meant, predicate):
+def test_integers(rng, element, dtype, meant, predicate):
     text = sorting(element, f"%ok = arith.cmpi {predicate}, %a, %b", 100)
-    x = np.stack([RNG.integers(-(2**62), 2**62, 100), RNG.integers(0, 3, 100)]).astype(dtype)
+    x = np.stack([rng.integers(-(2**62), 2**62, 100), rng.integers(0, 3, 100)]).astype(dtype)
     assert_sorted(terrace.compile(terrace.parse(text))(x), x, x.view(meant), "g" in predicate)
 
 
-def test_any_other_order_is_merged():
+def test_any_other_order_is_merged(rng):
     test = "%p = math.absi %a : i32 %q = math.absi %b : i32 %ok = arith.cmpi sle, %p, %q"
     program = terrace.compile(terrace.parse(sorting("i32", test, "?")))
     for length in 9, 131:
-        x = RNG.integers(-9, 9, (2, length), np.int32)
+        x = rng.integers(-9, 9, (2, length), np.int32)
         assert_sorted(program(x), x, abs(x))
 
 
 @pytest.mark.parametrize("length", [200, "?"])
-def test_a_prefix_is_selected_without_sorting_the_rest(length):
+def test_a_prefix_is_selected_without_sorting_the_rest(rng, length):
     text = sorting("f32", "%ok = arith.cmpf oge, %a, %b", length, kept=40)
     program = terrace.compile(terrace.parse(text))
-    x = RNG.choice(np.array(FLOATS, np.float32), (2, 200))
+    x = rng.choice(np.array(FLOATS, np.float32), (2, 200))
     assert_sorted(program(x), x, x, descends=True, kept=40)
     if length == "?":
         with pytest.raises(terrace.Error, match="out of bounds"):
@@ -101,7 +100,7 @@ def test_a_prefix_is_selected_without_sorting_the_rest(length):
         assert {op.result.type.shape for op in tasks.find(tensor.Empty)} == {(40,)}
 
 
-def test_top_k_of_given_indices_keeps_few_or_many():
+def test_top_k_of_given_indices_keeps_few_or_many(rng):
     text = """
     !values = tensor<?xf32>
     !labels = tensor<?xi32>
@@ -115,7 +114,7 @@ def test_top_k_of_given_indices_keeps_few_or_many():
       return %r#0, %r#1 : !values, !labels
     }"""
     program = terrace.compile(terrace.parse(text))
-    x, labels = RNG.integers(0, 9, 200).astype(np.float32), RNG.permutation(200).astype(np.int32)
+    x, labels = rng.integers(0, 9, 200).astype(np.float32), rng.permutation(200).astype(np.int32)
     for kept in 0, 7, 80:
         best, places = program(x[kept:], labels[kept:], x[:kept], labels[:kept])
         order = np.lexsort((labels, x))[:kept]

@@ -3,11 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from native import agree, assert_same, native
+from arrays import FLOATS, assert_same_bits
+from native import agree, native
 
 import terrace
 
-FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 INTEGERS = {"i8": np.int8, "i32": np.int32, "i64": np.int64}
 LANES = 13
 
@@ -121,7 +121,7 @@ def test_integer_powers_of_floats(exponent):
     x = np.resize(np.float32([-1, 0.5, -2, 0, np.nan, np.inf]), LANES)
     with np.errstate(all="ignore"):
         want = np.abs(x) ** np.float32(exponent) * (np.where(x < 0, -1, 1) if exponent % 2 else 1)
-    assert_same(native(program("f32", ops))(x, x)[1], want.astype(np.float32))
+    assert_same_bits(native(program("f32", ops))(x, x)[1], want.astype(np.float32))
 
 
 @pytest.mark.parametrize("target", ["cpu", "reference"])
@@ -137,7 +137,7 @@ def test_an_exponent_is_signed_however_narrow_and_odd_however_large(target):
     assert list(run(-4.0, True, -1.0, 2**53 + 1)) == [-0.25, -0.25, -1]
 
 
-def test_only_strict_keeps_a_product_rounded():
+def test_strict_keeps_a_product_rounded():
     ops = [("arith.mulf %x, %x : V(f32)", "f32"), ("arith.subf %r0, %y : V(f32)", "f32")]
     x = np.full(LANES, 1 + 2.0**-12, np.float32)
     assert not native(program("f32", ops), strict=True)(x, x * x)[1].any()

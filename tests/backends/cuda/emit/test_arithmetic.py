@@ -3,11 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from arrays import FLOATS
 from on_gpu import agree, launched
 
 from terrace.backends.cuda.emit import functions
 
-FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 INTEGERS = {"i8": np.int8, "i32": np.int32, "i64": np.int64, "index": np.int64}
 OTHERS = {"i1": np.bool_, "i5": np.int8}
 

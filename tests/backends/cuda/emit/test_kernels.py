@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from on_gpu import agree, launched, lowered, ptx_of, whole
+from on_gpu import agree, launched, lowered, needs_ptxas, ptx_of, whole
 
 import terrace
 from terrace.backends.cuda import ptxas
@@ -191,7 +191,7 @@ def test_printing(capsys):
     assert capsys.readouterr().out == f"-3 2.5 {2**40}\n"
 
 
-@pytest.mark.skipif(not ptxas.find(), reason="needs ptxas, from the cuda extra")
+@needs_ptxas
 def test_ptxas_accepts_all_of_these():
     for text in CONTROL, MEMORIES, ATOMICS, VECTORS, ASSERTION, PRINTING:
         cubin = ptxas.assemble(ptx_of(lowered(text))[0], "sm_80")

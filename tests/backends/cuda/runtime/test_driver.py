@@ -6,6 +6,7 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
+from on_gpu import needs_ptxas
 
 import terrace
 from terrace.backends.cuda import ptxas
@@ -13,7 +14,7 @@ from terrace.backends.cuda.runtime import bindings
 from terrace.backends.cuda.runtime.dlpack import DeviceArray
 
 pytest.importorskip("cuda.bindings", reason="the cuda extra is not installed")
-pytestmark = pytest.mark.skipif(not ptxas.find(), reason="the cuda extra is not installed")
+pytestmark = needs_ptxas
 
 WEIGHTS = np.arange(64, dtype=np.float32).reshape(8, 8) % 5
 TWO_LAYERS = f"""

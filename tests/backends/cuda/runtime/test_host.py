@@ -1,10 +1,8 @@
 """Host code that shares buffers with kernels, and what may and may not be replayed."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
+from new_process import run_python
 
 import terrace
 
@@ -155,7 +153,7 @@ def test_llvm_stays_unloaded():
         return %y : tensor<9xf32> }'''
       y = terrace.compile(terrace.parse(text), target="cuda-sim")(numpy.zeros(9, "f4"))
       assert (y == 1).all() and "llvmlite.binding" not in sys.modules"""
-    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+    run_python(script)
 
 
 def test_a_result_goes_into_the_callers_array():
