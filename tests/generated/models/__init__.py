@@ -16,6 +16,7 @@ from generated.models import (
     reductions,
     shapes,
 )
+from generated.models.miniature import Miniature
 from generated.models.numbers import DTYPES, Numbers
 from generated.models.program import HUGE, LARGE, MEDIUM, SMALL, Program
 from generated.models.steps import STEPS, any_step
@@ -28,6 +29,7 @@ __all__ = [
     "generate",
     "generate_graph",
     "generate_large",
+    "generate_miniature",
     "layers",
     "reductions",
     "shapes",
@@ -55,6 +57,8 @@ _LARGE = _Scale(
     2,
 )
 _GRAPH = _Scale({4_000: 1, 40_000: 2, 200_000: 3}, {5: 2, 8: 2, 12: 1}, {0: 5, 0.2: 1}, 1)
+_MINIATURE = _Scale({1_000: 1, 4_000: 1}, {3: 1, 6: 1}, {0: 3, 0.3: 1}, 2)
+_SUMS = _Scale({2_000: 1}, {10: 1, 14: 1}, {0: 3, 0.1: 1}, 1)
 _USUAL = elementwise.binary, reductions.reduction, contractions.contraction, shapes.transpose
 
 
@@ -70,6 +74,17 @@ def generate_large(seed):
 
 
 def generate_graph(seed):
+    """Long programs that branch. Those of even seeds are compiled as if they were large."""
+    if seed % 2:
+        return _generate_alike(seed)
+    return _generate_sums(seed) if seed % 4 else generate_miniature(seed)
+
+
+def generate_miniature(seed):
+    return _finished(*_started(seed, _MINIATURE), seed, returned=0.3, kind=Miniature)
+
+
+def _generate_alike(seed):
     """Many steps of few kinds, on tensors of few sizes, so that like groups meet and share."""
     p, steps = _started(seed, _GRAPH)
     usual = [each for each in STEPS if each.write in _USUAL and p.chance(0.7)]
@@ -78,6 +93,16 @@ def generate_graph(seed):
     p.counts = [p.rng.choice(kind) for kind in (SMALL, MEDIUM, SMALL + LARGE, LARGE + 3 * HUGE)]
     p.chained = 0.4
     return _finished(p, steps, seed, returned=0.3)
+
+
+def _generate_sums(seed):
+    """Many reductions of matrices side by side, so that split ones stand among whole ones."""
+    p, steps = _started(seed, _SUMS)
+    for _ in range(steps):
+        kinds = (SMALL[2:], LARGE[:8]) if p.chance(0.25) else (MEDIUM[6:], SMALL[2:] + MEDIUM)
+        x = p.argument([p.size(p.rng.choice(kind)) for kind in kinds], p.element)
+        reductions.reduction(p, x, [1])
+    return _finished(p, 2, seed, returned=0.3, kind=Miniature)
 
 
 def _generate(seed, scale):
@@ -95,7 +120,7 @@ def _started(seed, scale):
     return p, steps
 
 
-def _finished(p, steps, seed, returned):
+def _finished(p, steps, seed, returned, kind=Case):
     """`returned` is the share of the tensors that are results although something uses them."""
     for _ in range(steps):
         any_step(p)
@@ -107,4 +132,4 @@ def _finished(p, steps, seed, returned):
     donate = tuple(i for i in range(len(p.arguments)) if donates and p.chance(0.5))
     exactly = None if strict and "numf" not in text else 0  # `maxnumf` may take either zero.
     tolerances = [t.error * max(t.bound, 1) or exactly for t in results]
-    return Case(text, [[data for _, data in p.arguments]], tolerances, strict, donate, seed)
+    return kind(text, [[data for _, data in p.arguments]], tolerances, strict, donate, seed)

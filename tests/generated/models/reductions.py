@@ -38,8 +38,8 @@ def _some_dims(p, x):
 
 
 @step(3.5, ranks=(1, 2, 2, 3, 4))
-def reduction(p, x):
-    summed = _some_dims(p, x)
+def reduction(p, x, summed=None):
+    summed = summed or _some_dims(p, x)
     x, e = summand(p, x, math.prod(x.shape[d] for d in summed))
     ops = elementwise.FLOAT_OPS if x.is_float else elementwise.INTEGER_OPS
     op = p.rng.choice([op for op in ops if op not in ("subf", "subi", "mulf")])
