@@ -1,12 +1,10 @@
 """Our pipelined matmul is right in the simulator, and each planted fault in it is reported."""
 
-
 import numpy as np
 import pytest
-from on_gpu import spoil_ptx
+from on_gpu import lowered, spoil_ptx
 
 import terrace
-from terrace import api
 from terrace.dialects import affine
 from terrace.ir import Builder
 from terrace.ir.affine import AffineMap, Dim
@@ -27,9 +25,7 @@ A, B = (RANDOM.integers(-4, 5, shape).astype(np.float16) for shape in [(64, 256)
 
 
 def compiled(*observers):
-    compilation = api.prepare(terrace.parse(MATMUL), api.Options("cuda-sim"))
-    compilation.context.tuning = Tuning((64, 64, 32), (2, 2), STAGES)
-    return compilation.finish(observers)
+    return lowered(MATMUL, Tuning((64, 64, 32), (2, 2), STAGES), observers).link()
 
 
 @pytest.fixture(scope="module")
