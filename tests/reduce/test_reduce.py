@@ -137,7 +137,7 @@ def test_an_op_that_is_cut_off_leaves_its_value_as_an_input():
         (["--test", "no-such-program"], "cannot run no-such-program"),
         (
             ["--test", f"{sys.executable} -c 'import signal; signal.pause()'", "--timeout", "1"],
-            "not",
+            "does not accept",
         ),
     ],
 )
