@@ -252,6 +252,6 @@ def test_a_fault_that_is_certain_is_still_the_programs(op):
         program(counting(4), 0.0)
 
 
-def test_a_pad_that_crops_is_refused():
+def test_a_pad_that_crops_more_than_there_is_is_refused():
     with pytest.raises(terrace.UnsupportedError, match="pads by a negative amount"):
-        terrace.compile(with_constants(PAD.format(-1, "%vast")))
+        terrace.compile(with_constants(PAD.format(-5, "%vast")))

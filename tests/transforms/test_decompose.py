@@ -106,3 +106,21 @@ def test_index_ops():
       %less = index.cmp ult(%1, %five)
       %r = arith.select %less, %five, %1 : index"""
     assert result("%x: i8", "index", body, "= index.", np.int8(-5)) == -60
+
+
+@pytest.mark.parametrize("target", ["cpu", "reference"])
+def test_a_negative_amount_of_padding_crops(target):
+    text = """func.func @main(%x: tensor<?x5xf32>, %n: index) -> tensor<?x6xf32> {
+      %r = tensor.pad %x low[-2, 2] high[%n, -1] {
+      ^bb0(%i: index, %j: index):
+        %0 = arith.index_cast %i : index to i32
+        %row = arith.sitofp %0 : i32 to f32
+        tensor.yield %row : f32
+      } : tensor<?x5xf32> to tensor<?x6xf32>
+      return %r : tensor<?x6xf32> }"""
+    program = terrace.compile(terrace.parse(text), target=target)
+    wanted = [[0, 0, 11, 12, 13, 14], [1, 1, 16, 17, 18, 19], [2] * 6]
+    np.testing.assert_array_equal(program(numbers(4, 5), 1), wanted)
+    np.testing.assert_array_equal(program(numbers(2, 5), 1), [[0] * 6])
+    with pytest.raises(terrace.ExecutionError, match=r"^<string>:2:"):
+        program(numbers(1, 5), 1)

@@ -188,7 +188,10 @@ class Reshape(Op):
 
 @dialect.op("pad", effects=Effects.PURE)
 class Pad(Op):
-    """`region` takes the indices of an added element and yields its value."""
+    """`region` takes the indices of an added element and yields its value.
+
+    A negative amount crops if it is written in the op, and is a fault if it is an operand.
+    """
 
     syntax = (
         "{source} {nofold} low{mixed(low, static_low)} high{mixed(high, static_high)} {region}"
@@ -204,6 +207,15 @@ class Pad(Op):
     result: Result[RankedTensorType]
     region: Body
     nofold: Prop[bool] = prop(codecs.FLAG, default=False)
+
+    @property
+    def crops(self) -> tuple[list[int], list[int]]:
+        """How much the negative amounts written in the op take off each start, and each end."""
+        low, high = (
+            [-amount if DYNAMIC < amount < 0 else 0 for amount in amounts]
+            for amounts in (self.static_low, self.static_high)
+        )
+        return low, high
 
     def verify(self) -> None:
         old, new = self.source.type, self.result.type

@@ -1,6 +1,7 @@
 """Rules for tensors. A result is a view of its source wherever NumPy can make one."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -178,9 +179,15 @@ def reshape_to(op: tensor.Reshape) -> Run:
 def pad(op: tensor.Pad) -> Run:
     type, body = op.result.type, op.region.entry
     is_uniform = not any(argument.uses for argument in body.arguments)
+    before, after = op.crops
+    written = tuple(map(operator.add, (*op.static_low, *op.static_high), before + after))
 
     def run(frame: Frame, source: Any, *numbers: Any) -> Any:
-        amounts = checked_sizes(fill_in((*op.static_low, *op.static_high), numbers))
+        amounts = checked_sizes(fill_in(written, numbers))
+        if any(before + after):
+            cuts = zip(source.shape, before, after, strict=False)
+            kept = checked_sizes(size - start - end for size, start, end in cuts)
+            source = take(source, tuple(map(slice, before, map(operator.add, before, kept))))
         spans = list(zip(amounts, source.shape, amounts[type.rank :], strict=False))
         shape = checked_shape(map(sum, spans))
         middle = tuple(slice(low, low + size) for low, size, _ in spans)

@@ -2,7 +2,7 @@
 
 Afterwards there is no `linalg.softmax`, `pack` or `unpack`, no `tensor.gather`, `scatter` or
 `bitcast`, no op of the `index` dialect, and no `arith` or `math` op that works on tensors element
-by element.
+by element. A `tensor.pad` that crops has become a slice and a pad that does not.
 """
 
 from terrace.ir import Operation

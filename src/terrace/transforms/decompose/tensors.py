@@ -1,5 +1,6 @@
 """Ops on whole tensors as generic ops, reshapes and loops."""
 
+import operator
 from collections.abc import Sequence
 from functools import reduce
 
@@ -11,6 +12,7 @@ from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.affine import AffineMap
 from terrace.ir.rewrite import Rules
 from terrace.ir.types import (
+    DYNAMIC,
     INDEX,
     IntegerType,
     RankedTensorType,
@@ -20,7 +22,7 @@ from terrace.ir.types import (
 )
 from terrace.transforms.canonicalize.tensor import cast
 from terrace.transforms.decompose.building import Values, nest, softmax
-from terrace.transforms.indices import add, multiply, size_of, sizes_of
+from terrace.transforms.indices import add, multiply, size_of, sizes_of, typed_sizes
 from terrace.transforms.structured import build
 
 TENSOR_OPS = Rules()
@@ -66,6 +68,25 @@ def expand_softmax(op: Softmax, b: Builder) -> Values:
     result = softmax(b, x, op.dimension, build.empty_like(b, x))
     b.add(bufferization.MaterializeInDestination(result, op.output, None, writable=True))
     return []
+
+
+@TENSOR_OPS.rule(tensor.Pad)
+def crop_before_padding(op: tensor.Pad, b: Builder) -> AnyValue | None:
+    """A negative amount written in the op crops, which is what torch-mlir means by it."""
+    before, after = op.crops
+    lost = [start + end for start, end in zip(before, after, strict=True)]
+    pairs = zip(op.source.type.shape, lost, strict=True)
+    shape = [DYNAMIC if size == DYNAMIC else size - n for size, n in pairs]
+    if not any(lost) or any(DYNAMIC < size < 0 for size in shape):
+        return None
+    sizes = [add(b, size, -n) for size, n in zip(sizes_of(b, op.source), lost, strict=True)]
+    kept = Slice.dense(before, typed_sizes(b, sizes, shape))
+    cropped = b.add(tensor.ExtractSlice.of(op.source, kept)).result
+    low = tuple(map(operator.add, op.static_low, before))
+    high = tuple(map(operator.add, op.static_high, after))
+    return b.add(
+        tensor.Pad(cropped, op.low, op.high, low, high, op.result.type, op.region.take(), op.nofold)
+    ).result
 
 
 def _tiling(op: Relayout, rank: int) -> tuple[list[int], Reassociation]:
