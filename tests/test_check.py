@@ -7,11 +7,12 @@ from filechecked import step
 import terrace
 from terrace import api
 from terrace.check import check
+from terrace.comparison import TOLERANCES
 from terrace.dialects import arith, memref
 from terrace.ir.attributes import scalar_attr
 from terrace.ir.pipeline import Pipeline
 from terrace.ir.types import F32
-from terrace.outcome import Outcome
+from terrace.outcome import Outcome, usual_tolerance
 
 TEXT = """
 func.func private @printF32(f32)
@@ -110,3 +111,12 @@ def test_undefined_data_in_a_memref_argument_is_the_fault_of_the_program():
     text = TEXT.replace("memref.store %stored, %scratch[] : memref<f32>", "")
     with pytest.raises(terrace.ExecutionError, match="leaves undefined data in argument 1"):
         check(api.prepare(terrace.parse(text), api.Options()), ARGUMENTS)
+
+
+def test_the_tolerance_follows_floats_that_only_arguments_hold():
+    module = terrace.parse("""
+    func.func @main(%x: memref<4xf16>) {
+      linalg.softmax dimension(0) ins(%x : memref<4xf16>) outs(%x : memref<4xf16>)
+      return
+    }""")
+    assert usual_tolerance(module, api.Options()) == TOLERANCES["float16"]

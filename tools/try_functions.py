@@ -20,7 +20,7 @@ import terrace
 from terrace import api
 from terrace.dialects import func
 from terrace.ir.types import DYNAMIC, ShapedType
-from terrace.outcome import observe, usual_tolerance
+from terrace.outcome import interpreted, observe, usual_tolerance
 from terrace.reduce.isolation import HUNG, isolated
 
 SECONDS = 20
@@ -59,27 +59,27 @@ def random_argument(parameter, noise):
     )
 
 
-def outcome(program, seed):
+def outcome(signature, call, seed):
     """What a call gives, or None for a fault at run time."""
-    noise, signature = np.random.default_rng(seed), program.signature
+    noise = np.random.default_rng(seed)
     arguments = [random_argument(parameter, noise) for parameter in signature.parameters]
     try:
-        return observe(signature, arguments, program)
+        return observe(signature, signature.bind(arguments)[0], call)
     except terrace.ExecutionError:
         return None
 
 
 def verdicts(module, name, target):
     """First that the interpreter has finished, and then a word for how the target did."""
-    reference = terrace.compile(module, entry=name, target="reference")
-    wanted = [outcome(reference, seed) for seed in range(3)]
+    signature = api.prepare(module, api.Options("reference", name)).signature
+    wanted = [outcome(signature, interpreted(module, signature, {}), seed) for seed in range(3)]
     yield "interpreted"
     program = terrace.compile(module, entry=name, target=target, threads=2)
     tolerance = usual_tolerance(module, api.Options())
     for seed, want in enumerate(wanted):
         if want is None:
             continue
-        got = outcome(program, seed)
+        got = outcome(signature, program, seed)
         if problem := "a call fails" if got is None else got.difference(want, tolerance):
             yield f"FAULT with seed {seed}: {problem}"
             return

@@ -12,10 +12,16 @@ from typing import Any, NamedTuple
 from terrace.api import Compilation
 from terrace.dialects import gpu
 from terrace.errors import CompilerBugError, ExecutionError, UnsupportedError
-from terrace.interpreter import Interpreter
 from terrace.ir import Operation
 from terrace.ir.pipeline import Observer, Pipeline, Step
-from terrace.outcome import Call, compiles_exactly, observe, stopped_clocks, usual_tolerance
+from terrace.outcome import (
+    Call,
+    compiles_exactly,
+    interpreted,
+    observe,
+    stopped_clocks,
+    usual_tolerance,
+)
 
 _PLACES_FREES = "plan-memory"
 
@@ -47,9 +53,7 @@ class _Checker(Observer):
         report(Stage("the input", "runs"))
 
     def interpreted(self, module: Operation) -> Call:
-        shown = [p.index for p in self.signature.parameters if p.is_buffer]
-        interpreter = Interpreter(module, self.externals, check_leaks=self.check_leaks, shown=shown)
-        return lambda *arguments: interpreter.call(self.signature.name, arguments)
+        return interpreted(module, self.signature, self.externals, check_leaks=self.check_leaks)
 
     def judge(self, name: str, culprit: str, call: Call, *, exact: bool) -> None:
         fix = "this is a fault in terrace: please report it, with the program and its inputs"

@@ -11,6 +11,8 @@ import numpy as np
 from terrace.comparison import TOLERANCES, Array, difference
 from terrace.compilation import Options
 from terrace.dialects import func
+from terrace.externals import Externals
+from terrace.interpreter import Interpreter
 from terrace.ir import Operation
 from terrace.ir.types import BF16, F16, F32, F64, dtype_of, element_type
 from terrace.signature import Signature
@@ -65,6 +67,15 @@ def observe(signature: Signature, arguments: Sequence[Array], call: Call) -> Out
     return Outcome(arrays, printed.getvalue())
 
 
+def interpreted(
+    module: Operation, signature: Signature, externals: Externals, *, check_leaks: bool = False
+) -> Call:
+    """A call in the interpreter. Undefined data left in a memref argument is a fault of it."""
+    shown = [p.index for p in signature.parameters if p.is_buffer]
+    interpreter = Interpreter(module, externals, check_leaks=check_leaks, shown=shown)
+    return lambda *arguments: interpreter.call(signature.name, arguments)
+
+
 def stopped_clocks(module: Operation) -> dict[str, Callable[[], float]]:
     """External functions for the clocks that a module declares, so that runs can be compared."""
     declared = (op.sym_name for op in module.find(func.Func) if op.is_external)
@@ -73,7 +84,7 @@ def stopped_clocks(module: Operation) -> dict[str, Callable[[], float]]:
 
 def usual_tolerance(module: Operation, options: Options) -> float:
     """A result is no more accurate than the narrowest float that may have gone into it."""
-    types = {element_type(value.type) for op in module.walk() for value in op.values}
+    types = {element_type(v.type) for op in module.walk() for v in (*op.operands, *op.values)}
     if options.tf32 and options.is_for_gpu:
         types.add(F16)  # TensorFloat-32 has as short a fraction.
     return max(TOLERANCES[dtype_of(type).name] for type in {F64} | (types & {F32, F16, BF16}))

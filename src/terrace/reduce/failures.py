@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from terrace import api
 from terrace.errors import Error
-from terrace.outcome import compiles_exactly, observe, stopped_clocks, usual_tolerance
+from terrace.outcome import compiles_exactly, interpreted, observe, stopped_clocks, usual_tolerance
 from terrace.reduce.case import Case
 from terrace.reduce.isolation import isolated
 
@@ -52,9 +52,9 @@ def failure(
             compilation.context.saves_bugs = False
             program = compilation.finish()
             yield (who := _INTERPRETER)
-            plain = dataclasses.replace(options, target="reference", arch=None, kernel=None)
+            plain = interpreted(case.module, program.signature, options.externals)
             arguments = program.signature.bind(case.arguments)[0]
-            want = observe(program.signature, arguments, api.build(case.module, plain))
+            want = observe(program.signature, arguments, plain)
             yield (who := _CODE)
             got = observe(program.signature, arguments, program)
         except Exception as error:  # One that is no `terrace.Error` is a crash too.
