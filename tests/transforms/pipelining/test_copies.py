@@ -173,6 +173,25 @@ def test_a_view_that_each_trip_makes_reaches_the_gpu():
     agree(text, arguments(6))
 
 
+def test_views_of_a_wide_matrix_take_no_memory_of_a_thread():
+    whole = "memref<4x100000xf32>"
+    rows, part = (f"memref<{n}x4xf32, strided<[100000, 1], offset: ?>>" for n in (4, 3))
+    filling = f"""%rows = memref.subview %wide[0, %i] [4, 4] [1, 1] : {whole} to {rows}
+        %part = memref.subview %rows[1, 0] [3, 4] [1, 1] : {rows} to {part}
+        %v = vector.transfer_read %part[%t, %c0], %zero {PLAIN} : {part}, vector<4xf32>
+        vector.transfer_write %v, %tile[%t, %c0] {PLAIN} : vector<4xf32>, {TILE}"""
+    text = program(
+        filling,
+        f"%late = memref.load %part[%c2, %t] : {part}\n%more = arith.addf %next, %late : f32",
+    )
+    text = text.replace("yield %next", "yield %more").replace("@main(", f"@main(%wide: {whole}, ")
+    text = text.replace("memref.dim %x, %c0 : memref<?x4xf32>", "arith.constant 6 : index")
+    assert pipelined(text)[1].data["stages"] == 2
+    wide = np.arange(400000, dtype=np.float32).reshape(4, -1) % 13
+    [ptx] = agree(text, (wide, *arguments(6)))
+    assert ".local" not in ptx
+
+
 def test_a_barrier_at_the_top_still_orders_an_earlier_store():
     top = f"""gpu.barrier
         %other = arith.subi %c1, %t : index

@@ -20,7 +20,7 @@ from terrace.transforms.pipelining.loads import Hazards, Obstacle, changes_memor
 from terrace.transforms.pipelining.plan import USUAL_STAGES, Plan, declined, limit_to_room
 from terrace.transforms.pipelining.rotation import rotate
 from terrace.transforms.pipelining.schedule import Schedule, body_ops
-from terrace.transforms.pipelining.stand_ins import has_stand_in
+from terrace.transforms.pipelining.stand_ins import has_stand_in, is_wide_view
 from terrace.transforms.pipelining.tiles import (
     Load,
     Store,
@@ -106,7 +106,11 @@ def _rewrite(found: TileLoop, plan: Plan, copies: dict[Store, Load], hazards: Ha
     after = Builder.after(loop)
     rotate(found, plan.stages, copies)
     masks: dict[Operation, Mask] = {
-        load: mask_read for load in plan.loads if is_maskable(load) and load not in copies.values()
+        load: mask_read
+        for load in plan.loads
+        if is_maskable(load)
+        and load not in copies.values()
+        and not is_wide_view(loop, load.operands[0])
     }
     early: list[Operation] = []
     if copies:

@@ -23,7 +23,7 @@ from terrace.ir import AnyValue, Block, Builder, Operation, Region
 from terrace.ir.types import I1, IndexType, IntegerType
 from terrace.transforms.licm import is_harmless
 from terrace.transforms.pipelining.schedule import Schedule, check, inputs
-from terrace.transforms.pipelining.stand_ins import StandIns, has_stand_in
+from terrace.transforms.pipelining.stand_ins import StandIns, has_stand_in, with_wide_views_at_uses
 from terrace.transforms.pipelining.trips import Guard, Trips, counter_width
 
 Mask = Callable[[Builder, Operation, AnyValue], None]
@@ -45,7 +45,8 @@ class Expansion:
 def expand(schedule: Schedule, options: Expansion) -> scf.For:
     """Replace the loop and give its steady state. If it raises an error, nothing has changed."""
     check(schedule)
-    return _Expander(schedule, options).run()
+    _Expander(schedule, options).refuse_the_impossible()
+    return _Expander(with_wide_views_at_uses(schedule), options).run()
 
 
 @dataclass
@@ -70,7 +71,6 @@ class _Expander:
         self._runs = [
             (stage, run) for stage, ops in schedule.runs() for run in self._guarded_runs(ops)
         ]
-        self._refuse_the_impossible()
 
     def run(self) -> scf.For:
         loop, arguments = self._loop, self._body.arguments[1:]
@@ -221,7 +221,7 @@ class _Expander:
                     lengths.update(dict.fromkeys(op.values, before + 1))
         return cheap
 
-    def _refuse_the_impossible(self) -> None:
+    def refuse_the_impossible(self) -> None:
         loop, step = self._loop, arith.constant_int(self._loop.step)
         if step is not None and (step == 0 if loop.unsignedCmp else step <= 0):
             raise loop.error(f"has the step {step}", fix="give it a positive step")
