@@ -92,6 +92,15 @@ def test_native_code_is_right_for_any_dynamic_size(name):
         np.testing.assert_allclose(native(*arguments), reference(*arguments), rtol=1e-4, atol=1e-3)
 
 
+@pytest.mark.parametrize(("rows", "block", "columns"), [(27, 12, 16), (13, 4, 24), (29, 8, 8)])
+def test_no_strip_of_rows_runs_past_the_end_of_a_block(rows, block, columns):
+    p, spec = Program(), "m% k, k n -> m n"
+    operands = p.argument(block, 3), p.argument(3, columns)
+    text = p.text(p.generic(spec, MULTIPLY_ADD, *operands, sizes={"m": rows}))
+    text = text.replace("m%", f"m mod {block}")
+    assert_same(text, transformed(text, *ROAD, chosen_target=named("avx2"), strict=True))
+
+
 @pytest.mark.parametrize("shape", [(301, 1100, 203), (5, 3000, 700), (40, 700, 1500)])
 def test_large_products_are_right_and_the_same_on_any_number_of_threads(shape):
     p, (m, k, n) = Program(), shape

@@ -121,6 +121,11 @@ def blocking(expr: Expr) -> tuple[int, int] | None:
             return None
 
 
+def blocked_loops(op: linalg.Structured) -> set[int]:
+    """The loops that some operand is indexed by in blocks."""
+    return {block[0] for each in op.maps for e in each.results if (block := blocking(e))}
+
+
 def granules(op: linalg.Structured) -> dict[int, int]:
     """The loops that can be cut into tiles, each with what a tile's size must be a multiple of."""
     return _granules(len(op.iterators), op.maps).copy()

@@ -299,7 +299,7 @@ def _turning_loop(op: linalg.Generic, lanes: int) -> int:
     sizes = nests.loop_sizes(op)
     crossing = [access for access in nests.inputs(op) if stride_along(access, lanes) is None]
     rows = [i for access in crossing for i in range(len(sizes)) if stride_along(access, i) == 1]
-    blocked = {b[0] for each in op.maps for e in each.results if (b := nests.blocking(e))}
+    blocked = nests.blocked_loops(op)
     usable = [i for i in rows if i != lanes and i not in blocked and nominal(sizes[i]) >= 4]
     return usable[0] if usable and _allows_rows(op) else NO_LOOP
 

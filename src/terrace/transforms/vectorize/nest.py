@@ -100,7 +100,9 @@ class Nest:
         remainders = None if sizes is None else {size % step for size in sizes} - {0}
         if step == 1 or remainders == set():
             return strips(0, count, step)
-        if loop == self._plan.rows and self._reductions and isinstance(count, int):
+        # A short strip starts off the grid, so at `x[m mod 12]` it might run past a block's end.
+        evens_out = self._reductions and loop not in nests.blocked_loops(self._op)
+        if loop == self._plan.rows and evens_out and isinstance(count, int):
             (tall, _), (short, last) = even_strips(count, step)
             carried = strips(0, tall * step, step)
             return strips(tall * step, tall * step + short * last, last)
