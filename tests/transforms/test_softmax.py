@@ -11,7 +11,7 @@ from terrace.ir.attributes import IntegerAttr
 from terrace.transforms.schedule.groups import LIVE
 
 PASSES = "simplify", "fuse", "shorten-softmax"
-HEADS, ROWS, COLUMNS, DEPTH = 2, 70, 275, 4
+HEADS, ROWS, COLUMNS, DEPTH = 2, 70, 275, 16
 LOWEST = "%low = arith.constant 0xFF800000 : f32\n"
 
 

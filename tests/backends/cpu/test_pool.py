@@ -216,4 +216,4 @@ def forever():
 threading.Thread(target=forever, daemon=True).start()
 pool.count(100, 4)
 """
-    assert run_python(script).stderr == ""
+    assert run_python(script, PYTHONPATH=Path(__file__).parents[2]).stderr == ""
