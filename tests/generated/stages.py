@@ -10,6 +10,13 @@ from terrace.transforms.cse import cse
 from terrace.transforms.memory import deallocate, plan_memory
 
 _AS_UPSTREAM = replace(WHOLE_PROGRAM, whole_program=False, reuse_inputs=False)
+_ALONE = (
+    _AS_UPSTREAM,
+    replace(_AS_UPSTREAM, function_boundary_type_conversion="identity-layout-map"),
+    replace(_AS_UPSTREAM, function_boundary_type_conversion="fully-dynamic-layout-map"),
+    replace(_AS_UPSTREAM, no_analysis_func_filter=("f",), reuse_inputs=True),
+    replace(_AS_UPSTREAM, copy_before_write=True),
+)
 
 
 def _compare_after(case, module, context, *steps, check_leaks=False):
@@ -22,8 +29,11 @@ def _compare_after(case, module, context, *steps, check_leaks=False):
 
 
 def bufferized(case):
-    compilation = case.prepared()
-    step = Step(one_shot_bufferize, _AS_UPSTREAM if case.seed % 4 == 3 else WHOLE_PROGRAM)
+    """One case in four is bufferized as by `terrace-opt`, with no entry."""
+    compilation, options = case.prepared(), WHOLE_PROGRAM
+    if case.seed % 4 == 3:
+        compilation.context.entry, options = None, _ALONE[case.seed // 4 % len(_ALONE)]
+    step = Step(one_shot_bufferize, options)
     _compare_after(case, compilation.module, compilation.context, step)
     return compilation.module, compilation.context
 

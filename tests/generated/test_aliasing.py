@@ -20,9 +20,12 @@ def test_native_code_does_too():
     assert hunt(generate, on_cpu, SEEDS[::50]) == {}
 
 
-@pytest.mark.parametrize("rule", [Rule.LATER_READ, Rule.SAME_OP_READ, Rule.READ_ONLY])
+@pytest.mark.parametrize(
+    "rule",
+    ["LATER_READ", "SAME_OP_READ", "DOUBLE_WRITE", "READ_ONLY", "CAPTURED", "CARRIED", "ESCAPED"],
+)
 def test_the_programs_catch_an_analysis_that_lacks_a_rule(rule):
-    with disabled(rule):
+    with disabled(Rule[rule]):
         assert any(verdict(bufferized, generate(seed)) for seed in SEEDS)
 
 

@@ -22,7 +22,7 @@ from types import UnionType
 from typing import NamedTuple
 
 from terrace.analysis.calls import CallGraph
-from terrace.dialects import arith, func, gpu, memref, scf
+from terrace.dialects import affine, arith, func, gpu, memref, scf
 from terrace.ir import AnyValue, Block, Operation, Region, Trait, Value
 from terrace.ir.dominance import Dominance
 from terrace.ir.graphs import postorder
@@ -48,8 +48,9 @@ _ADDRESSING = frozenset(
 _TRACKED = BufferType | TensorType | OpaqueType
 """A tensor made from a buffer, or the token of an asynchronous op on it, needs it too."""
 
-CHOICES = scf.If | scf.IndexSwitch | scf.ExecuteRegion
-LOOPS = scf.For | scf.While
+CHOICES = scf.If | scf.IndexSwitch | scf.ExecuteRegion | affine.If
+LOOPS = scf.For | scf.While | affine.For
+_YIELDS = scf.Yield | affine.Yield
 AnyCall = func.Call | func.CallIndirect
 
 
@@ -243,8 +244,8 @@ class Aliases:
             self._define(entry.arguments, origin=True)
             returns = _exits(self.function.body, func.Return | gpu.Return)
             self._join(op, returns, [self.results], lambda value: value.owner is not entry)
-        elif isinstance(op, scf.For):
-            edges = [Edge(op, op.inits), *_exits(op.body, scf.Yield)]
+        elif isinstance(op, scf.For | affine.For):
+            edges = [Edge(op, op.inits), *_exits(op.body, _YIELDS)]
             self._join(op, edges, [op.body.entry.arguments[1:], op.results], op.defines)
         elif isinstance(op, scf.While):
             edges = [Edge(op, op.inits), *_exits(op.after, scf.Yield)]
@@ -253,7 +254,7 @@ class Aliases:
             targets: list[Sequence[AnyValue]] = [list(op.after.entry.arguments), op.results]
             self._join(op, [Edge(condition, condition.operands[1:])], targets, op.defines)
         elif isinstance(op, CHOICES):
-            edges = [edge for region in op.regions for edge in _exits(region, scf.Yield)]
+            edges = [edge for region in op.regions for edge in _exits(region, _YIELDS)]
             self._join(op, edges, [op.results], op.defines)
         else:
             # Nothing is known of how this op passes values on, so what it is handed stays.

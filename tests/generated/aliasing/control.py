@@ -11,9 +11,16 @@ STRAIGHT = {
     **dict.fromkeys(["generic", "insert", "extract", "extract_slice", "insert_slice", "window"], 4),
     **dict.fromkeys(["fill", "transfer", "reshape", "select", "call"], 2),
     **dict.fromkeys(["constant", "matmul", "named", "halves", "pad", "generate", "concat"], 1),
-    "elements": 1,
+    **dict.fromkeys(["elements", "buffer", "snapshot", "materialize", "twice"], 1),
 }
-NESTED = {"for": 5, "if": 3, "forall": 2, "while": 2, "switch": 1, "branches": 1, "recursion": 2}
+NESTED = {
+    "for": 5,
+    "if": 3,
+    "forall": 2,
+    "while": 2,
+    "recursion": 2,
+    **dict.fromkeys(["switch", "branches", "capture", "handover"], 1),
+}
 
 
 class Function(NamedTuple):
@@ -107,6 +114,36 @@ class Writer(Ops):
         self.emit(f"scf.yield {typed(yielded)}\n}}")
         return results
 
+    def write_capture(self, scope):
+        """Each trip reads and then writes a tensor from outside, which has no other user."""
+        outer = self.updated(scope, self.any(scope))
+
+        def trip(inner, total):
+            self.observe(inner, outer)
+            self.observe(inner, self.updated(inner, outer))
+            return self.write_insert(inner, total, inner.scalars[-1])[0]
+
+        return self.three_trips(scope, self.any(scope), trip)
+
+    def write_handover(self, scope):
+        """Each trip writes its tensor, and hands the next a tensor from outside."""
+        first = self.any(scope)
+        outer = self.of_kind(scope, first.kind)
+
+        def trip(inner, carried):
+            self.updated(inner, carried)
+            return outer
+
+        return self.three_trips(scope, first, trip)
+
+    def three_trips(self, scope, init, trip):
+        (carried,), counter = self.fresh([init.kind]), self.name()
+        head = f"affine.for {counter} = 0 to 3 iter_args({carried} = {init})"
+        result = self.tensor(f"{head} -> ({init.kind}) {{", init.kind)
+        self.emit(f"affine.yield {typed([trip(scope.inner(indices=[counter]), carried)])}\n}}")
+        self.observe(scope, result)
+        return [result]
+
     def write_while(self, scope):
         (inits, kinds), trips = self.some(scope), self.trips(scope)
         before, after, results = self.fresh(kinds), self.fresh(kinds), self.fresh(kinds)
@@ -127,23 +164,28 @@ class Writer(Ops):
         return results
 
     def write_forall(self, scope):
-        """Each trip has its own rows of the shared output, and sees no others of it."""
-        out = self.of_kind(scope, self.kind())
-        (shared,), trip = self.fresh([out.kind]), self.name()
-        rows = self.random.choice([1, out.shape[0] // 2])
-        count = out.shape[0] // rows - self.chance(0.2)
-        head = f"scf.forall ({trip}) in ({count}) shared_outs({shared} = {out})"
-        result = self.tensor(f"{head} -> ({out.kind}) {{", out.kind)
+        """Each trip has its own rows of the shared outputs, and sees no others of them."""
+        whole = self.kind()
+        outs = [self.of_kind(scope, whole) for _ in range(self.random.choice([1, 1, 2]))]
+        shared, trip = self.fresh([whole] * len(outs)), self.name()
+        rows = self.random.choice([1, whole.shape[0] // 2])
+        count = whole.shape[0] // rows - self.chance(0.2)
+        bound = listed(f"{each} = {out}" for each, out in zip(shared, outs, strict=True))
+        head = f"scf.forall ({trip}) in ({count}) shared_outs({bound})"
+        results = self.results(f"{head} -> ({listed([whole] * len(outs))}) {{", [whole] * len(outs))
         start = self.value(f"affine.apply affine_map<(d) -> (d * {rows})>({trip})")
-        kind, rank = Kind((rows, *out.shape[1:])), len(out.shape)
+        kind, rank = Kind((rows, *whole.shape[1:])), len(whole.shape)
         box = f"[{listed([start, 0][:rank])}] [{listed(kind.shape)}] [{listed([1] * rank)}]"
-        own = self.extract_slice(shared if self.chance(0.8) else out, kind, box)
-        (part,) = self.block(scope.inner([own], [trip]), [kind], [own])
-        insertion = (
-            f"tensor.parallel_insert_slice {part} into {shared}{box} : {kind} into {out.kind}"
-        )
-        self.emit(f"scf.forall.in_parallel {{\n{insertion}\n}}\n}}")
-        return [result]
+        own = [
+            self.extract_slice(each if self.chance(0.8) else out, kind, box)
+            for each, out in zip(shared, outs, strict=True)
+        ]
+        parts = self.block(scope.inner(own, [trip]), [kind] * len(outs), own)
+        self.emit("scf.forall.in_parallel {")
+        for part, each in zip(parts, shared, strict=True):
+            self.emit(f"tensor.parallel_insert_slice {part} into {each}{box} : {kind} into {whole}")
+        self.emit("}\n}")
+        return results
 
     def write_branches(self, scope):
         tensors, kinds = self.some(scope)
@@ -208,8 +250,9 @@ class Writer(Ops):
             [self.kind() for _ in range(self.random.randint(1, 3))] for _ in range(2)
         )
         self.current, scope = Function(name, inputs, outputs), Scope(self.fresh(inputs))
+        visibility = "private " if name != "main" and self.chance(0.5) else ""
         self.emit(
-            f"func.func {'' if name == 'main' else 'private '}@{name}(%z: index, %k: index, "
+            f"func.func {visibility}@{name}(%z: index, %k: index, "
             f"%fuel: index, {declared(scope.tensors)}) -> (i32, {listed(outputs)}) {{"
         )
         self.preamble, start = {"%seven": "arith.constant 7 : i32"}, len(self.lines)

@@ -17,7 +17,7 @@ class Ops(Values):
         line = f"linalg.fill ins({scalar} : i32) outs({typed([out])}) -> {out.kind}"
         return [self.tensor(line, out.kind)]
 
-    def write_generic(self, scope, out=None):
+    def write_generic(self, scope, out=None, times=1):
         shape = (out or self.any(scope)).shape
         dims = ["i", "j"][: len(shape)]
         operands = []
@@ -25,7 +25,7 @@ class Ops(Values):
             order = self.random.choice([dims] * 4 + [dims[::-1], dims[-1:]])
             sizes = [shape[dims.index(dim)] for dim in order]
             operands.append((self.of_kind(scope, self.kind(sizes)), order))
-        outs = [out or self.destination(scope, self.kind(shape))]
+        outs = [out or self.destination(scope, self.kind(shape))] * times
         reads_itself = outs[0] not in scope.empties and self.chance(0.3)
         if reads_itself and shape[1:] == shape[:1]:
             operands.append((outs[0], dims[::-1]))
@@ -42,10 +42,11 @@ class Ops(Values):
         )
         elements = [self.name() for _ in operands]
         self.emit(f"^bb0({listed(f'{element}: i32' for element in elements)}):")
+        unread = [*scope.empties, *outs[1:times]]
         read = [
             element
             for element, (tensor, _) in zip(elements, operands, strict=True)
-            if tensor not in scope.empties and self.chance(0.8)
+            if tensor not in unread and self.chance(0.8)
         ]
         if self.chance(0.5 if reads_itself else 0.2):
             inner = scope.inner(outs[:reads_itself], [self.value("linalg.index 0 : index")])
@@ -96,10 +97,10 @@ class Ops(Values):
         summed = self.tensor(f"linalg.reduce {{ arith.addi }} {operands}", kind)
         scope.scalars.append(self.value(f"tensor.extract {summed}[] : {kind}"))
 
-    def write_insert(self, scope, out=None):
+    def write_insert(self, scope, out=None, scalar=None):
         out = out or self.any(scope)
         place = f"{out}[{self.position(scope, out)}] : {out.kind}"
-        return [self.tensor(f"tensor.insert {self.scalar(scope)} into {place}", out.kind)]
+        return [self.tensor(f"tensor.insert {scalar or self.scalar(scope)} into {place}", out.kind)]
 
     def write_extract_slice(self, scope):
         whole = self.any(scope)
@@ -215,6 +216,43 @@ class Ops(Values):
         place, rest = access(out)
         line = f"vector.transfer_write {doubled}, {place}{rest} : {vector}, {out.kind}"
         return [self.tensor(line, out.kind)]
+
+    def write_buffer(self, scope):
+        """Hand a tensor out as a memref, which must not change when the tensor is written."""
+        source, read_only = self.any(scope), self.chance(0.6)
+        types = f"{source.kind} to {source.kind.memref}"
+        line = f"bufferization.to_buffer {source} {'read_only' * read_only} : {types}"
+        scope.buffers.append(buffer := self.tensor(line, source.kind))
+        made = [self.updated(scope, source)] if self.chance(0.7) else []
+        made += self.write_snapshot(scope)
+        if not read_only:
+            place = f"{buffer}[{self.position(scope, buffer)}] : {buffer.kind.memref}"
+            self.emit(f"memref.store {self.scalar(scope)}, {place}")
+        return made
+
+    def write_snapshot(self, scope):
+        if not scope.buffers:
+            return []
+        buffer = self.recent(scope.buffers)
+        line = f"bufferization.to_tensor {buffer} : {buffer.kind.memref} to {buffer.kind}"
+        self.observe(scope, tensor := self.tensor(line, buffer.kind))
+        return [tensor]
+
+    def write_materialize(self, scope):
+        """The destination is the function's own, or a conflict would be an error."""
+        kind = self.kind()
+        line = f"bufferization.alloc_tensor() copy({self.of_kind(scope, kind)}) : {kind}"
+        scope.tensors.append(out := self.tensor(line, kind))
+        source = self.updated(scope, out) if self.chance(0.5) else self.piece(scope, kind)
+        line = f"{source} in {out} : ({kind}, {kind}) -> {kind}"
+        return [self.tensor(f"bufferization.materialize_in_destination {line}", kind)]
+
+    def write_twice(self, scope):
+        """One op with two results, from one destination that has no other user."""
+        kind = self.kind()
+        results = self.write_generic(scope, self.updated(scope, self.of_kind(scope, kind)), 2)
+        self.observe(scope, results[0])
+        return results
 
     def write_select(self, scope):
         first = self.any(scope)

@@ -23,6 +23,11 @@ class Kind(NamedTuple):
         sizes = ["?", *self.shape[1:]] if self.dynamic else self.shape
         return f"tensor<{''.join(f'{size}x' for size in sizes)}i32>"
 
+    @property
+    def memref(self):
+        strides = listed("?" * len(self.shape))
+        return f"memref{str(self)[6:-1]}, strided<[{strides}], offset: ?>>"
+
 
 class Tensor(NamedTuple):
     name: str
@@ -41,15 +46,21 @@ class Tensor(NamedTuple):
 
 
 class Scope:
-    """The values that may be used. `empties` are undefined, so they are only overwritten."""
+    """The values that may be used. `empties` are undefined, so they are only overwritten.
+
+    `buffers` are memrefs, each with the kind of the tensor that it was made from.
+    """
 
     def __init__(self, tensors, empties=(), scalars=("%seven",), indices=("%k",), depth=0):
         self.tensors, self.empties = list(tensors), list(empties)
         self.scalars, self.indices, self.depth = list(scalars), list(indices), depth
+        self.buffers = []
 
     def inner(self, tensors=(), indices=()):
         tensors, indices = [*self.tensors, *tensors], [*self.indices, *indices]
-        return Scope(tensors, self.empties, self.scalars, indices, self.depth + 1)
+        inner = Scope(tensors, self.empties, self.scalars, indices, self.depth + 1)
+        inner.buffers += self.buffers
+        return inner
 
 
 class Values:

@@ -80,6 +80,20 @@ CASES = {
         return %r : !t""",
         ["move", "same-op-read"],
     ),
+    "a thread's first insert overwrites the source of its second": (
+        """%r:2 = scf.forall (%i) in (2) shared_outs(%s = %a, %t = %b) -> (!t, !t) {
+          %at = arith.muli %i, %c4 : index
+          %old = tensor.extract_slice %s[%at] [4] [1] : !t to !h
+          %new = tensor.extract_slice %t[%at] [4] [1] : !t to !h
+          scf.forall.in_parallel {
+            tensor.parallel_insert_slice %new into %s[%at] [4] [1] : !h into !t
+            tensor.parallel_insert_slice %old into %t[%at] [4] [1] : !h into !t
+          }
+        }
+        return %r#0, %r#1 : !t, !t""",
+        ["move", "move", "same-op-read", "same-op-read"],
+        "!t, !t",
+    ),
     "a scatter and a gather": (
         """%all = arith.constant dense<true> : vector<2xi1>
         %at = arith.constant dense<[5, 1]> : vector<2xindex>

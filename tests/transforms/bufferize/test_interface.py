@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from bufferized import ALIASES
-from filechecked import filecheck
+from filechecked import filecheck, same_results, transformed
 
 import terrace
 from terrace import api
 from terrace.dialects import arith, memref
 from terrace.ir.attributes import UNIT
-from terrace.ir.pipeline import Context
+from terrace.ir.pipeline import Context, Step
 from terrace.ir.syntax import parse_text
 from terrace.ir.verifier import verify
 from terrace.transforms import bufferize as b
@@ -191,6 +191,46 @@ def test_an_unknown_op_stays_on_tensors_and_its_result_is_never_written():
     // CHECK: bufferization.to_buffer
     // CHECK: memref.copy"""
     check(UNKNOWN, replace(BOUNDARIES, allow_unknown_ops=True), checks=checks)
+
+
+@pytest.mark.parametrize("dialects", [("scf",), ("tensor",), ("func",)])
+def test_a_filter_keeps_inserts_with_their_loop_and_converts_branches(dialects):
+    text = f"""{ALIASES} func.func @main(%t: !t, %h: !h) -> !t {{
+      %r = scf.forall (%i) in (1) shared_outs(%s = %t) -> !t {{
+        scf.forall.in_parallel {{ tensor.parallel_insert_slice %h into %s[2][4][1] : !h into !t }}
+      }}
+      cf.br ^end(%r : !t)
+    ^end(%result: !t):
+      return %result : !t
+    }}"""
+    module = transformed(text, Step(b.one_shot_bufferize, Options(dialect_filter=dialects)))
+    assert ("parallel_insert_slice" in str(module)) == ("scf" not in dialects)
+    same_results(text, module, np.zeros(8, "f4"), np.ones(4, "f4"))
+
+
+@pytest.mark.parametrize("reshapes", [False, True])
+def test_a_caller_does_not_count_on_getting_its_own_buffer_back(reshapes):
+    """The pass for frees makes a public function return a copy of it."""
+    result = "tensor<2x2xf32>" if reshapes else "!h"
+    there = "expand_shape %h [[0, 1]] output_shape [2, 2] : !h into" if reshapes else None
+    back = "collapse_shape %r [[0, 1]] : tensor<2x2xf32> into" if reshapes else None
+    text = f"""{ALIASES} func.func @view(%h: !h) -> {result} {{
+      %r = tensor.{there or "cast %h : !h to"} {result}
+      return %r : {result}
+    }}
+    func.func @main(%h: !h, %f: f32, %i: index) -> f32 {{
+      %own = bufferization.alloc_tensor() copy(%h) : !h
+      %r = call @view(%own) : (!h) -> {result}
+      %flat = tensor.{back or "cast %r : !h to"} !h
+      %written = tensor.insert %f into %flat[%i] : !h
+      %all = tensor.insert_slice %written into %own[0] [4] [1] : !h into !h
+      %c1 = arith.constant 1 : index
+      %x = tensor.extract %all[%c1] : !h
+      return %x : f32
+    }}"""
+    options = replace(BOUNDARIES, function_boundary_type_conversion="identity-layout-map")
+    module = transformed(text, Step(b.one_shot_bufferize, options), "buffer-deallocation-pipeline")
+    assert same_results(text, module, np.zeros(4, "f4"), np.float32(7), 1) == [7]
 
 
 def test_outside_code_registers_a_model():

@@ -57,18 +57,31 @@ def hopeful_summary(function: func.Func) -> Summary:
 
 
 class CallModel(Model[func.Call]):
-    """A call does to its operands what the callee's summary says."""
+    """A call does to its operands what the callee's summary says.
+
+    Unless the module is the whole program, a pass for frees may make a callee return a copy of its
+    argument. So the caller goes on with the buffer that it passed, not with the one that it got.
+    """
 
     def __init__(
-        self, functions: Mapping[str, func.Func], summaries: Mapping[str, Summary]
+        self,
+        functions: Mapping[str, func.Func],
+        summaries: Mapping[str, Summary],
+        whole_program: bool,
     ) -> None:
-        self._functions, self._summaries = functions, summaries
+        self._functions, self._summaries, self._whole_program = functions, summaries, whole_program
+
+    def _results(self, op: func.Call) -> list[tuple[AnyValue, Returned]]:
+        """The caller cannot repeat a reshape, so a reshaped argument may be a copy."""
+        return [
+            (value, how._replace(same=None) if how.reshapes and not self._whole_program else how)
+            for value, how in zip(op.values, self._summaries[op.callee].results, strict=True)
+            if is_tensor(value)
+        ]
 
     def accesses(self, op: func.Call) -> Iterator[Access]:
         summary, callee = self._summaries[op.callee], self._functions[op.callee]
-        results = [
-            pair for pair in zip(op.values, summary.results, strict=True) if is_tensor(pair[0])
-        ]
+        results = self._results(op)
         for use in tensor_uses(op):
             index = use.index
             same, how = next(((v, r) for v, r in results if r.same == index), (None, Returned()))
@@ -92,9 +105,16 @@ class CallModel(Model[func.Call]):
 
     def rewrite(self, op: func.Call, b: BufferBuilder) -> None:
         dropped = b.layouts.signatures[op.callee].dropped
+        passed = {
+            value: b.buffer(op.slots[how.same])
+            for value, how in self._results(op)
+            if how.same is not None and not how.reshapes and value.index not in dropped
+        }
         for result, argument in dropped.items():
             b.bind(op.values[result], b.buffer(op.slots[argument]))
         b.convert(op)
+        for value, buffer in passed.items():
+            b.bind(value, buffer)
 
 
 class ReturnModel(Model[func.Return]):

@@ -57,7 +57,8 @@ class Loops:
             if all(state.stays(use, argument) for use in yields):
                 stationary[argument] = init
             if escape := state.places[argument].aliases.escape:
-                state.operand(init).aliases.escape = escape
+                for use in init, *yields:
+                    state.operand(use).aliases.escape = escape
         state.plan.stationary.update(stationary)
         results = [result for result in loop.values if result in body.incoming]
         # An operand that nothing reads may share a buffer with an exclusive one, and come out as

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from typing import Any
 
-from terrace.dialects import builtin, func
+from terrace.dialects import builtin, func, tensor
 from terrace.errors import UnsupportedError
 from terrace.ir import Operation, Trait, Use
 from terrace.ir.graphs import components
@@ -21,7 +21,12 @@ def functions_of(module: Operation) -> dict[str, func.Func]:
 
 
 def is_selected(op: Operation, options: Options) -> bool:
-    return not options.dialect_filter or op.name.partition(".")[0] in options.dialect_filter
+    """The inserts of an `scf.forall` go with their loop, and a branch never stays on tensors."""
+    if isinstance(op, tensor.ParallelInsertSlice):
+        op = op.parent or op
+    if not options.dialect_filter or op.successors:
+        return True
+    return op.name.partition(".")[0] in options.dialect_filter
 
 
 def analyze(module: builtin.Module, options: Options, entry: str | None) -> tuple[Plan, Layouts]:
@@ -49,7 +54,7 @@ class _Round:
         misfits: Container[Use],
     ) -> None:
         self.plan, self._options, self._entry, self._misfits = Plan(), options, entry, misfits
-        self._call = calls.CallModel(functions, self.plan.summaries)
+        self._call = calls.CallModel(functions, self.plan.summaries, options.whole_program)
         self._crosses = options.bufferize_function_boundaries
         callees = {
             function: [

@@ -1,6 +1,6 @@
 """Rewrites one function as its plan says. Flows are done here; each model does the rest."""
 
-from terrace.dialects import func, memref
+from terrace.dialects import func, memref, scf
 from terrace.ir import Block, Operation, Region, Use
 from terrace.ir.attributes import DictionaryAttr
 from terrace.ir.rewrite import is_dead
@@ -65,7 +65,11 @@ def _op(op: Operation, b: BufferBuilder) -> None:
     body = b.plan.body
     touches = touches_tensors(op)
     _stand_before(op, b)
-    b.prepare(op)
+    if isinstance(op, scf.InParallel):  # One insert may overwrite the source of the next.
+        for insert in op.regions[0].entry:
+            b.prepare(insert)
+    elif not isinstance(op.parent, scf.InParallel):
+        b.prepare(op)
     _pass_on(op, b)
     for access in body.accesses[op]:
         if access.inside:

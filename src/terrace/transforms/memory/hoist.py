@@ -50,8 +50,8 @@ def _loop(op: memref.Alloc) -> Operation | None:
         if isinstance(outer, LOOPS):
             is_invariant = all(_is_invariant(size, outer) for size in op.operands)
             # Only an `scf.for` can tell beforehand whether its body will run.
-            is_unsure = isinstance(outer, scf.While) and op.ancestor_in(outer.before.entry) is None
-            is_safe = not is_unsure or _is_like_another(op)
+            always_runs = isinstance(outer, scf.While) and op.ancestor_in(outer.before.entry)
+            is_safe = always_runs or isinstance(outer, scf.For) or _is_like_another(op)
             return outer if is_invariant and is_safe and not op.symbol_operands else None
         # A size may be absurd unless the condition holds, and a branch may be a loop.
         if not isinstance(outer, CHOICES) or op.slots or len(outer.regions[0].blocks) > 1:
