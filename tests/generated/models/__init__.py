@@ -13,7 +13,9 @@ from generated.models import (
     convolutions,
     elementwise,
     layers,
+    nests,
     reductions,
+    repeats,
     shapes,
 )
 from generated.models.miniature import Miniature
@@ -31,7 +33,9 @@ __all__ = [
     "generate_large",
     "generate_miniature",
     "layers",
+    "nests",
     "reductions",
+    "repeats",
     "shapes",
 ]
 

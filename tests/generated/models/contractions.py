@@ -51,13 +51,15 @@ def _distorted(p, results, sizes):
     """Map results that skip, reverse, slide or repeat, and the sizes that they need."""
     at = p.rng.randrange(len(results))
     d, n, other, m = results[at], sizes[at].count, results[at - 1], sizes[at - 1].count
+    block = p.rng.choice([2, 3, 4, 6, 8, 12, 16])
     new = p.rng.choice(
         [
             [(f"{d} * 2 + 1", 2 * n)],
             [(f"{n - 1} - {d}", n)],
             [(f"{d} + {other}", n + m - 1)],
-            [(f"{d} floordiv 2", (n + 1) // 2)],
-            [(f"{d} mod 3", min(n, 3))],
+            [(f"{d} floordiv {block}", -(-n // block))],
+            [(f"{d} mod {block}", min(n, block))],
+            [(f"{d} floordiv {block}", -(-n // block)), (f"{d} mod {block}", min(n, block))],
             [(d, n), (d, n)] if n < 20 else [(d, n)],
             [(d, n), ("1", 2)],
         ]
@@ -68,8 +70,8 @@ def _distorted(p, results, sizes):
     )
 
 
-def product(p, x, spec, given=None, distorts=False, is_usual=False):
-    """`x` times a second operand. A loop that neither `x` nor `given` has gets a new size.
+def product(p, x, spec, given=None, distorts=False, is_usual=False, second=None):
+    """`x` times `second`, or any tensor. A loop that neither `x` nor `given` has gets a new size.
 
     The usual sum starts from zero, in a type of at least 32 bits.
     """
@@ -86,7 +88,7 @@ def product(p, x, spec, given=None, distorts=False, is_usual=False):
     wanted = tuple(size[loop] for loop in right)
     if distorts := distorts and bool(wanted) and all(n.count and not n.value for n in wanted):
         maps[1], wanted = _distorted(p, maps[1], wanted)
-    y, whole = _second_operand(p, x, wanted), [size[loop] for loop in result]
+    y, whole = second or _second_operand(p, x, wanted), [size[loop] for loop in result]
     out = p.filled(whole, e, 0) if is_usual and p.chance(0.9) else start(p, whole, e)
     bound, error = x.bound * 2 * terms + 2, rounding(e, terms) if x.error or y.error else 0
     if not distorts and e in FOR_NAMED_OPS and spec in NAMED and p.chance(0.8):
