@@ -102,6 +102,8 @@ def test_a_fault_becomes_a_failed_assertion(type, body):
 
 
 GRID = "memref<?x?xf32>"
+ROW = "memref<1x4xf32, strided<[?, 1], offset: ?>>"
+TURNED = "memref<?x?xf32, strided<[1, ?]>>"
 SQUARE = "%v = arith.constant dense<1.0> : vector<2x2xf32>\n"
 
 
@@ -111,6 +113,14 @@ SQUARE = "%v = arith.constant dense<1.0> : vector<2x2xf32>\n"
         f"{SQUARE} vector.store %v, %m[%i, %j] : {GRID}, vector<2x2xf32>",
         f"""{SQUARE} %mask = vector.create_mask %c1, %c4 : vector<2x2xi1>
         vector.maskedstore %m[%i, %j], %mask, %v : {GRID}, vector<2x2xi1>, vector<2x2xf32>""",
+        f"%r = vector.load %m[%i, %j] : {GRID}, vector<3xf32>",
+        f"{MASK} vector.maskedstore %m[%i, %j], %mask, %v : {GRID}, {LANES}",
+        f"{MASK} vector.compressstore %m[%i, %c4], %mask, %v : {GRID}, {LANES}",
+        f"{MASK} vector.scatter %m[%i, %j] [%k], %mask, %v : {GRID}, vector<3xi32>, {LANES}",
+        f"""{MASK} %row = memref.subview %m[1, 0] [1, 4] [1, 1] : {GRID} to {ROW}
+        vector.maskedstore %row[%i, %c0], %mask, %v : {ROW}, {LANES}""",
+        f"""{MASK} %turned = memref.transpose %m (a, b) -> (b, a) : {GRID} to {TURNED}
+        vector.maskedstore %turned[%i, %c0], %mask, %v : {TURNED}, {LANES}""",
         f"""%mask = vector.create_mask %j : vector<3xi1>
         %r = vector.transfer_read %m[%c0, %i], %pad, %mask : {GRID}, vector<3xf32>""",
         f"""%any = memref.cast %m : {GRID} to memref<*xf32>

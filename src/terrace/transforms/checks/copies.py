@@ -6,7 +6,7 @@ from terrace.dialects import gpu, memref, nvgpu
 from terrace.ir import AnyValue
 from terrace.ir.types import VectorType
 from terrace.transforms.checks.guard import Guard, checks
-from terrace.transforms.checks.vectors import consecutive, place
+from terrace.transforms.checks.vectors import consecutive, names_a_row, place
 from terrace.transforms.indices import add
 
 
@@ -43,7 +43,7 @@ def matrix(op: gpu.LoadMatrix | gpu.StoreMatrix, g: Guard) -> None:
     rows, columns, *_ = op.matrix(op.result if isinstance(op, gpu.LoadMatrix) else op.value)
     rows, columns = (columns, rows) if op.transpose else (rows, columns)
     packed = cell.size if isinstance(cell := op.memref.type.element, VectorType) else 1
-    first, holds = place(op.memref, op.indices, g)
+    first, holds = place(op.memref, op.indices, g), names_a_row(op.memref, op.indices, g)
     last = add(g.b, first, ((rows - 1) * op.leadDimension + columns - 1) // packed)
     message = f"is out of bounds of {op.memref.type}; keep the whole matrix inside it"
     inside = g.allocated(g.allocations.bounds(g.b, op.memref), first, last)

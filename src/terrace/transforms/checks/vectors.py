@@ -1,7 +1,6 @@
 """Each lane of a vector that touches memory lies inside its buffer, unless it is masked off."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from terrace.ir.attributes import DenseElements
 from terrace.ir.types import DYNAMIC, INDEX, MemRefType, ShapedType, VectorType
 from terrace.transforms.checks.accesses import span
 from terrace.transforms.checks.allocations import root_of
-from terrace.transforms.checks.guard import LONGEST_REACH, Guard, checks, extents, out_of_bounds
+from terrace.transforms.checks.guard import Guard, checks, extents, out_of_bounds
 from terrace.transforms.checks.scalars import every_lane
 from terrace.transforms.indices import add, metadata, multiply
 
@@ -95,54 +94,47 @@ def lane(op: vector.Extract | vector.Insert, g: Guard) -> None:
             g.inside(index, whole, dim)
 
 
-def _unwrapped(
-    base: AnyValue, indices: Sequence[AnyValue], strides: Sequence[Sequence[Index]], g: Guard
-) -> list[AnyValue]:
-    """What must hold for no index times its stride, which is given as factors, to wrap round."""
-    holds: list[AnyValue] = []
-    for index, extent, stride in zip(indices, extents(base), strides, strict=True):
-        if all(factor == 1 for factor in stride):
-            continue
-        start = g.form(index)
-        reaches = (max(map(abs, g.ranges.interval(g.form(x)))) for x in (index, *stride))
-        if prod(reaches) > LONGEST_REACH and not g.ranges.proves(start, g.form(extent) - start):
-            holds.append(g.is_short([index, *stride]))
-    return holds
+def names_a_row(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> list[AnyValue]:
+    """What must hold for every index but the last to be inside its dimension."""
+    return [
+        g.compare(index, "ult", extent)
+        for index, extent in zip(indices[:-1], extents(base), strict=False)
+        if not g.ranges.proves(g.form(index), g.form(extent) - g.form(index) - 1)
+    ]
 
 
-def place(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, list[AnyValue]]:
-    """How many elements into its allocation `base[indices]` lies, if the conditions hold."""
-    found, static = metadata(g.b, base), base.typed(MemRefType).type.strided.strides
-    strides = [x if n == DYNAMIC else n for x, n in zip(found.strides, static, strict=True)]
+def place(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> Index:
+    """How many elements into its allocation `base[indices]` lies."""
+    found = metadata(g.b, base)
     steps = (multiply(g.b, index, x) for index, x in zip(indices, found.strides, strict=True))
-    return add(g.b, found.offset, *steps), _unwrapped(base, indices, [[x] for x in strides], g)
+    return add(g.b, found.offset, *steps)
 
 
 def _run(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, Index]:
     """Where consecutive elements start, and how many there is room for in all.
 
-    They may run on from one row into the next and out of a view, as they do upstream.
+    A row that does not exist has no room. That is no fault yet, since no lane may be wanted.
     """
+    start, room = _run_from_row(base, indices, g)
+    if holds := names_a_row(base, indices, g):
+        room = g.b.add(arith.Select(g.all(*holds), g.value(room), g.value(0))).result
+    return start, room
+
+
+def _run_from_row(base: AnyValue, indices: Sequence[AnyValue], g: Guard) -> tuple[Index, Index]:
+    """Elements may run on from one row into the next and out of a view, as they do upstream."""
     type, sizes = base.typed(ShapedType).type, [g.index(extent) for extent in extents(base)]
     if isinstance(type, MemRefType) and indices:
         if type.strided.strides[-1] != 1 and type.layout is not None:
-            for dim, index in enumerate(indices[:-1]):
-                g.inside(index, base, dim)
             return indices[-1], sizes[-1]
         if type.layout is not None or root_of(base) is not base:
             first, end = g.allocations.bounds(g.b, base)
-            before, (start, holds) = multiply(g.b, first, -1), place(base, indices, g)
-            return add(g.b, start, before), _room_if(holds, add(g.b, end, before), g)
+            before = multiply(g.b, first, -1)
+            return add(g.b, place(base, indices, g), before), add(g.b, end, before)
     start: Index = 0
     for index, size in zip(indices, sizes, strict=True):
         start = add(g.b, multiply(g.b, start, size), index)
-    holds = _unwrapped(base, indices, [sizes[dim + 1 :] for dim in range(type.rank)], g)
-    return start, _room_if(holds, multiply(g.b, *sizes), g)
-
-
-def _room_if(holds: Sequence[AnyValue], room: Index, g: Guard) -> Index:
-    """A start that has wrapped round has no room."""
-    return g.b.add(arith.Select(g.all(*holds), g.value(room), g.value(0))).result if holds else room
+    return start, multiply(g.b, *sizes)
 
 
 def _outside(base: AnyValue) -> str:
