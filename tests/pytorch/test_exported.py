@@ -92,6 +92,19 @@ def test_what_the_export_assumed_of_sizes_is_checked():
             program(*map(torch.ones, sizes))
 
 
+@pytest.mark.parametrize("affine", [False, True])
+def test_group_norms_and_windows_compile_for_any_size(affine):
+    norm = nn.GroupNorm(2, 6, affine=affine).eval()
+    for weight in norm.parameters():
+        weight.normal_()
+    model = nn.Sequential(norm, Function(lambda x: x.unfold(-1, 3, 2).unfold(1, 4, 1)))
+    source = exported(model, torch.randn(2, 6, 5, 9), sizes=[dict.fromkeys([0, 2, 3], Dim.AUTO)])
+    program = terrace.compile(source)
+    for shape in (2, 6, 5, 9), (3, 6, 4, 12):
+        x = torch.randn(shape) + 10
+        close(program(x), model(x))
+
+
 def test_numbers_in_and_out():
     def function(x, count, fixed, at):
         start = at.item()

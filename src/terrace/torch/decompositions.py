@@ -24,7 +24,7 @@ _BORROWED = """
     _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional _euclidean_dist
     _log_softmax _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _softmax addmv elu grid_sampler_2d hardtanh leaky_relu
-    linalg_vector_norm logsumexp native_batch_norm native_group_norm native_layer_norm
+    linalg_vector_norm logsumexp native_batch_norm native_layer_norm
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d
     replication_pad3d upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d
     upsample_nearest2d upsample_nearest3d upsample_trilinear3d _upsample_nearest_exact1d
@@ -279,6 +279,22 @@ def var_mean(
 @_decomposes(aten.var.correction)
 def var(x: Tensor, *arguments: Any, **keywords: Any) -> Any:
     return var_mean(x, *arguments, **keywords)[0] if _is_real(x) else NotImplemented
+
+
+@_decomposes(aten.native_group_norm.default)
+def group_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, *sizes_and_epsilon: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """PyTorch's own calls `as_strided`, which an exported program cannot leave to PyTorch."""
+    batch, channels, points, groups, epsilon = sizes_and_epsilon
+    split = _wide(x).reshape(batch, groups, channels // groups, points)
+    variance, centre = var_mean(split, [2, 3], correction=0, keepdim=True)
+    scale = (variance + epsilon).rsqrt()
+    y = ((split - centre) * scale).reshape(x.shape)
+    along_channels = [channels, *[1] * (x.ndim - 2)]
+    y = y if weight is None else y * weight.reshape(along_channels)
+    y = y if bias is None else y + bias.reshape(along_channels)
+    return y.to(x.dtype), centre[..., 0, 0].to(x.dtype), scale[..., 0, 0].to(x.dtype)
 
 
 def _extreme(reduce: Decomposition, x: Tensor, dim: int, keepdim: bool = False) -> Any:

@@ -11,7 +11,7 @@ from torch.fx import Node
 from terrace.analysis.nests import Access
 from terrace.dialects import arith, linalg, tensor
 from terrace.dialects.mixed import Index, Reassociation, Slice, static_part
-from terrace.ir import AnyValue, Builder
+from terrace.ir import AnyValue, Builder, affine
 from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.types import DYNAMIC, I64, INDEX, RankedTensorType
 from terrace.torch import internals, nodes, scalars
@@ -78,6 +78,22 @@ def diagonal(f: Function, node: Node, x: Node, offset: int, dim1: int, dim2: int
     }
     others = map(Dim, range(rank))
     at = [along[dim] if dim in along else next(others) for dim in range(rank + 1)]
+    return _gathered(f, node, x, at)
+
+
+def _has_no_fixed_step(node: Node, x: Node, _dim: int, _size: Any, step: Any) -> str | None:
+    return None if nodes.rank(x) and isinstance(step, int) else "on a scalar, or by a dynamic step"
+
+
+@rule("unfold", unless=_has_no_fixed_step)
+def windows(f: Function, node: Node, x: Node, dim: int, _size: Any, step: int) -> AnyValue:
+    rank = nodes.rank(x)
+    at = [Dim(i) * step + Dim(rank) if i == dim % rank else Dim(i) for i in range(rank)]
+    return _gathered(f, node, x, at)
+
+
+def _gathered(f: Function, node: Node, x: Node, at: Sequence[affine.Expr]) -> AnyValue:
+    """Each element of the result is `x[at]`, where `at` is over the result's own indices."""
     source = f.tensor(x)
 
     def element(b: Builder, _: Values) -> AnyValue:
