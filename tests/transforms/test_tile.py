@@ -22,7 +22,7 @@ from tensor_programs import (
 import terrace
 from terrace.dialects import arith, scf, vector
 from terrace.target import named
-from terrace.transforms.schedule.registers import even_strips
+from terrace.transforms.schedule.registers import even_strips, product_tile
 
 ROAD = "simplify", "fuse", "lay-out", "tile", "vectorize"
 CRAMPED = replace(named("avx2"), l1_bytes=256, l2_bytes=4096)
@@ -136,6 +136,17 @@ def test_a_matmul_fills_most_of_the_registers_with_accumulators(arch):
     )
     assert target.vector_registers * 0.6 <= registers < target.vector_registers
     assert len(module.find(scf.Forall)) == 1
+
+
+@pytest.mark.parametrize("arch", ["avx2", "avx512", "neon"])
+@pytest.mark.parametrize("pixels", [49, 196, "?"])
+def test_a_dynamic_batch_is_no_side_of_a_register_tile(arch, pixels):
+    p = Program()
+    images, filters = p.argument("?", 512, pixels), p.argument(512, 512)
+    text = p.text(p.generic("b c x, f c -> b f x", MULTIPLY_ADD, images, filters))
+    (op,) = (op for op in generics(terrace.parse(text)) if "reduction" in op.iterators)
+    tile, batch = product_tile(op, named(arch), False), op.maps[0].positions[0]
+    assert batch not in (tile.lanes, tile.rows)
 
 
 def test_a_long_sum_keeps_its_accuracy():

@@ -1,7 +1,7 @@
 """The register tile of a generic op: which loops one trip of its innermost code covers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ STREAMS = 4
 """One core reads memory faster at this many distant places than at one."""
 _TOO_SMALL_TO_REGROUP = 256
 """So few trips take well under a microsecond in any order, so they keep the source's."""
+_FEWEST = 4
+"""The trips that a loop needs to be worth a side of a tile."""
 _WAYS, _WAY_BYTES = 8, 4096
 """Of a typical L1 cache."""
 _MOST_ROWS = _WAYS
@@ -144,7 +146,8 @@ def _product_tiles(
         own = [i for i in parallel if i not in other.map.used_dims]
         across = [i for i in parallel if i not in streamed.map.used_dims]
         reuse = nests.nominal_count(sizes[loop] for loop in across)
-        for lanes in (i for i in own if i in streamed.map.used_dims and nominal(sizes[i]) >= 4):
+        wide = [i for i in own if i in streamed.map.used_dims and nominal(sizes[i]) >= _FEWEST]
+        for lanes in _without_batches(wide, streamed, sizes):
             constant = isinstance(streamed.value.owner, arith.Constant)
             contiguous = stride_along(streamed, lanes) == 1
             if reuse == 1 and not (constant or contiguous):
@@ -154,7 +157,7 @@ def _product_tiles(
             turning = 0 if stride_along(out, lanes) == 1 else 12 / depth
             if other.map.positions and not any(stride_along(other, i) == 1 for i in reductions):
                 turning += 12 / nominal(sizes[lanes])  # The other input must be transposed.
-            for rows in across or [NO_LOOP]:
+            for rows in _without_batches(across, other, sizes) or [NO_LOOP]:
                 m, n = sizes[rows] if across else 1, nominal(sizes[lanes])
                 scattered = 0.02 * (stride_along(other, rows) is None and len(across) > 1)
                 competes = m > 64 and _share_sets(other, rows)
@@ -162,6 +165,13 @@ def _product_tiles(
                     crowded = 0.06 * (height > _WAYS // 2 and competes)
                     cost = cycles * vector + packing + turning + scattered + crowded
                     yield cost, RegisterTile(lanes, count * vector, rows, height)
+
+
+def _without_batches(loops: Sequence[int], read: Access, sizes: Sequence[int]) -> list[int]:
+    """A dynamic loop outside a long one is most likely a batch, often of 1, which fills no tile."""
+    depths = {i: dim for dim, expr in enumerate(read.map.results) for i in expr.dims}
+    long = [depths.get(i, -1) for i in loops if nominal(sizes[i]) >= _FEWEST]
+    return [i for i in loops if sizes[i] != DYNAMIC or depths.get(i, -1) == max(long)]
 
 
 def _share_sets(access: Access, rows: int) -> bool:
@@ -300,7 +310,7 @@ def _turning_loop(op: linalg.Generic, lanes: int) -> int:
     crossing = [access for access in nests.inputs(op) if stride_along(access, lanes) is None]
     rows = [i for access in crossing for i in range(len(sizes)) if stride_along(access, i) == 1]
     blocked = nests.blocked_loops(op)
-    usable = [i for i in rows if i != lanes and i not in blocked and nominal(sizes[i]) >= 4]
+    usable = [i for i in rows if i != lanes and i not in blocked and nominal(sizes[i]) >= _FEWEST]
     return usable[0] if usable and _allows_rows(op) else NO_LOOP
 
 
