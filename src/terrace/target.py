@@ -37,6 +37,11 @@ class CpuTarget:
         """Whether a multiply-add with one rounding is an instruction."""
         return self.architecture == "aarch64" or self.has("fma")
 
+    @property
+    def has_free_masks(self) -> bool:
+        """Whether a load or store of some lanes costs no more than one of all."""
+        return self.has("avx512bw") and self.has("avx512vl")
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 

@@ -292,8 +292,28 @@ def _general_tile(op: linalg.Generic, target: CpuTarget, strict: bool) -> Regist
         tile = RegisterTile(lanes, min(width, 2 * vector), last, STREAMS)
         if _is_legal(op, tile, strict):
             return tile
+    if simple and _is_short_chain(op, lanes) and (tile := _stacked(op, lanes, width, target)):
+        return tile
     tile = RegisterTile(lanes, width, rows, 1 if rows == NO_LOOP else min(vector, _MOST_ROWS))
     return tile if _is_legal(op, tile, strict) else RegisterTile()
+
+
+def _is_short_chain(op: linalg.Generic, lanes: int) -> bool:
+    """Whether each output is one chain of a few cheap steps, as under a window."""
+    reductions = nests.loops(op, linalg.REDUCTION)
+    is_light = len(op.outputs) == 1 and 0 < len(nests.computation(op)) <= 2
+    return is_light and bool(reductions) and lanes not in reductions and _depth(op) <= 64
+
+
+def _stacked(op: linalg.Generic, lanes: int, width: int, target: CpuTarget) -> RegisterTile | None:
+    """Where a row has too few chains to hide their latency, a tile of several rows."""
+    written, vectors = op.maps[-1].positions or (), -(-width // native_width(op, target))
+    if written[-1:] != (lanes,) or len(written) < 2:
+        return None
+    rows, most = written[-2], min(target.fma_units * target.fma_latency // vectors, _MOST_ROWS)
+    size = nominal(nests.loop_sizes(op)[rows])
+    tile = RegisterTile(lanes, width, rows, -(-size // -(-size // max(most, 1))))
+    return tile if tile.height > 1 and _is_legal(op, tile, True) else None
 
 
 def _depth(op: linalg.Generic) -> int:
@@ -336,8 +356,10 @@ def _vectors_at_once(op: linalg.Generic, lanes: int, vector: int, target: CpuTar
     """Several registers at a time hide the latency of a chain, above all an accumulator's."""
     size, reductions = nominal(nests.loop_sizes(op)[lanes]), nests.loops(op, linalg.REDUCTION)
     alone, light = len(op.outputs) == 1, 0 < len(nests.computation(op)) <= 2
-    if alone and light and reductions and lanes not in reductions and _depth(op) <= 64:
-        vectors = -(-size // vector)  # Each output is one chain, so take more.
+    if _is_short_chain(op, lanes):
+        if nests.loop_sizes(op)[lanes] == DYNAMIC:
+            return 2  # The rows of an image are often short.
+        vectors = -(-size // vector)
         strips = -(-vectors // (target.fma_units * target.fma_latency))
         return -(-vectors // strips)
     count = 4 if alone and (reductions or light) else 2

@@ -36,7 +36,7 @@ def vectorize(module: Module, options: NoOptions, context: Context) -> None:
             _decline(op, f"its body holds {blocker.name}, which has no vector form", context, note)
         else:
             tile = register_tile(op, context.target, context.strict)
-            op.replace(Nest(op, tile, context.strict).build())
+            op.replace(Nest(op, tile, context).build())
     erase_dead(module)
 
 

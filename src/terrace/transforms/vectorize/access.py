@@ -10,7 +10,7 @@ from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import AffineMap, Dim, Expr
 from terrace.ir.types import I1, RankedTensorType, Type, VectorType, element_type
-from terrace.transforms.indices import apply
+from terrace.transforms.indices import add, apply
 from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile, step_along
 
 
@@ -141,35 +141,66 @@ def read(b: Builder, access: Access, place: Place) -> Spread:
     return Spread(_transposed(b, value) if turned else value, by_row, by_lane)
 
 
+def _step_in_row(access: Access, plan: RegisterTile) -> int | None:
+    """How far apart the lanes lie, if they are all in one row of the tensor."""
+    found = moving_dim(access, plan.lanes, plan.width)
+    return found[1] if found and found[0] == len(access.map.results) - 1 else None
+
+
+def takes_mask(access: Access, plan: RegisterTile) -> bool:
+    """Whether some of a tile's lanes can be read without the others."""
+    whole = Place(plan, (), plan.height, plan.width)
+    is_uniform = plan.lanes not in access.map.used_dims
+    return is_uniform or _walked(access, whole) is not None or _step_in_row(access, plan) in (1, 2)
+
+
 def _read_scattered(
     b: Builder, access: Access, place: Place, by_row: bool, by_lane: bool
 ) -> AnyValue:
-    assert place.active is None or not by_lane, "only boxes are read under a mask"
-    exprs, width, last = access.map.results, place.width, len(access.map.results) - 1
+    exprs, width = access.map.results, place.width
     type = place.type(element_type(access.value.type), by_row, by_lane)
+    step = _step_in_row(access, place.plan) if by_lane else None
 
     def shifted(row: int, lane: int) -> list[AnyValue]:
         moves = {place.rows: row, place.lanes: lane}
         loops = [Dim(loop) + moves.get(loop, 0) for loop in range(access.map.dims)]
         return _indices(b, [expr.substitute(loops) for expr in exprs], place.starts)
 
-    if not by_row and moving_dim(access, place.lanes, place.plan.width) == (last, 2):
-        # Two reads that overlap by one element, so that neither passes the last one needed.
-        starts = [
-            _indices(b, [*exprs[:-1], exprs[-1] + shift], place.starts) for shift in (0, width - 1)
-        ]
-        low, high = (transfer_read(b, access.value, each, [Dim(last)], [width]) for each in starts)
-        picks = tuple(i if i < width else i + 1 for i in range(0, 2 * width, 2))
-        return b.add(vector.Shuffle(low, high, picks, type)).result
-    if not by_row and moving_dim(access, place.lanes, place.plan.width) == (last, -1):
-        backwards = transfer_read(b, access.value, shifted(0, width - 1), [Dim(last)], [width])
-        return reversed_lanes(b, backwards)
+    if by_row and step in (-1, 1, 2):
+        tile = arith.constant(b, 0, type)
+        for row in range(place.height):
+            one = read(b, access, place.at(place.rows, add(b, place.starts[place.rows], row), 1))
+            tile = b.add(vector.Insert(one.value, tile, [], (row,))).result
+        return tile
+    if step == 2:
+        return _read_every_second(b, access, place)
+    assert place.active is None or not by_lane, "see `takes_mask`"
+    if step == -1:
+        first = shifted(0, width - 1)
+        return reversed_lanes(
+            b, transfer_read(b, access.value, first, [Dim(len(first) - 1)], [width])
+        )
     elements = [
         b.add(tensor.Extract(access.value, shifted(row, lane))).result
         for row in range(place.height if by_row else 1)
         for lane in range(width if by_lane else 1)
     ]
     return b.add(vector.FromElements(elements, type)).result
+
+
+def _read_every_second(b: Builder, access: Access, place: Place) -> AnyValue:
+    """Two reads that overlap by one element, so that neither passes the last one needed."""
+    (*outer, last), width = access.map.results, place.width
+
+    def half(shift: int) -> AnyValue:
+        start = _indices(b, [*outer, last + shift], place.starts)
+        active = place.active and apply(b, Dim(0) * 2 - 1 - shift, [place.active])
+        mask = replace(place, active=active).mask(b, [place.lanes])
+        return transfer_read(b, access.value, start, [Dim(len(outer))], [width], mask)
+
+    low, high = half(0), half(width - 1)
+    picks = tuple(i if i < width else i + 1 for i in range(0, 2 * width, 2))
+    return b.add(vector.Shuffle(low, high, picks, low.type)).result
 
 
 def write(b: Builder, x: Spread, dest: Access, place: Place) -> AnyValue:

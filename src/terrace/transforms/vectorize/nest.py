@@ -10,12 +10,13 @@ from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder, Effects
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseArrayAttr, IntegerAttr
+from terrace.ir.pipeline import Context
 from terrace.transforms.indices import apply
-from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile, even_strips
+from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile, even_strips, native_width
 from terrace.transforms.schedule.tasks import PREFETCH, STREAM
 from terrace.transforms.structured import build
 from terrace.transforms.structured.combiners import combine, neutral
-from terrace.transforms.vectorize.access import Place, Spread, moving_dim, read, write
+from terrace.transforms.vectorize.access import Place, Spread, read, takes_mask, write
 from terrace.transforms.vectorize.body import Body
 
 UNROLL = "terrace.unroll"
@@ -27,8 +28,9 @@ Inner = Callable[[Builder, Place, Values], Values]
 class Nest:
     """Builds the vector code of one regular op, for a register tile that is legal for it."""
 
-    def __init__(self, op: linalg.Generic, plan: RegisterTile, strict: bool) -> None:
-        self._op, self._plan = op, plan
+    def __init__(self, op: linalg.Generic, plan: RegisterTile, context: Context) -> None:
+        self._op, self._plan, strict = op, plan, context.strict
+        self._masked_lanes = native_width(op, context.target) * context.target.has_free_masks
         self._counts = build.trip_counts(Builder.before(op), op)
         self._reductions = nests.loops(op, linalg.REDUCTION)
         self._combiners = nests.combiners(op) or []
@@ -83,10 +85,13 @@ class Nest:
 
         def strips(start: Index, end: Index, extent: int, masked: bool = False) -> Values:
             def strip(b: Builder, index: Index, values: Values) -> Values:
-                active = apply(b, Dim(0) - Dim(1), [end, index]) if masked else None
-                return self._loops(
-                    b, loops[1:], place.at(loop, index, extent, active), values, inner
-                )
+                if masked:
+                    there = place.at(loop, index, extent, apply(b, Dim(0) - Dim(1), [end, index]))
+                elif (padded := self._padded(loop, extent)) > extent:
+                    there = place.at(loop, index, padded, extent)
+                else:
+                    there = place.at(loop, index, extent)
+                return self._loops(b, loops[1:], there, values, inner)
 
             if isinstance(start, int) and isinstance(end, int) and end - start <= extent:
                 return strip(b, start, carried) if end > start else carried
@@ -110,7 +115,8 @@ class Nest:
             extents = [step]
         else:  # Ever narrower strips; for lanes, one under a mask is better where it is safe.
             masks = loop == self._plan.lanes and self._can_mask()
-            extents = [step, 2] if loop == self._plan.rows and step > 3 else [step]
+            narrow = 2 if loop == self._plan.rows else 4
+            extents = [step, narrow] if step >= 2 * narrow and not masks else [step]
             remainders = {step if masks else 1}
         for extent in extents:
             left = Dim(0) - Dim(1)
@@ -141,20 +147,20 @@ class Nest:
         planned = self._plan.extent(loop)
         return max(1, min(planned, size_bound(self._counts[loop]) or planned))
 
+    def _padded(self, loop: int, extent: int) -> int:
+        """14 lanes would run as 8, 4 and 2. Where masks cost nothing, they run as 16."""
+        if not self._masked_lanes or loop != self._plan.lanes or loop in self._reductions:
+            return extent
+        odd = extent % self._masked_lanes
+        pays = odd.bit_count() > 1 and self._can_mask()
+        return extent - odd + (1 << odd.bit_length()) if pays else extent
+
     def _can_mask(self) -> bool:
         """Lanes that are masked off hold made-up values, which must be harmless to compute with."""
-        plan = self._plan
         ins = [a for start in self._starts if start for a in self._start_inputs(start)]
-        for access in (*nests.accesses(self._op), *ins):
-            dims = [
-                moving_dim(access, i, plan.extent(i))
-                for i in (plan.rows, plan.lanes)
-                if i in access.map.used_dims
-            ]
-            boxed = all(dim and dim[1] == 1 for dim in dims) and len(set(dims)) == len(dims)
-            if plan.lanes in access.map.used_dims and not boxed:
-                return False
-        return self._op.all_effects() == Effects.PURE
+        return self._op.all_effects() == Effects.PURE and all(
+            takes_mask(access, self._plan) for access in (*nests.accesses(self._op), *ins)
+        )
 
     def _unroll(self, loop: int, place: Place) -> int:
         """Short windows are unrolled whole; a product's loop, enough to hide its bookkeeping."""
