@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from filechecked import transformed
+from filechecked import same_results, transformed
 from tensor_programs import MULTIPLY_ADD, Program, assert_same, generics, random_arguments
 
 import terrace
@@ -51,6 +51,35 @@ def test_phases_give_the_same_sums_with_fewer_products(shape):
         terrace.compile(terrace.parse(text), target=t)(*arguments) for t in ("cpu", "reference")
     )
     np.testing.assert_allclose(got, wanted, atol=1e-4)
+
+
+def test_sizes_may_be_dynamic_and_leave_a_phase_empty():
+    weights = np.arange(2 * 3 * 5, dtype=np.float32)
+    image, result = "tensor<?x3x?xf32>", "tensor<?x2x?xf32>"
+    text = f"""func.func @main(%x: {image}, %start: {result}) -> {result} {{
+      %w = arith.constant dense<"0x{weights.tobytes().hex()}"> : tensor<2x3x5xf32>
+      %c0 = arith.constant 0 : index
+      %c2 = arith.constant 2 : index
+      %zero = arith.constant 0.0 : f32
+      %batch = tensor.dim %x, %c0 : {image}
+      %length = tensor.dim %x, %c2 : {image}
+      %wide = affine.apply affine_map<(d) -> (d * 4 + 2)>(%length)
+      %empty = tensor.empty(%batch, %wide) : {image}
+      %zeros = linalg.fill ins(%zero : f32) outs(%empty : {image}) -> {image}
+      %spread = tensor.insert_slice %x into %zeros[0, 0, 3] [%batch, 3, %length] [1, 1, 4]
+        : {image} into {image}
+      %y = linalg.conv_1d_ncw_fcw ins(%spread, %w : {image}, tensor<2x3x5xf32>)
+        outs(%start : {result}) -> {result}
+      return %y : {result}
+    }}"""
+    module, after = products(text)
+    assert len(after) == 4
+    program = terrace.compile(terrace.parse(text))
+    for batch, length in (1, 1), (2, 2), (0, 3), (3, 21):
+        x = np.arange(batch * 3 * length, dtype=np.float32).reshape(batch, 3, length)
+        start = np.ones((batch, 2, 4 * length - 2), np.float32)
+        (wanted,) = same_results(text, module, x, start)
+        np.testing.assert_array_equal(program(x, start), wanted)
 
 
 def infinite(p, *shape):

@@ -4,8 +4,9 @@ from filechecked import transformed
 from tensor_programs import ADD, EXP, Program, assert_same, count, generics
 
 import terrace
+from terrace import limits
 from terrace.dialects import arith
-from terrace.ir.attributes import Elements
+from terrace.ir.attributes import DenseElements, Elements
 
 
 def simplified(text):
@@ -36,6 +37,22 @@ def test_a_large_result_of_small_constants_is_not_folded():
     p = Program()
     text = p.text(p.generic("m, n -> m n", ADD, p.constant(1024), p.constant(1024)))
     assert len(generics(transformed(text, "simplify"))) == 1
+
+
+@pytest.mark.parametrize("is_splat", [False, True])
+def test_large_weights_are_flipped_once_but_a_splat_is_not_expanded(is_splat):
+    p, count = Program(), limits.FOLDED_ELEMENTS + 1
+    table = p.op("arith.constant dense<1.5> : TYPE", count) if is_splat else p.constant(count)
+    flip = f"""%i = linalg.index 0 : index
+        %j = affine.apply affine_map<(d) -> ({count - 1} - d)>(%i)
+        %r = tensor.extract {table}[%j] : {p.type(table)}"""
+    module = transformed(p.text(p.generic("n -> n", flip, p.argument(count))), "simplify")
+    sizes = [op.value.array().nbytes for op in module.find(arith.Constant) if _is_dense(op)]
+    assert (len(generics(module)), sizes) == ((1, []) if is_splat else (0, [4 * count]))
+
+
+def _is_dense(constant):
+    return isinstance(constant.value, DenseElements) and not constant.value.splat
 
 
 def test_a_fault_on_constants_waits_for_run_time():

@@ -52,6 +52,20 @@ NESTS = {
     "pooling": lambda p, m: p.generic(
         "c 2*x+j, j -> c x", WINDOW, p.argument(m, 43), p.argument(3), sizes={"x": 21}, start=-9.0
     ),
+    "depthwise": lambda p, m: p.generic(
+        "c y+i x+j, c i j -> c y x",
+        MULTIPLY_ADD,
+        p.argument(m, 11, 16),
+        p.argument(m, 3, 3),
+        sizes={"y": 9, "x": 14},
+    ),
+    "strided depthwise": lambda p, m: p.generic(
+        "c 2*y+i 2*x+j, c i j -> c y x",
+        MULTIPLY_ADD,
+        p.argument(m, 11, 15),
+        p.argument(m, 3, 3),
+        sizes={"y": 5, "x": 7},
+    ),
     "transpose": lambda p, m: p.generic(
         "m n, n m -> m n", ADD, p.argument(m, 19), p.argument(19, m)
     ),
@@ -147,6 +161,15 @@ def test_a_dynamic_batch_is_no_side_of_a_register_tile(arch, pixels):
     (op,) = (op for op in generics(terrace.parse(text)) if "reduction" in op.iterators)
     tile, batch = product_tile(op, named(arch), False), op.maps[0].positions[0]
     assert batch not in (tile.lanes, tile.rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "lanes"), [("depthwise", 5, 16), ("strided depthwise", 5, 8)]
+)
+def test_short_rows_under_a_window_are_stacked_and_masked(name, rows, lanes):
+    module = transformed(nest(name, 2), *ROAD, chosen_target=named("avx512"))
+    assert (rows, lanes) in {op.value.type.shape for op in module.find(vector.TransferWrite)}
+    assert not module.find(vector.FromElements)
 
 
 def test_a_long_sum_keeps_its_accuracy():

@@ -21,10 +21,11 @@ from terrace.dialects.builtin import Module
 from terrace.dialects.mixed import Index, Slice
 from terrace.errors import Remark
 from terrace.ir import AnyValue, Builder
-from terrace.ir.affine import Dim
+from terrace.ir.affine import AffineMap, Dim
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import rewrite
-from terrace.ir.types import DYNAMIC, element_type
+from terrace.ir.types import DYNAMIC
+from terrace.transforms.indices import apply, minimum
 from terrace.transforms.simplify import TIDY
 from terrace.transforms.simplify.constants import constant_elements
 from terrace.transforms.simplify.generalize import write_into
@@ -33,6 +34,8 @@ from terrace.transforms.simplify.reshapes import Reshape
 from terrace.transforms.structured import build
 
 _MOST_PHASES = 16
+_Steps = dict[int, tuple[int, int]]
+"""For some loops or dimensions, the first index and the step."""
 
 
 class _Window(NamedTuple):
@@ -68,12 +71,12 @@ def _spread(value: AnyValue, b: Builder) -> tensor.InsertSlice | None:
         if _wide(op.src.type.shape) != _wide(op.result.type.shape):
             return None
         value = op.src
-    if not isinstance(op, tensor.InsertSlice) or len(op.operands) > 2:
+    if not isinstance(op, tensor.InsertSlice) or op.offsets or op.strides:
         return None
     if max(op.static_strides, default=1) == 1 or min(op.static_strides) < 1:
         return None
     background = uniform_value(op.dest, b)
-    whole = op.source.type.shape == op.static_sizes and op.dest.type.is_static
+    whole = op.source.type.shape == op.static_sizes
     return op if background and arith.constant_number(background) == 0 and whole else None
 
 
@@ -103,58 +106,64 @@ def _split(op: linalg.Generic, position: int) -> int:
     ins, [out] = nests.inputs(op), nests.outputs(op)
     image, weights = ins[position], ins[1 - position]
     data, spread = constant_elements(weights.value), _spread(image.value, b)
-    if not data or not spread or DYNAMIC in sizes or 1 in image.shape:
+    if not data or not spread or 1 in image.shape:
         return 0
     windows = _windows(op, image, spread) or []
     phases = list(itertools.product(*(range(window.stride) for window in windows)))
     if not 1 < len(phases) <= _MOST_PHASES or not np.isfinite(data.array()).all():
         return 0
-    dense, result = _dense_image(image, spread, windows, b), out.value
+    dense, result = _dense_image(spread, windows, b), out.value
     for phase in phases:
         firsts = {w.output: (r, w.stride) for w, r in zip(windows, phase, strict=True)}
         firsts |= {w.tap: ((w.offset - firsts[w.output][0]) % w.stride, w.stride) for w in windows}
-        if any(first >= sizes[loop] for loop, (first, _) in firsts.items()):
+        if any(DYNAMIC != sizes[loop] <= first for loop, (first, _) in firsts.items()):
             continue
-        shifts, shape = [0] * len(image.shape), nests.Access(dense, image.map).shape
-        for w in windows:
-            shifts[w.dim] = (firsts[w.output][0] + firsts[w.tap][0]) // w.stride
-        rest = [size - shift for size, shift in zip(shape, shifts, strict=True)]
+        shifts = {w.dim: ((firsts[w.output][0] + firsts[w.tap][0]) // w.stride, 1) for w in windows}
+        taps = _every(b, weights.value, _by_dimension(weights, firsts))
+        written = _every(b, out.value, _by_dimension(out, firsts))
         parts = [
-            Access(
-                b.add(tensor.ExtractSlice.of(dense, Slice.dense(shifts, rest))).result, image.map
-            ),
-            Access(
-                b.add(tensor.ExtractSlice.of(weights.value, _every(weights, firsts))).result,
-                weights.map,
-            ),
+            _part(b, dense, _every(b, dense, shifts), image.map),
+            _part(b, weights.value, taps, weights.map),
         ]
-        written = _every(out, firsts)
-        dest = Access(b.add(tensor.ExtractSlice.of(result, written)).result, out.map)
+        dest = _part(b, result, written, out.map)
         new = build.generic(b, parts[:: 1 - 2 * position], [dest], op.iterators, op.body.clone({}))
         result = b.add(tensor.InsertSlice(new.results[0], result, *written.fields())).result
     op.replace([result])
     return len(phases)
 
 
-def _every(access: Access, firsts: dict[int, tuple[int, int]]) -> Slice:
-    """The elements that the loops meet, if each in `firsts` has this first trip and this step."""
-    pairs = [
-        firsts.get(e.position, (0, 1)) if isinstance(e, Dim) else (0, 1) for e in access.map.results
-    ]
-    counts = [len(range(a, n, step)) for (a, step), n in zip(pairs, access.shape, strict=True)]
-    return Slice(tuple(a for a, _ in pairs), tuple(counts), tuple(step for _, step in pairs))
+def _part(b: Builder, whole: AnyValue, box: Slice, map: AffineMap) -> Access:
+    return Access(b.add(tensor.ExtractSlice.of(whole, box)).result, map)
 
 
-def _dense_image(
-    image: Access, spread: tensor.InsertSlice, windows: Sequence[_Window], b: Builder
-) -> AnyValue:
+def _by_dimension(access: Access, by_loop: _Steps) -> _Steps:
+    loops = {dim: e.position for dim, e in enumerate(access.map.results) if isinstance(e, Dim)}
+    return {dim: by_loop[loop] for dim, loop in loops.items() if loop in by_loop}
+
+
+def _count(b: Builder, first: Index, end: Index, step: int) -> Index:
+    """The length of a range whose first element is less than a step past its end."""
+    return apply(b, (Dim(1) - Dim(0) + (step - 1)) // step, [first, end])
+
+
+def _every(b: Builder, whole: AnyValue, steps: _Steps) -> Slice:
+    """The elements that are met with these steps. If there are none, it starts at the end."""
+    sizes = build.declared_sizes(b, whole)
+    offsets, strides = list[Index]([0] * len(sizes)), list[Index]([1] * len(sizes))
+    for dim, (first, step) in steps.items():
+        offsets[dim], strides[dim] = first and minimum(b, first, sizes[dim]), step
+        sizes[dim] = _count(b, offsets[dim], sizes[dim], step)
+    return Slice(tuple(offsets), tuple(sizes), tuple(strides))
+
+
+def _dense_image(spread: tensor.InsertSlice, windows: Sequence[_Window], b: Builder) -> AnyValue:
     """The image without the zeros between its elements, but with those round them."""
-    shape, offsets = list[Index](spread.dest.type.shape), list[Index](spread.static_offsets)
-    dims = [dim for dim, size in enumerate(shape) if size != 1]
+    shape, offsets = build.declared_sizes(b, spread.dest), list[Index](spread.static_offsets)
+    dims = [dim for dim, size in enumerate(spread.dest.type.shape) if size != 1]
     for w in windows:
-        shape[dims[w.dim]] = len(range(w.offset % w.stride, image.shape[w.dim], w.stride))
+        shape[dims[w.dim]] = _count(b, w.offset % w.stride, shape[dims[w.dim]], w.stride)
         offsets[dims[w.dim]] = w.offset // w.stride
-    element = element_type(image.value.type)
+    element = spread.dest.type.element
     zeros = build.fill(
         b, arith.constant(b, 0, element), build.empty(b, [shape[d] for d in dims], element)
     )

@@ -7,7 +7,7 @@ import numpy as np
 from generated.models import convolutions, elementwise, reductions, shapes
 from generated.models.contractions import product, start
 from generated.models.numbers import DTYPES, rounding
-from generated.models.program import Size, dims
+from generated.models.program import dims
 from generated.models.steps import step
 from generated.text import listed
 
@@ -106,11 +106,14 @@ def transposed_convolution(p, _):
     """A plain one, over an image with zeros between its elements."""
     counts = [p.rng.choice([1, 1, 2]), p.count(9, least=1), *(p.rng.randint(1, 7) for _ in "hw")]
     strides, windows = p.rng.choices([1, 2, 2, 3], k=2), p.rng.choices([1, 2, 3, 4], k=2)
-    offsets, wide = [p.rng.randrange(window) for window in windows], counts[:2]
-    for count, stride, window, offset in zip(counts[2:], strides, windows, offsets, strict=True):
-        wide.append(max(offset + (count - 1) * stride + p.rng.randint(1, window + 1), window))
-    x, zeros = p.argument(map(Size, counts), "f32"), p.filled(list(map(Size, wide)), "f32", 0)
-    part = f"[0, 0, {listed(offsets)}] {counts} [1, 1, {listed(strides)}]"
+    offsets, sizes = [p.rng.randrange(window) for window in windows], list(map(p.size, counts))
+    wide = sizes[:2]
+    for size, stride, window, offset in zip(sizes[2:], strides, windows, offsets, strict=True):
+        steps = (size.count - 1) * stride
+        more = max(offset + p.rng.randint(1, window + 1), window - steps)
+        wide.append(p.computed(steps + more, f"(d0 - 1) * {stride} + {more}", size))
+    x, zeros = p.argument(sizes, "f32"), p.filled(wide, "f32", 0)
+    part = f"[0, 0, {listed(offsets)}] [{listed(sizes)}] [1, 1, {listed(strides)}]"
     text = f"tensor.insert_slice {x.name} into {zeros.name}{part} : {x.type} into"
     spread = p.op(text, replace(zeros, bound=2), x)
     taps = {letter: (window, 1, 1) for letter, window in zip("hw", windows, strict=True)}

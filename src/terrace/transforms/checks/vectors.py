@@ -11,7 +11,7 @@ from terrace.dialects.mixed import Index, mix
 from terrace.ir import AnyValue, Value
 from terrace.ir.affine import Dim
 from terrace.ir.attributes import DenseElements
-from terrace.ir.types import DYNAMIC, INDEX, MemRefType, ShapedType, VectorType
+from terrace.ir.types import INDEX, MemRefType, ShapedType, VectorType
 from terrace.transforms.checks.accesses import span
 from terrace.transforms.checks.allocations import root_of
 from terrace.transforms.checks.guard import Guard, checks, extents, out_of_bounds

@@ -80,7 +80,9 @@ def fold_generic(op: linalg.Generic, b: Builder) -> Sequence[AnyValue] | None:
 def _pays(op: linalg.Generic) -> bool:
     if not nests.is_regular(op) or not all(result.type.is_static for result in op.results):
         return False
-    largest_input = max((math.prod(access.shape) for access in nests.inputs(op)), default=0)
+    tables = [found for found in map(constant_elements, op.captures()) if found and not found.splat]
+    shapes = [*(access.shape for access in nests.inputs(op)), *(t.type.shape for t in tables)]
+    largest_input = max(map(math.prod, shapes), default=0)
     largest = max(result.type.size for result in op.results)
     if nests.only_moves(op) or not (
         op.inputs or any(i.result.uses for i in op.find(linalg.LoopIndex))
