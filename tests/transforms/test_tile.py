@@ -172,6 +172,15 @@ def test_short_rows_under_a_window_are_stacked_and_masked(name, rows, lanes):
     assert not module.find(vector.FromElements)
 
 
+@pytest.mark.parametrize(("rows", "columns"), [(7, 512), (64, 1024), (56, 128)])
+def test_panels_divide_the_columns_where_that_costs_little(rows, columns):
+    p = Program()
+    text = p.text(p.matmul(p.argument(rows, 64), p.constant(64, columns)))
+    (op,) = (op for op in generics(terrace.parse(text)) if "reduction" in op.iterators)
+    tile = product_tile(op, named("avx512"), False)
+    assert (rows, columns)[tile.lanes] % tile.width == 0
+
+
 def test_a_long_sum_keeps_its_accuracy():
     p = Program()
     program = terrace.compile(terrace.parse(p.text(p.generic("n -> ", SUM, p.argument(1 << 24)))))

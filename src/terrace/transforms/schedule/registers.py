@@ -163,7 +163,9 @@ def _product_tiles(
                 competes = m > 64 and _share_sets(other, rows)
                 for height, count, cycles in _timed_shapes(m, n, vector, registers, target):
                     crowded = 0.06 * (height > _WAYS // 2 and competes)
-                    cost = cycles * vector + packing + turning + scattered + crowded
+                    # A narrower last panel makes sizes dynamic, which rules out prefetching.
+                    ragged = 0.03 * (n % vector == 0 and n % (count * vector) not in (0, n))
+                    cost = cycles * vector + packing + turning + scattered + crowded + ragged
                     yield cost, RegisterTile(lanes, count * vector, rows, height)
 
 
