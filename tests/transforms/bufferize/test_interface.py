@@ -208,8 +208,9 @@ def test_a_filter_keeps_inserts_with_their_loop_and_converts_branches(dialects):
     same_results(text, module, np.zeros(8, "f4"), np.ones(4, "f4"))
 
 
+@pytest.mark.parametrize("whole_program", [False, True])
 @pytest.mark.parametrize("reshapes", [False, True])
-def test_a_caller_does_not_count_on_getting_its_own_buffer_back(reshapes):
+def test_a_caller_does_not_count_on_getting_its_own_buffer_back(reshapes, whole_program):
     """The pass for frees makes a public function return a copy of it."""
     result = "tensor<2x2xf32>" if reshapes else "!h"
     there = "expand_shape %h [[0, 1]] output_shape [2, 2] : !h into" if reshapes else None
@@ -229,8 +230,35 @@ def test_a_caller_does_not_count_on_getting_its_own_buffer_back(reshapes):
       return %x : f32
     }}"""
     options = replace(BOUNDARIES, function_boundary_type_conversion="identity-layout-map")
+    options = replace(options, whole_program=whole_program)
     module = transformed(text, Step(b.one_shot_bufferize, options), "buffer-deallocation-pipeline")
     assert same_results(text, module, np.zeros(4, "f4"), np.float32(7), 1) == [7]
+
+
+def padded(low, high, size, result):
+    return f"""func.func @main(%x: tensor<{size}xf32>, %f: f32) -> tensor<{result}xf32> {{
+      %r = tensor.pad %x low[{low}] high[{high}] {{
+      ^bb0(%i: index):
+        tensor.yield %f : f32
+      }} : tensor<{size}xf32> to tensor<{result}xf32>
+      return %r : tensor<{result}xf32>
+    }}"""
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("low", "high", "expected"), [(-2, 1, [2, 3, 9]), (1, -2, [9, 0, 1]), (-1, -1, [1, 2])]
+)
+def test_a_pad_crops_by_a_negative_amount(low, high, expected, is_dynamic):
+    text = padded(low, high, *("??" if is_dynamic else (4, len(expected))))
+    module = transformed(text, Step(b.one_shot_bufferize, BOUNDARIES))
+    [result] = same_results(text, module, np.arange(4, dtype="f4"), np.float32(9))
+    assert result.tolist() == expected
+
+
+def test_a_pad_cannot_crop_more_than_there_is():
+    with pytest.raises(terrace.Error, match="crops more elements than its source has"):
+        transformed(padded(-5, 3, 4, 2), Step(b.one_shot_bufferize, BOUNDARIES))
 
 
 def test_outside_code_registers_a_model():

@@ -1,6 +1,6 @@
 """Calls and returns, and the ops that stay on tensors."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 
 from terrace.dialects import func
 from terrace.errors import InputError
@@ -59,7 +59,7 @@ def hopeful_summary(function: func.Func) -> Summary:
 class CallModel(Model[func.Call]):
     """A call does to its operands what the callee's summary says.
 
-    Unless the module is the whole program, a pass for frees may make a callee return a copy of its
+    Unless the callee is one of `internal`, a pass for frees may make it return a copy of its
     argument. So the caller goes on with the buffer that it passed, not with the one that it got.
     """
 
@@ -67,14 +67,15 @@ class CallModel(Model[func.Call]):
         self,
         functions: Mapping[str, func.Func],
         summaries: Mapping[str, Summary],
-        whole_program: bool,
+        internal: Container[str],
     ) -> None:
-        self._functions, self._summaries, self._whole_program = functions, summaries, whole_program
+        self._functions, self._summaries, self._internal = functions, summaries, internal
 
     def _results(self, op: func.Call) -> list[tuple[AnyValue, Returned]]:
         """The caller cannot repeat a reshape, so a reshaped argument may be a copy."""
+        may_copy = op.callee not in self._internal
         return [
-            (value, how._replace(same=None) if how.reshapes and not self._whole_program else how)
+            (value, how._replace(same=None) if how.reshapes and may_copy else how)
             for value, how in zip(op.values, self._summaries[op.callee].results, strict=True)
             if is_tensor(value)
         ]

@@ -41,6 +41,12 @@ class Signature:
     calls: list[Operation] = field(default_factory=list[Operation])
 
 
+def is_internal(function: func.Func, options: Options, entry: str | None) -> bool:
+    """Whether all its calls are known to be in sight, so that it may follow what they pass."""
+    seen_outside = function.sym_name == entry if entry else function.is_public
+    return options.whole_program and not seen_outside and not function.is_external
+
+
 class Layouts:
     def __init__(
         self, plan: Plan, functions: Mapping[str, func.Func], options: Options, entry: str | None
@@ -57,7 +63,7 @@ class Layouts:
         self._pending, self._queued = list(range(len(self._ops))), set(self._index)
         for name, summary in plan.summaries.items():
             self.signatures[name] = signature = self._declare(functions[name], entry)
-            if self._follows_calls(functions[name], entry):
+            if is_internal(functions[name], options, entry):
                 same = {i: r.same for i, r in enumerate(summary.results) if not r.reshapes}
                 signature.dropped = {i: n for i, n in same.items() if n is not None}
         for op, _ in self._ops:
@@ -99,15 +105,11 @@ class Layouts:
 
     # Signatures.
 
-    def _follows_calls(self, function: func.Func, entry: str | None) -> bool:
-        seen_outside = function.sym_name == entry if entry else function.is_public
-        return self._options.whole_program and not seen_outside and not function.is_external
-
     def _declare(self, function: func.Func, entry: str | None) -> Signature:
         signature, declared = Signature(function), function.function_type
         layout = self._options.function_boundary_type_conversion
         if self._options.whole_program and not function.is_external:
-            if self._follows_calls(function, entry):
+            if is_internal(function, self._options, entry):
                 return signature
             layout = "identity-layout-map"
         for index, type in enumerate(declared.inputs):

@@ -10,7 +10,7 @@ from terrace.ir.graphs import components
 from terrace.transforms.bufferize import calls
 from terrace.transforms.bufferize.analysis import Analysis
 from terrace.transforms.bufferize.body import Body
-from terrace.transforms.bufferize.layouts import Layouts
+from terrace.transforms.bufferize.layouts import Layouts, is_internal
 from terrace.transforms.bufferize.model import MODELS, Model, touches_tensors
 from terrace.transforms.bufferize.options import Options
 from terrace.transforms.bufferize.plan import Plan
@@ -54,7 +54,8 @@ class _Round:
         misfits: Container[Use],
     ) -> None:
         self.plan, self._options, self._entry, self._misfits = Plan(), options, entry, misfits
-        self._call = calls.CallModel(functions, self.plan.summaries, options.whole_program)
+        internal = {name for name, each in functions.items() if is_internal(each, options, entry)}
+        self._call = calls.CallModel(functions, self.plan.summaries, internal)
         self._crosses = options.bufferize_function_boundaries
         callees = {
             function: [

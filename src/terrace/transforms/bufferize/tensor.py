@@ -6,6 +6,7 @@ from itertools import product
 from terrace.dialects import arith, linalg, memref, scf, tensor
 from terrace.dialects.layouts import expanded
 from terrace.dialects.mixed import Index, Slice, dynamic_part, mix, static_part
+from terrace.errors import InputError
 from terrace.ir import AnyValue, Block, Builder, Use
 from terrace.ir.types import DYNAMIC, BufferType, MemRefType, RankedTensorType
 from terrace.transforms import indices
@@ -13,6 +14,7 @@ from terrace.transforms.bufferize import views
 from terrace.transforms.bufferize.builder import BufferBuilder, elementwise, fill
 from terrace.transforms.bufferize.layouts import Layouts
 from terrace.transforms.bufferize.model import MODELS, NONE, READ, WRITE, Access, Model, Origin
+from terrace.transforms.decompose.tensors import crop_before_padding
 
 UNDEFINED = "terrace.undefined"
 """Marks a `tensor.extract_slice` that took the place of a `tensor.empty`."""
@@ -273,6 +275,11 @@ def _insert(b: Builder, source: AnyValue, dest: AnyValue, offsets: Sequence[Inde
 @MODELS.register(tensor.Pad)
 class PadModel(Model[tensor.Pad]):
     def decompose(self, op: tensor.Pad, b: Builder) -> Sequence[AnyValue]:
+        if cropped := crop_before_padding(op, b):
+            return [cropped]
+        if any(map(any, op.crops)):
+            fix = "crop at most the size of each dimension"
+            raise op.error("crops more elements than its source has", fix=fix, kind=InputError)
         low, high = mix(op.static_low, op.low), mix(op.static_high, op.high)
         inner = indices.sizes_of(b, op.source)
         sizes = [
