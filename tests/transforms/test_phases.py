@@ -82,6 +82,26 @@ def test_sizes_may_be_dynamic_and_leave_a_phase_empty():
         np.testing.assert_array_equal(program(x, start), wanted)
 
 
+@pytest.mark.parametrize("batch", [0, 1])
+def test_an_image_may_be_empty_where_the_zeros_have_size_1(batch):
+    text = """func.func @main(%x: tensor<?x3xf32>) -> tensor<1x5xf32> {
+      %w = arith.constant dense<[1.0, 2.0, 3.0]> : tensor<3xf32>
+      %zeros = arith.constant dense<0.0> : tensor<1x7xf32>
+      %start = arith.constant dense<0.5> : tensor<5xf32>
+      %c0 = arith.constant 0 : index
+      %batch = tensor.dim %x, %c0 : tensor<?x3xf32>
+      %spread = tensor.insert_slice %x into %zeros[0, 1] [%batch, 3] [1, 2]
+        : tensor<?x3xf32> into tensor<1x7xf32>
+      %row = tensor.collapse_shape %spread [[0, 1]] : tensor<1x7xf32> into tensor<7xf32>
+      %y = linalg.conv_1d ins(%row, %w : tensor<7xf32>, tensor<3xf32>)
+        outs(%start : tensor<5xf32>) -> tensor<5xf32>
+      %r = tensor.expand_shape %y [[0, 1]] output_shape [1, 5] : tensor<5xf32> into tensor<1x5xf32>
+      return %r : tensor<1x5xf32>
+    }"""
+    (got,) = same_results(text, products(text)[0], np.ones((batch, 3), np.float32))
+    np.testing.assert_array_equal(got, np.array([[2, 4, 2, 4, 2]]) * batch + 0.5)
+
+
 def infinite(p, *shape):
     data = np.ones(shape, np.float32)
     data[0, 0, 0, 0] = np.inf

@@ -76,7 +76,9 @@ def _spread(value: AnyValue, b: Builder) -> tensor.InsertSlice | None:
     if max(op.static_strides, default=1) == 1 or min(op.static_strides) < 1:
         return None
     background = uniform_value(op.dest, b)
-    whole = op.source.type.shape == op.static_sizes
+    # A dimension of size 1 is dropped, so the source must not be empty there.
+    pairs = zip(op.static_sizes, op.dest.type.shape, strict=True)
+    whole = op.source.type.shape == op.static_sizes and all(n == 1 for n, m in pairs if m == 1)
     return op if background and arith.constant_number(background) == 0 and whole else None
 
 
