@@ -51,6 +51,24 @@ def test_large_weights_are_flipped_once_but_a_splat_is_not_expanded(is_splat):
     assert (len(generics(module)), sizes) == ((1, []) if is_splat else (0, [4 * count]))
 
 
+@pytest.mark.parametrize(("size", "left"), [(8, 0), (limits.FOLDED_REDUCTION + 1, 1)])
+def test_a_body_with_a_loop_is_folded_only_for_few_elements(size, left):
+    p = Program()
+    table = p.constant(size)
+    body = f"""%i = linalg.index 0 : index
+        %one = arith.constant 1 : index
+        %first = arith.constant 0 : index
+        %zero = arith.constant 0.0 : f32
+        %end = arith.andi %i, %one : index
+        %r = scf.for %k = %first to %end step %one iter_args(%sum = %zero) -> f32 {{
+          %term = tensor.extract {table}[%k] : {p.type(table)}
+          %next = arith.addf %sum, %term : f32
+          scf.yield %next : f32
+        }}"""
+    text = p.text(p.generic("n -> n", body, p.argument(size)))
+    assert len(generics(simplified(text))) == left
+
+
 def _is_dense(constant):
     return isinstance(constant.value, DenseElements) and not constant.value.splat
 

@@ -12,6 +12,7 @@ from terrace.analysis import nests
 from terrace.dialects import arith, linalg, tensor
 from terrace.errors import Error
 from terrace.interpreter import evaluate
+from terrace.interpreter.lanes import runs_on_lanes
 from terrace.ir import AnyValue, Builder, Value
 from terrace.ir.attributes import (
     Attribute,
@@ -90,6 +91,8 @@ def _pays(op: linalg.Generic) -> bool:
         return largest <= largest_input  # A fill or a broadcast costs nothing once fused.
     sizes = nests.loop_sizes(op)
     depth = nests.nominal_count(sizes[loop] for loop in nests.loops(op, linalg.REDUCTION))
+    if not runs_on_lanes(op.body):  # Then the interpreter takes every trip by itself.
+        return largest * depth <= limits.FOLDED_REDUCTION
     return depth <= limits.FOLDED_REDUCTION and largest * depth <= max(
         largest_input, limits.FOLDED_ELEMENTS
     )
