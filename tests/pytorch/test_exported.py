@@ -105,6 +105,16 @@ def test_group_norms_and_windows_compile_for_any_size(affine):
         close(program(x), model(x))
 
 
+def test_a_write_through_windows_is_refused():
+    def function(x):
+        y = x * 2
+        y.unfold(0, 2, 3).add_(1)  # PyTorch's trace of this loses y[2] and y[5].
+        return y
+
+    with pytest.raises(terrace.Error, match="write through the view"):
+        terrace.compile(exported(function, torch.ones(8)))
+
+
 def test_numbers_in_and_out():
     def function(x, count, fixed, at):
         start = at.item()
