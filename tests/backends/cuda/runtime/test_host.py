@@ -175,3 +175,15 @@ def test_a_fault_reads_as_it_does_on_a_cpu(wrap):
             compiled("(%ok: i1)", f"{check} return", target=target)(False)
         said.append(str(caught.value))
     assert said[0] == said[1]
+
+
+def test_an_assertion_in_a_loop_on_the_host_holds_for_every_trip():
+    body = """scf.for %i = %c0 to %c2048 step %c1 {
+      %ok = arith.cmpi ne, %i, %bad : index
+      cf.assert %ok, "not so"
+    }
+    return"""
+    program = compiled("(%bad: index)", body)
+    program(2048)
+    with pytest.raises(terrace.ExecutionError, match="not so"):
+        program(2047)

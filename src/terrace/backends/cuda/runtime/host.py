@@ -246,7 +246,7 @@ def _checker(site: Site) -> Run:
     """An assertion on the host fails in the same words as one in a kernel, or on a CPU."""
 
     def run(_: Frame, condition: Any) -> None:
-        if not observed(condition):
+        if not np.all(observed(condition)):  # Many trips of a loop may run at once.
             raise _failure(site)
 
     return run
