@@ -235,6 +235,22 @@ CASES = {
         return %r : !t""",
         ["read-only"],
     ),
+    "a constant mask that covers the tensor overwrites it": (
+        """%v = vector.broadcast %f : f32 to vector<16xf32>
+        %all = arith.constant 8 : index
+        %m = vector.create_mask %all : vector<16xi1>
+        %r = vector.transfer_write %v, %x[%c0], %m : vector<16xf32>, !t
+        return %r : !t""",
+        [],
+    ),
+    "a constant mask that is one short keeps the rest": (
+        """%v = vector.broadcast %f : f32 to vector<16xf32>
+        %most = arith.constant 7 : index
+        %m = vector.create_mask %most : vector<16xi1>
+        %r = vector.transfer_write %v, %x[%c0], %m : vector<16xf32>, !t
+        return %r : !t""",
+        ["read-only"],
+    ),
     "a write inside vector.mask": (
         """%v = vector.broadcast %f : f32 to vector<8xf32>
         %m = vector.create_mask %n : vector<8xi1>

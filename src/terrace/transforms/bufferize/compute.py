@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from terrace.dialects import arith, linalg, tensor, vector
 from terrace.dialects.linalg.whole import Pack, Softmax, UnPack
-from terrace.dialects.mixed import Index, Slice
+from terrace.dialects.mixed import Slice
 from terrace.errors import UnsupportedError
 from terrace.ir import AnyValue, Builder, Operation, Use, Value
 from terrace.ir.affine import Const, Dim
@@ -120,14 +120,26 @@ def _visits_each_once(op: linalg.Structured, use: Use) -> bool:
     return all(isinstance(e, Dim) for e in moving) and len(moving) == len(set(moving)) == map.dims
 
 
+def _fixed_mask(op: vector.TransferRead | vector.TransferWrite) -> Sequence[int] | None:
+    """The lanes that count along each dimension, in memory's order, if they are known."""
+    if not (op.mask and isinstance(made := op.mask.owner, vector.CreateMask)):
+        return None
+    counts = [n for n in map(arith.constant_int, made.sizes) if n is not None and n > 0]
+    return counts if len(counts) == len(made.sizes) == len(op.permutation_map.used_dims) else None
+
+
 def _transferred(op: vector.TransferRead | vector.TransferWrite, type: VectorType) -> Slice | None:
     """The box that a transfer stays in."""
     if type.scalable or isinstance(op.base.type.element, VectorType):
         return None
-    sizes: list[Index] = [1] * len(op.indices)
+    sizes = [1] * len(op.indices)
     for expr, size in zip(op.permutation_map.results, type.shape, strict=True):
         if isinstance(expr, Dim):
             sizes[expr.position] = size
+    for dim, count in zip(
+        sorted(op.permutation_map.used_dims), _fixed_mask(op) or (), strict=False
+    ):
+        sizes[dim] = min(sizes[dim], count)
     return Slice.dense(op.indices, sizes)
 
 
@@ -145,7 +157,9 @@ class TransferWriteModel(DestinationModel):
     def accesses(self, op: Operation) -> Iterator[Access]:
         assert isinstance(op, vector.TransferWrite)
         part = _transferred(op, op.value.type)
-        masked = op.mask or (op.parent and op.parent.name == "vector.mask")
+        masked = (op.mask and not _fixed_mask(op)) or (
+            op.parent and op.parent.name == "vector.mask"
+        )
         mode = READ | WRITE if masked or part is None else WRITE
         yield Access(op.use(vector.TransferWrite.base), mode, op.result, part)
 
