@@ -10,6 +10,7 @@ import terrace
 from terrace import interpreter
 from terrace.backends.cuda.simulator import Function
 from terrace.ir.pipeline import Observer
+from terrace.ir.types import dtype_of
 from terrace.target import Tuning
 
 DTYPES = FLOATS | {"i8": np.int8}
@@ -309,6 +310,24 @@ def test_unsigned_arguments_and_results_are_converted_by_many_threads(size):
 
 def serial_remarks(text):
     return [each.message for each in lowered(text).context.remarks if each.kind == "serial"]
+
+
+@pytest.mark.parametrize("element", ["i4", "i12", "i33"])
+def test_integers_of_odd_widths_get_a_thread_for_each_result(element):
+    a, b, c = (tensor(shape, element) for shape in ([9, 16], [16, 8], [9, 8]))
+    text = f"""
+    func.func @main(%a: {a}, %b: {b}, %c: {c}) -> {c} {{
+      %product = linalg.matmul ins(%a, %b : {a}, {b}) outs(%c : {c}) -> {c}
+      %r = arith.maxsi %product, %c : {c}
+      return %r : {c}
+    }}"""
+    agree(text, random_small(text))
+    assert serial_remarks(text) == []
+
+
+def random_small(text):
+    inputs, rng = terrace.parse(text).body.entry.last.function_type.inputs, np.random.default_rng(0)
+    return [rng.integers(-8, 8, type.shape).astype(dtype_of(type.element)) for type in inputs]
 
 
 def test_a_body_that_no_kernel_can_hold_runs_on_the_host_and_says_so():

@@ -168,7 +168,7 @@ def _plan(members: Sequence[Member], widest: int, context: Context) -> Plan | No
         return None
     most = min(widest, _WIDEST_RUN)
     plan = None
-    if not any(each.has_signs for each in members):
+    if all(each.holds_numbers for each in members):
         plan = _plan_product(members, widest, context) or plan_teams(members, most, context.strict)
     return plan or (None if any(each.spreads for each in members) else plan_points(members, most))
 

@@ -99,7 +99,7 @@ class Place(NamedTuple):
 
         That is, if the allocation itself is aligned.
         """
-        if not self.subscripts or self.element is I1 or _has_sign(self.element):
+        if not self.subscripts or self.element is I1 or not nests.is_number(self.element):
             return False
         layout = self.known_layout
         if DYNAMIC in (layout.offset, *layout.strides) or layout.strides[-1] != 1:
@@ -163,8 +163,9 @@ class Member:
         return linalg.REDUCTION in self.op.iterators
 
     @property
-    def has_signs(self) -> bool:
-        return any(_has_sign(place.element) for place in self.places)
+    def holds_numbers(self) -> bool:
+        """If not, it has integers with signs or of odd widths, which move one at a time."""
+        return all(nests.is_number(place.element) for place in self.places)
 
     @property
     def spreads(self) -> bool:
@@ -179,9 +180,11 @@ class Member:
         return size_of(b, value, subscripts.index(Dim(loop)))
 
 
-def _has_sign(type: Type) -> bool:
-    """Such a type has no constants, so nothing can pad a transfer of it or stand in for a load."""
-    return isinstance(type, IntegerType) and bool(type.signedness) and type.width in (8, 16, 32, 64)
+def _suits_points(type: Type, op: linalg.Generic) -> bool:
+    """A type with a sign has no constants, so nothing can stand in for a reduction's start."""
+    if not isinstance(type, IntegerType) or not 0 < type.width <= 64:
+        return False
+    return not (type.signedness and Member.alone(op).reduces)
 
 
 def axis_sizes(members: Sequence[Member]) -> list[int]:
@@ -228,7 +231,7 @@ def is_mappable(op: linalg.Generic) -> bool:
     for type in (value.type for value in op.operands):
         plain = isinstance(type, MemRefType) and isinstance(type.layout, StridedLayout | None)
         element = element_type(type) if plain else type
-        if not (nests.is_number(element) or (_has_sign(element) and not Member.alone(op).reduces)):
+        if not (nests.is_number(element) or _suits_points(element, op)):
             return False
     return (
         bool(op.outputs)
