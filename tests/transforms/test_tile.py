@@ -368,9 +368,9 @@ def test_an_assertion_must_hold_in_every_lane():
 
 
 def test_one_weight_that_needs_all_its_bits_keeps_them():
-    weights = np.ones((300, 250), np.float32)
+    weights = np.ones((300, 2500), np.float32)  # More than any L2 cache keeps.
     weights[-1, -1] += 2**-20
     p = Program()
-    constant = p.op(f'arith.constant dense<"0x{weights.tobytes().hex()}"> : TYPE', 300, 250)
+    constant = p.op(f'arith.constant dense<"0x{weights.tobytes().hex()}"> : TYPE', 300, 2500)
     program = terrace.compile(terrace.parse(p.text(p.matmul(p.argument(1, 300), constant))))
     np.testing.assert_array_equal(program(np.eye(300, dtype=np.float32)[-1:]), weights[-1:])

@@ -86,7 +86,11 @@ def product(p, x, spec, given=None, distorts=False, is_usual=False, second=None)
     loops = p.shuffled(size, 0.5)
     maps = [dims(map(loops.index, part)) for part in (left, right, result)]
     wanted = tuple(size[loop] for loop in right)
-    if distorts := distorts and bool(wanted) and all(n.count and not n.value for n in wanted):
+    if (
+        distorts := distorts
+        and bool(wanted)
+        and all(0 < n.count < 1_000 and not n.value for n in wanted)
+    ):
         maps[1], wanted = _distorted(p, maps[1], wanted)
     y, whole = second or _second_operand(p, x, wanted), [size[loop] for loop in result]
     out = p.filled(whole, e, 0) if is_usual and p.chance(0.9) else start(p, whole, e)

@@ -169,8 +169,9 @@ def reshape(op: Reshape, g: Guard) -> None:
 @checks(tensor.Pad)
 def padding(op: tensor.Pad, g: Guard) -> None:
     crops = "pads by a negative amount"
-    if any(DYNAMIC < amount < 0 for amount in (*op.static_low, *op.static_high)):
-        raise op.error(crops, fix="crop with tensor.extract_slice", kind=UnsupportedError)
+    if any(map(any, op.crops)):  # `decompose` has taken out all the crops that are possible.
+        fix = "crop at most the size of each dimension"
+        raise op.error(crops, fix=fix, kind=UnsupportedError)
     for amount in *op.low, *op.high:
         g.at_least(amount, 0, f"{crops}; crop with tensor.extract_slice")
         if not g.ranges.proves(-g.form(amount) + LONGEST_REACH):
