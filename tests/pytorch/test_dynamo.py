@@ -181,6 +181,16 @@ def test_a_squeeze_whose_rank_depends_on_data_runs_in_pytorch(dims, left):
     assert ("depends on data" in fallbacks[0], not programs) == (left, left)
 
 
+def test_a_write_through_windows_runs_in_pytorch():
+    def function(x):
+        (y := x + 1).unfold(0, 2, 3).add_(1)
+        return y
+
+    with observed() as (programs, fallbacks):
+        assert compiled(function)(torch.arange(5.0)).tolist() == [2, 3, 3, 5, 6]
+    assert "aten.unfold" in fallbacks[0] and not programs
+
+
 def test_training_runs_in_pytorch():
     model, x = nn.Sequential(nn.Linear(4, 3), nn.Tanh()), torch.randn(2, 4)
     with torch.enable_grad(), observed() as (programs, fallbacks):

@@ -6,12 +6,14 @@ Most are PyTorch's own decompositions. Each one here returns `NotImplemented` to
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.fx import Graph
 
+from terrace.errors import UnsupportedError
 from terrace.torch import internals, nodes, scalars
 from terrace.torch.lowering import is_supported
 
@@ -36,8 +38,23 @@ _BORROWED = """
 _OWN: dict[Any, Decomposition] = {}
 
 
+def table_for(graph: Graph) -> dict[Any, Decomposition]:
+    """Tracing with it raises `UnsupportedError` where PyTorch would change what `graph` means."""
+    if any("unfold_backward" in nodes.op_name(node.target) for node in graph.nodes):
+        return dict(_table())
+    return _table() | {aten.unfold_backward.default: _refuse_write_through_windows}
+
+
+def _refuse_write_through_windows(*_: Any) -> NoReturn:
+    """PyTorch traces such a write as `unfold_backward`, which zeroes all that no window covers."""
+    raise UnsupportedError(
+        "cannot compile a write through the view that aten.unfold gives",
+        fix="write to slices of the tensor, or to a copy of its windows",
+    )
+
+
 @functools.cache
-def table() -> dict[Any, Decomposition]:
+def _table() -> dict[Any, Decomposition]:
     def is_wanted(op: Any) -> bool:
         # Decomposed, a random op would draw other numbers.
         is_random = torch.Tag.nondeterministic_seeded in op.tags and not internals.is_composite(op)

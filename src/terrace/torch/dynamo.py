@@ -54,7 +54,8 @@ def backend(
 
     torch_mlir.installed()
     try:
-        return internals.functionalize(graph, example_inputs, decompositions.table(), compile)
+        table = decompositions.table_for(graph.graph)
+        return internals.functionalize(graph, example_inputs, table, compile)
     except UnsupportedError as error:
         cause = error.message
     except Exception as error:  # Tracing runs PyTorch's and the user's code.

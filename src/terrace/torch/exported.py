@@ -1,7 +1,7 @@
 """A program from `torch.export`, as a module."""
 
 import warnings
-from typing import Any, NoReturn, cast
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
@@ -60,9 +60,7 @@ def import_program(program: ExportedProgram) -> Module:
 
 
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    table, scatter = dict(decompositions.table()), decompositions.aten.unfold_backward.default
-    if all(node.target is not scatter for node in program.graph.nodes):
-        table[scatter] = _refuse_write_through_windows
+    table = decompositions.table_for(program.graph)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch's, about its own code.
         try:
@@ -73,14 +71,6 @@ def _decomposed(program: ExportedProgram) -> ExportedProgram:
             cause = summary(error)
             message = f"PyTorch cannot trace this program into ops without side effects: {cause}"
             raise UnsupportedError(message, fix=_FIX) from error
-
-
-def _refuse_write_through_windows(*_: Any) -> NoReturn:
-    """PyTorch traces such a write as `unfold_backward`, which zeroes all that no window covers."""
-    raise UnsupportedError(
-        "cannot compile a write through the view that aten.unfold gives",
-        fix="write to slices of the tensor, or to a copy of its windows",
-    )
 
 
 def _inputs(program: ExportedProgram) -> list[tuple[Any, Node]]:
