@@ -3,7 +3,7 @@
 from filechecked import transformed
 from new_process import run_python
 
-from terrace.transforms.schedule import registers
+from terrace.transforms.schedule import lanes
 
 
 def test_the_road_for_the_cpu_imports_no_pass_for_a_gpu():
@@ -34,6 +34,6 @@ def test_choosing_a_register_tile_is_linear_in_the_inputs(monkeypatch):
         transformed(text, "tile")
         return len(asked)
 
-    asked, real = [], registers.stride_along
-    monkeypatch.setattr(registers, "stride_along", lambda *a: asked.append(a) or real(*a))
+    asked, real = [], lanes.stride_along
+    monkeypatch.setattr(lanes, "stride_along", lambda *a: asked.append(a) or real(*a))
     assert 0 < questions(40) <= 4 * questions(10)

@@ -22,7 +22,8 @@ from tensor_programs import (
 import terrace
 from terrace.dialects import arith, scf, vector
 from terrace.target import named
-from terrace.transforms.schedule.registers import even_strips, product_tile
+from terrace.transforms.schedule.products import product_tile
+from terrace.transforms.schedule.registers import even_strips
 
 ROAD = "simplify", "fuse", "lay-out", "tile", "vectorize"
 CRAMPED = replace(named("avx2"), l1_bytes=256, l2_bytes=4096)

@@ -21,7 +21,7 @@ from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.types import DYNAMIC, element_type
 from terrace.transforms.indices import sizes_of
 from terrace.transforms.schedule.groups import Group, host_blocks, recorded_groups
-from terrace.transforms.schedule.registers import register_tile
+from terrace.transforms.schedule.lanes import register_tile
 from terrace.transforms.schedule.tasks import ONE_TASK
 from terrace.transforms.simplify.constants import constant_elements
 from terrace.transforms.structured import build, loops, tiles

@@ -31,7 +31,8 @@ from terrace.transforms.canonicalize.tensor import cast
 from terrace.transforms.indices import sizes_of
 from terrace.transforms.schedule.blocks import OpPlan
 from terrace.transforms.schedule.groups import LIVE, Group, host_blocks, recorded_groups
-from terrace.transforms.schedule.registers import register_tile, streamed_input
+from terrace.transforms.schedule.lanes import register_tile
+from terrace.transforms.schedule.registers import streamed_input
 from terrace.transforms.schedule.tasks import PREFETCH, STREAM, TaskPlan, plan_tasks
 from terrace.transforms.structured import build, panels, tiles
 from terrace.transforms.structured.combiners import combine, neutral

@@ -8,7 +8,8 @@ from terrace.ir.pipeline import Context
 from terrace.ir.rewrite import is_dead
 from terrace.transforms.schedule.blocks import panel_bytes
 from terrace.transforms.schedule.groups import Group, shared_loops
-from terrace.transforms.schedule.registers import RegisterTile, product_tile, streamed_input
+from terrace.transforms.schedule.products import product_tile
+from terrace.transforms.schedule.registers import RegisterTile, streamed_input
 from terrace.transforms.schedule.tasks import ONE_TASK
 from terrace.transforms.structured import build
 

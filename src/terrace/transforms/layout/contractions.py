@@ -15,11 +15,11 @@ from terrace.transforms.fuse.producers import try_inline
 from terrace.transforms.layout.narrowing import can_narrow, narrowest
 from terrace.transforms.schedule.blocks import is_bound_by_weights
 from terrace.transforms.schedule.groups import GROUP, Group
+from terrace.transforms.schedule.products import product_tile
 from terrace.transforms.schedule.registers import (
     STREAMS,
     RegisterTile,
     bytes_of,
-    product_tile,
     streamed_input,
     stride_along,
 )

@@ -12,13 +12,8 @@ from terrace.ir.attributes import UNIT
 from terrace.ir.pipeline import Context
 from terrace.ir.types import RankedTensorType
 from terrace.transforms.schedule.groups import Group
-from terrace.transforms.schedule.registers import (
-    NO_LOOP,
-    RegisterTile,
-    bytes_of,
-    register_tile,
-    stride_along,
-)
+from terrace.transforms.schedule.lanes import register_tile
+from terrace.transforms.schedule.registers import NO_LOOP, RegisterTile, bytes_of, stride_along
 from terrace.transforms.schedule.tasks import CACHE_LINE, STREAM
 
 _CACHED_BYTES = 20 << 20

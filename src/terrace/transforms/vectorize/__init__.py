@@ -15,7 +15,7 @@ from terrace.dialects.builtin import Module
 from terrace.errors import Note, Remark
 from terrace.ir.pipeline import Context, NoOptions, define_pass
 from terrace.ir.rewrite import erase_dead, is_dead
-from terrace.transforms.schedule.registers import register_tile
+from terrace.transforms.schedule.lanes import register_tile
 from terrace.transforms.vectorize.body import obstacle
 from terrace.transforms.vectorize.nest import Nest
 
