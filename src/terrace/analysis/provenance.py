@@ -58,7 +58,7 @@ def origin(buffer: AnyValue) -> Origin:
     return Origin(buffer, span if bounded else None)
 
 
-def _function_of(value: AnyValue) -> func.FunctionLike | None:
+def function_of(value: AnyValue) -> func.FunctionLike | None:
     """The function that has `value` among its arguments."""
     block = value.owner
     function = block.parent if isinstance(block, Block) else None
@@ -84,7 +84,7 @@ def _predates(value: AnyValue, allocation: AnyValue) -> bool:
     op = allocation.producer
     place = op.ancestor_in(value.block) if op and value.block else None
     if place is None:
-        return _function_of(value) is not None
+        return function_of(value) is not None
     return value.producer is None or value.producer.is_before(place)
 
 
@@ -136,7 +136,7 @@ class Provenance:
             return True
         if a.producer and a.producer is b.producer:
             return a.producer.name == "memref.distinct_objects"
-        f, g = _function_of(a), _function_of(b)
+        f, g = function_of(a), function_of(b)
         for function, argument, other in (f, a, g or b_global), (g, b, f or a_global):
             if function and other and function.argument_attribute(argument.index, "llvm.noalias"):
                 return True
@@ -161,7 +161,7 @@ class Provenance:
                 break
             buffer = op.operands[0]
         known: object = None
-        if function := _function_of(buffer):
+        if function := function_of(buffer):
             stated = function.argument_attribute(buffer.index, "llvm.align")
             known = stated.value if isinstance(stated, IntegerAttr) else None
         elif found := self._global(buffer):

@@ -292,6 +292,23 @@ def test_a_team_reads_a_rows_old_value_before_one_thread_replaces_it():
     np.testing.assert_array_equal(y, x * new[:, None])
 
 
+def test_a_team_reads_a_donated_input_before_one_thread_reuses_it():
+    text = """
+    !x = tensor<3x2048xf32>
+    !w = tensor<2048xf32>
+    !r = tensor<3xf32>
+    func.func @main(%x: !x, %w: !w, %bias: !r) -> !r {
+      %zero = arith.constant dense<0.0> : !r
+      %sum = linalg.matvec ins(%x, %w : !x, !w) outs(%zero : !r) -> !r
+      %empty = tensor.empty() : !r
+      %r = linalg.add ins(%sum, %bias : !r, !r) outs(%empty : !r) -> !r
+      return %r : !r
+    }"""
+    x, w, bias = whole(3, 2048), whole(2048), whole(3)
+    result = lowered(text, donate=(2,)).link()(x, w, bias.copy())
+    np.testing.assert_array_equal(result, x @ w + bias)
+
+
 @pytest.mark.parametrize("size", ["24", "?"])
 def test_unsigned_arguments_and_results_are_converted_by_many_threads(size):
     unsigned, plain = tensor([size], "ui8"), tensor([size], "i8")

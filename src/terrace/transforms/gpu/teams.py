@@ -5,16 +5,18 @@ need the others: they combine by warp shuffles, and across warps through shared 
 stays in registers from member to member, so that a softmax reads and writes memory once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from terrace.analysis import nests
 from terrace.analysis.nests import Combiner
+from terrace.analysis.provenance import function_of, origin
 from terrace.dialects import arith, gpu, memref, scf
 from terrace.dialects.mixed import Index
 from terrace.ir import AnyValue, Builder
 from terrace.ir.affine import Dim
 from terrace.ir.types import DYNAMIC, I32, I64, INDEX
+from terrace.transforms.bufferize.calls import REUSES
 from terrace.transforms.gpu import build
 from terrace.transforms.gpu.build import WARP
 from terrace.transforms.gpu.lanes import Lanes, Run, run_for
@@ -182,9 +184,17 @@ class _Team:
     def finish(self) -> None:
         for lanes in self.held:
             lanes.flush(lanes.guard)
-        if any(place.value in self.row.loaded for place in self.row.pending):
+        if any(_may_be_among(place.value, self.row.loaded) for place in self.row.pending):
             self.b.add(gpu.Barrier())  # The others may not have read the old values yet.
         self.row.flush(build.both(self.b, self.row.guard, build.is_zero(self.b, self.rank)))
+
+
+def _may_be_among(buffer: AnyValue, others: Collection[AnyValue]) -> bool:
+    """A caller may pass one buffer as an input, and as the destination that reuses it."""
+    root = origin(buffer).root
+    function = function_of(root)
+    reuses = function and function.argument_attribute(root.index, REUSES) is not None
+    return reuses or any(origin(each).root is root for each in others)
 
 
 def _butterfly(b: Builder, combiner: Combiner, x: AnyValue, lanes: int) -> AnyValue:
