@@ -55,6 +55,13 @@ def numbers():
 
 
 BODIES = {
+    "for, whose counter would wrap": f"""%first = arith.constant -30 : i8
+        %end = arith.constant 127 : i8
+        %step = arith.constant 50 : i8
+        %y = scf.for %i = %first to %end step %step iter_args(%a = %x) -> index : i8 {{
+          %r = {rotate("%a")}
+          scf.yield %r : index
+        }}""",
     "straight": f"%r = {rotate('%x')}\n %y = arith.muli %r, %x : index",
     "for": f"""%y, %unused = scf.for %i = %bx to %n step %c2 iter_args(%a = %x, %b = %tx)
                    -> (index, index) {{

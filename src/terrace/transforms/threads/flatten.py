@@ -116,10 +116,18 @@ def _to_branches(op: Operation, barrier: gpu.Barrier) -> None:
             b.add(cf.Branch(head, [op.lower, *op.inits]))
             _bind(body, head.arguments)
             end = body.terminator
-            following = Builder.before(end).add(arith.AddI(index, op.step)).result
+            following = _next_index(Builder.before(end), index, op)
             end.set_operands([following, *end.operands], [1 + len(carried)])
             b = b.inside(head)
             less = "ult" if "unsignedCmp" in op.properties else "slt"
             again = b.add(arith.CmpI(less, index, op.upper)).result
             b.add(cf.CondBranch(again, adopt(op.body, head), (), done, carried))
     op.erase()
+
+
+def _next_index(b: Builder, index: AnyValue, loop: scf.For) -> AnyValue:
+    """It stops at the upper bound, since a whole step might wrap round to below it."""
+    step = loop.step
+    if arith.constant_int(step) != 1:
+        step = b.add(arith.MinUI(step, b.add(arith.SubI(loop.upper, index)).result)).result
+    return b.add(arith.AddI(index, step)).result
