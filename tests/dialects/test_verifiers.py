@@ -155,6 +155,8 @@ CASES = {
     "%0:3 = affine.delinearize_index %n into (2) : index, index, index": "a basis of 1",
     LAUNCH + " private(%s : memref<1xf32, #gpu.address_space<global>>) { gpu.terminator }": "space",
     "gpu.launch_func @a::@b blocks in (%n, %n, %n) threads in (%n, %n, %n)": "container_module",
+    '%0 = "gpu.wait"() : () -> !gpu.token': "async_token to be !gpu.async.token",
+    '%0 = "gpu.memcpy"(%m, %m) : (!m, !m) -> !gpu.token': "async_token to be !gpu.async.token",
     "gpu.module @a { gpu.func @b() -> f32 kernel { %0 = arith.constant 0.0 : f32"
     " gpu.return %0 : f32 } }": "cannot have results",
     "%0 = nvgpu.device_async_copy %m[%n, %n], %m[%n, %n], 4 : !m to !m": "in shared memory",

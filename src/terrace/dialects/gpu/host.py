@@ -2,6 +2,7 @@
 
 from terrace.dialects import checks
 from terrace.dialects.gpu.launches import dialect
+from terrace.dialects.gpu.syntax import check_tokens
 from terrace.ir import Effects, Op, codecs
 from terrace.ir.fields import (
     Operand,
@@ -32,6 +33,9 @@ class Asynchronous(Op):
 
     async_dependencies: Operands[OpaqueType]
 
+    def verify(self) -> None:
+        check_tokens(self)
+
 
 @dialect.op("wait")
 class Wait(Asynchronous):
@@ -56,6 +60,7 @@ class Alloc(Asynchronous):
         return self.result_names[: len(self.values)]
 
     def verify(self) -> None:
+        super().verify()
         checks.dynamic_sizes(self, self.memref.type, self.dynamic_sizes)
 
 
@@ -74,6 +79,7 @@ class Memcpy(Asynchronous):
     async_token: OptionalResult[OpaqueType] = optional(default=None)
 
     def verify(self) -> None:
+        super().verify()
         checks.same_elements(self, self.source.type, self.target.type)
         checks.compatible_shapes(self, self.source.type, self.target.type)
 

@@ -1,6 +1,7 @@
 """Launches, kernels and their modules, and a thread's place among the others."""
 
 from terrace.dialects import checks, func
+from terrace.dialects.gpu.syntax import check_tokens
 from terrace.ir import AnyValue, Dialect, Effects, Op, Trait, codecs
 from terrace.ir.attributes import ArrayAttr, Attribute, DictionaryAttr, OpaqueAttr
 from terrace.ir.fields import (
@@ -80,6 +81,7 @@ class Launching(Op):
         return [size for size in (self.cluster_x, self.cluster_y, self.cluster_z) if size]
 
     def verify(self) -> None:
+        check_tokens(self)
         if len(self.cluster) not in (0, 3):
             raise self.error("needs all three sizes of a cluster, or none")
         if size := self.dynamic_shared_memory_size:

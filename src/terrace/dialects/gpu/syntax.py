@@ -183,3 +183,11 @@ class Kernel(Element):
 
     def text(self, p: Printer, op: Op) -> str:
         return "kernel" if "gpu.kernel" in op.attributes else ""
+
+
+def check_tokens(op: Op) -> None:
+    """The syntax leaves their type out, so the generic form must not give another."""
+    for name in "async_dependencies", "async_token":
+        for value in values_of(op.schema.fields[name], op):
+            if value.type is not TOKEN:
+                raise op.error(f"needs its {name} to be {TOKEN}, not {value.type}")
