@@ -76,6 +76,7 @@ def fuzz(options):
         f"-seed={options.seed}",
         f"-artifact_prefix={options.faults}/",
         f"-max_len={reader.LONGEST}",
+        f"-rss_limit_mb={MEMORY >> 20}",
         "-timeout=300",
         "-report_slow_units=300",
         "-print_final_stats=1",
