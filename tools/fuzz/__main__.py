@@ -4,8 +4,8 @@
     python tools/fuzz ptx --runs 2000 --seed 1
 
 Any input may be refused with a `terrace.Error`. Every other exception is a fault, and so is a
-`CompilerBugError`, a crash, or an input that takes over 10 CPU-seconds or 4 GB. The first input to
-show each fault is saved, and the run goes on.
+`CompilerBugError`, a crash, or an input that takes over 10 CPU-seconds or 4 GB (1 GB for `saved`).
+The first input to show each fault is saved, and the run goes on.
 """
 
 import argparse
@@ -25,6 +25,8 @@ from pathlib import Path
 
 CPU_SECONDS = 10
 MEMORY = 4 << 30
+SAVED_MEMORY = 1 << 30
+"""A valid file may ask for a global of gigabytes, and the kernel can take 10 s to supply them."""
 
 
 class Hang(BaseException):
@@ -70,13 +72,14 @@ def fuzz(options):
         instrument(module, atheris)
     warnings.simplefilter("error")
     signal.signal(signal.SIGPROF, on_timer)
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
+    memory = SAVED_MEMORY if options.reader == "saved" else MEMORY
+    resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
     flags = [
         f"-runs={options.runs}" if options.runs else f"-max_total_time={options.seconds}",
         f"-seed={options.seed}",
         f"-artifact_prefix={options.faults}/",
         f"-max_len={reader.LONGEST}",
-        f"-rss_limit_mb={MEMORY >> 20}",
+        f"-rss_limit_mb={memory >> 20}",
         "-timeout=300",
         "-report_slow_units=300",
         "-print_final_stats=1",
