@@ -72,7 +72,7 @@ def restore(reader: Reader, file: str, donate: Sequence[int]) -> Native:
         if is_mutable:
             globals[number], mutable[number] = system.allocate(size), block
             if block.any():
-                globals[number].reshape(-1, block.size)[...] = block
+                _repeat(block, globals[number])
             else:
                 globals[number].fill(0)
     types = enumerate(description["types"])
@@ -92,3 +92,12 @@ def restore(reader: Reader, file: str, donate: Sequence[int]) -> Native:
         dict(description["alignments"]),
     )
     return Native(CpuTarget(**description["target"]), Signature(entry, donate), image)
+
+
+def _repeat(block: NDArray[Any], memory: NDArray[Any]) -> None:
+    """Fill `memory` by doubling, since NumPy would broadcast a short block a row at a time."""
+    rows, done = memory.reshape(-1, block.size), 1
+    rows[:1] = block
+    while count := max(min(done, len(rows) - done), 0):
+        rows[done : done + count] = rows[:count]
+        done += count
