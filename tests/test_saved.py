@@ -264,6 +264,20 @@ def test_a_malformed_description_is_refused(change, saved, tmp_path):
         terrace.load(rewritten(saved, tmp_path / "bad", change), target="reference")
 
 
+@pytest.mark.parametrize("count", [1, 2, 1000, 4099])
+def test_a_splat_global_is_filled_to_its_end(count, tmp_path):
+    type = f"memref<{count}xi16>"
+    text = f"""memref.global "private" @g : {type} = dense<259>
+    func.func @main(%out: {type}) {{
+      %g = memref.get_global @g : {type}
+      memref.copy %g, %out : {type} to {type}
+      return
+    }}"""
+    terrace.compile(terrace.parse(text)).save(path := tmp_path / "splat.terrace")
+    terrace.load(path)(out := np.zeros(count, np.int16))
+    assert out.tolist() == [259] * count
+
+
 def test_a_global_that_does_not_fit_in_memory_is_refused(tmp_path):
     def enlarge(found):
         for each in found["native"]["globals"]:
